@@ -3,6 +3,8 @@
 A committed one never changes. For new event types, extend `write_everything` and add another:
 
     cd tests && python -m support.stored_data custody/fixtures/NAME
+
+`support.whole_store` does the same for the files of an embedded store.
 """
 
 import asyncio
@@ -103,6 +105,10 @@ async def visible_state(bus):
         "contexts": await bus.memory.contexts(),
         "recalled": [item["id"] for item in (await bus.memory.recall("port")).items],
     }
+    return without_the_clock(state)
+
+
+def without_the_clock(state):
     return json.loads(
         json.dumps(state),
         object_hook=lambda fields: {
