@@ -13,7 +13,7 @@ NAMES = (
     "sdk",
     "mixed",
     "startup",
-    "doors",
+    "interfaces",
     "peers",
     "coordination",
     "memory",

@@ -11,7 +11,7 @@ from itertools import accumulate, count, islice
 from statistics import median
 
 from acmi_bus.bus import Bus, Settings
-from acmi_bus.bus.core.embedded import EmbeddedServer
+from acmi_bus.bus.redis.embedded import EmbeddedServer
 from acmi_bus.schemas.limits import BATCH_ITEMS
 from benchmarks.harness import (
     OUR_SERVER,

@@ -81,7 +81,7 @@ async def writers(report: Report, bus: Bus, server: RedisServer) -> None:
         await eventually(lambda: server.client.exists("acmi-bus:lease:fanout"))
         beside_worker = await rate(post, in_flight=WRITERS, total=total)
         await bus.timeline.size("thread:t0")
-    bus.engine.log.on_append = lambda *_: None  # leaves the views to the next reader
+    bus._handle.engine.log.on_append = lambda *_: None  # leaves the views to the next reader
     log_only = await rate(post, in_flight=WRITERS, total=total)
     for case, own in (("beside a worker", beside_worker), ("while nothing projects", log_only)):
         report.figure(f"64 writers, acknowledged {case}", f"{own / plain:.2f} × ({own:,.0f}/s)")
@@ -124,16 +124,16 @@ async def subscriptions(report: Report, bus: Bus, server: RedisServer) -> None:
     for agent in ("wide", "narrow"):
         await bus.inbox(agent).ack("all")
     async with stdio_client(OUR_SERVER, environment(ACMI_REDIS_URL=server.url)) as ours:
-        doors = {
+        interfaces = {
             "SDK": [bus.inbox(agent).read for agent in ("narrow", "wide")],
             "MCP": [partial(ours.call, "acmi_inbox", agentId=agent) for agent in ("narrow", "wide")],
         }
         for news, where in (([], "nothing unread"), (threads[:2], "news on 2"), (threads, "news on all")):
             if news:
                 await fill_timelines(bus, news, 50)
-            for door, reads in doors.items():
+            for interface, reads in interfaces.items():
                 narrow, wide = await medians(*reads)
-                name = f"An inbox of 200 subscriptions / of 2, {where}, {door}"
+                name = f"An inbox of 200 subscriptions / of 2, {where}, {interface}"
                 report.target(name, wide / narrow, at_most=3, detail=ms(wide))
 
 

@@ -1,45 +1,78 @@
-"""The acmi-bus SDK."""
+"""The acmi-bus SDK: every name that a program needs, and every type that a method returns."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
-from acmi_bus.bus.core.settings import Settings
+from acmi_bus.bus.access.tokens import NewToken, Token
+from acmi_bus.bus.blocking import BlockingBus
+from acmi_bus.bus.client import Bus
+from acmi_bus.bus.consumers.consumers import ConsumerOptions, ConsumerStatus
+from acmi_bus.bus.consumers.progress import Parked
+from acmi_bus.bus.consumers.webhooks import Webhook
+from acmi_bus.bus.coordination.claims.results import Claim, Released
+from acmi_bus.bus.coordination.work.work import Planned, WorkItem
+from acmi_bus.bus.core import telemetry
+from acmi_bus.bus.core.caller import Caller
+from acmi_bus.bus.core.change import WriteOptions
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.listener import Watch
+from acmi_bus.bus.core.outages import outlast_outages
+from acmi_bus.bus.custody.backup import Exported
+from acmi_bus.bus.custody.migration import Migration, Note
+from acmi_bus.bus.custody.purge import Purge
+from acmi_bus.bus.custody.reconciliation import Comparison, Difference
+from acmi_bus.bus.mail.inbox import Inbox, Mail, Message, Order
+from acmi_bus.bus.mail.subscriptions import Membership
+from acmi_bus.bus.memory.adapting import Suppressed
+from acmi_bus.bus.memory.forgetting import Forgotten
+from acmi_bus.bus.memory.graph import MemoryThread, Unlinked
+from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection
+from acmi_bus.bus.overview.fleet import FleetSection, Overview, Swept
+from acmi_bus.bus.overview.history import Slot
+from acmi_bus.bus.overview.log_reader import LogSlice
+from acmi_bus.bus.overview.measures import Card, ThreadRow
+from acmi_bus.bus.overview.sessions import Briefing
+from acmi_bus.bus.redis.embedded import EmbeddedServer
+from acmi_bus.bus.redis.settings import Settings
+from acmi_bus.bus.state.chains import Chain
+from acmi_bus.bus.state.document_writes import Mode
+from acmi_bus.bus.state.documents import Profiles, Signals, Versioned, Written
+from acmi_bus.bus.state.keyspace import Deleted, Stored
+from acmi_bus.bus.state.posts import event_of
+from acmi_bus.bus.state.timelines import Posted
+from acmi_bus.bus.tenants import Tenants
+from acmi_bus.schemas.coordination import (
+    AgentRow,
+    ChangeRow,
+    ClaimRow,
+    FleetCounts,
+    NextItem,
+    PastState,
+    PostNotes,
+    RequestRow,
+    WorkRow,
+)
 from acmi_bus.schemas.errors import (
     BusError,
     Conflict,
     Fenced,
     Forbidden,
+    Internal,
     InvalidArgument,
     NotFound,
     Protected,
     TooLarge,
     Unavailable,
+    UpgradeRequired,
 )
-
-__all__ = [
-    "BlockingBus",
-    "Bus",
-    "BusError",
-    "Conflict",
-    "Entry",
-    "Fenced",
-    "Forbidden",
-    "InvalidArgument",
-    "NotFound",
-    "Protected",
-    "Settings",
-    "TooLarge",
-    "Unavailable",
-]
-
-if TYPE_CHECKING:
-    from acmi_bus.bus.blocking import BlockingBus
-    from acmi_bus.bus.client import Bus
-    from acmi_bus.bus.core.entry import Entry
-else:
-    # Loaded on first use: a hook runs between an agent's tool calls, and usually needs none of them.
-    def __getattr__(name: str) -> Any:
-        module = {"BlockingBus": "blocking", "Bus": "client", "Entry": "core.entry"}.get(name)
-        if module is None:
-            raise AttributeError(name)
-        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+from acmi_bus.schemas.memory import Edge, Feedback, Memory, RecalledMemory, WrittenMemory
+from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.views import (
+    ChainEvent,
+    EntityView,
+    GroupStatus,
+    InboxEvent,
+    MergedEvent,
+    Pulse,
+    Spawn,
+    Status,
+    Subscription,
+    TimelineEvent,
+)

@@ -12,7 +12,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from acmi_bus.bus.client import Bus
 from acmi_bus.bus.core.capability import Capability
-from acmi_bus.bus.core.settings import Settings
+from acmi_bus.bus.redis.settings import Settings
 
 if TYPE_CHECKING:
     from acmi_bus.bus.blocking_types import TypedParts
@@ -35,6 +35,9 @@ class Blocking:
     def __iter__(self) -> Iterator[Any]:
         return self._iterate(aiter(self._target))
 
+    def __dir__(self) -> list[str]:
+        return dir(self._target)
+
     def __repr__(self) -> str:
         return repr(self._target)
 
@@ -51,7 +54,9 @@ class Blocking:
     def _wrap(self, value: Any) -> Any:
         if isinstance(value, AsyncIterator):
             return self._iterate(value)
-        if isinstance(value, Bus | Capability) or _has_async_parts(type(value)):
+        if isinstance(value, Bus):
+            return BlockingHandle(value, self._portal)
+        if isinstance(value, Capability) or _has_async_parts(type(value)):
             return Blocking(value, self._portal)
         if isinstance(value, AbstractAsyncContextManager):
             return self._enter(value)
@@ -93,7 +98,22 @@ def _has_async_parts(kind: type) -> bool:
     )
 
 
-class BlockingBus(Blocking, TypedParts):
+class BlockingHandle(Blocking, TypedParts):
+    def __init__(self, bus: Bus, portal: BlockingPortal) -> None:
+        super().__init__(bus, portal)
+        self.later: Bus = bus  # its calls, unawaited, are the items of `batch`
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """A handle from `as_agent` only borrows the connections."""
+
+
+class BlockingBus(BlockingHandle):
     """Has everything that Bus has. Use it as `with BlockingBus.connect() as bus`; threads may share it."""
 
     def __init__(self, open_bus: Callable[[], AbstractAsyncContextManager[Bus]]) -> None:
@@ -103,7 +123,6 @@ class BlockingBus(Blocking, TypedParts):
             bus = stack.enter_context(portal.wrap_async_context_manager(open_bus()))
             self._closing = stack.pop_all()
         super().__init__(bus, portal)
-        self.later: Bus = bus  # its calls, unawaited, are the items of `batch`
 
     @classmethod
     def connect(
@@ -119,12 +138,6 @@ class BlockingBus(Blocking, TypedParts):
     @classmethod
     def temporary(cls, *, agent: str | None = None) -> Self:
         return cls(partial(Bus.temporary, agent=agent))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._closing.close()

@@ -2,94 +2,75 @@
 
 import secrets
 import tempfile
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 import anyio.to_thread
 
 from acmi_bus.bus.access.tokens import Tokens
-from acmi_bus.bus.adoption import Adoption
-from acmi_bus.bus.chains import Chains
-from acmi_bus.bus.coordination.claims import Claims
-from acmi_bus.bus.coordination.fleet import Fleet
-from acmi_bus.bus.coordination.history import History
-from acmi_bus.bus.core.batch import current_slot, run_batch
+from acmi_bus.bus.access.verifier import Verifier
+from acmi_bus.bus.consumers.consumers import Consumers
+from acmi_bus.bus.consumers.webhooks import Webhooks
+from acmi_bus.bus.coordination.work.claims import Claims
+from acmi_bus.bus.coordination.work.work import Work
 from acmi_bus.bus.core.caller import Caller
-from acmi_bus.bus.core.change import Change, Decision, WriteOptions
-from acmi_bus.bus.core.embedded import EmbeddedServer
+from acmi_bus.bus.core.capability import Handle, Part
+from acmi_bus.bus.core.change import WriteOptions
 from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.settings import Settings
-from acmi_bus.bus.core.writer import Writer
-from acmi_bus.bus.custody.custodian import Custodian
-from acmi_bus.bus.directory import Directory
-from acmi_bus.bus.documents import Profiles, Rollups, Signals
-from acmi_bus.bus.downstream.consumers import Consumers
-from acmi_bus.bus.downstream.webhooks import Webhooks
-from acmi_bus.bus.entities import Entities
-from acmi_bus.bus.inbox import Inbox
-from acmi_bus.bus.keyspace import Keyspace
-from acmi_bus.bus.log_reader import LogReader
-from acmi_bus.bus.measures import Measures
+from acmi_bus.bus.custody.custody import Custody
+from acmi_bus.bus.mail.inbox import Inbox
+from acmi_bus.bus.mail.subscriptions import Subscriptions
 from acmi_bus.bus.memory.memories import Memories
-from acmi_bus.bus.projections import GROUPS
-from acmi_bus.bus.sessions import Sessions
-from acmi_bus.bus.subscriptions import Subscriptions
-from acmi_bus.bus.timelines import Timelines
-from acmi_bus.bus.work import Work
+from acmi_bus.bus.overview.fleet import Fleet
+from acmi_bus.bus.overview.history import History
+from acmi_bus.bus.overview.log_reader import LogReader
+from acmi_bus.bus.overview.measures import Measures
+from acmi_bus.bus.overview.sessions import Sessions
+from acmi_bus.bus.redis.embedded import EmbeddedServer
+from acmi_bus.bus.redis.settings import Settings
+from acmi_bus.bus.registry import REGISTRY
+from acmi_bus.bus.state.chains import Chains
+from acmi_bus.bus.state.documents import Profiles, Rollups, Signals
+from acmi_bus.bus.state.entities import Entities
+from acmi_bus.bus.state.keyspace import Keyspace
+from acmi_bus.bus.state.timelines import Timelines
 from acmi_bus.schemas import ids
-from acmi_bus.schemas.errors import InvalidArgument
-
-T = TypeVar("T")
-
-
-class _Part(Generic[T]):
-    """Builds a capability on first use, so that a Bus for each request costs almost nothing."""
-
-    def __init__(self, build: Callable[["Bus"], T]) -> None:
-        self.build = build
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, bus: "Bus", owner: type) -> T:
-        part = vars(bus)[self._name] = self.build(bus)
-        return part
 
 
 class Bus:
     """One caller's handle on one tenant. Use it as `async with Bus.connect() as bus`."""
 
-    profile = _Part(Profiles)
-    signals = _Part(Signals)
-    timeline = _Part(Timelines)
-    entities = _Part(Entities)
-    keys = _Part(Keyspace)
-    chains = _Part(Chains)
-    work = _Part(Work)
-    sessions = _Part(Sessions)
-    rollups = _Part(Rollups)
-    subscriptions = _Part(Subscriptions)
-    directory = _Part(Directory)
-    claims = _Part(Claims)
-    fleet = _Part(Fleet)
-    history = _Part(History)
-    memory = _Part(Memories)
-    log = _Part(LogReader)
-    consumers = _Part(Consumers)
-    webhooks = _Part(Webhooks)
-    tokens = _Part(Tokens)
-    measures = _Part(Measures)
-    adoption = _Part(Adoption)
-    custody = _Part(Custodian)
+    profile = Part(Profiles)
+    signals = Part(Signals)
+    timeline = Part(Timelines)
+    entities = Part(Entities)
+    keys = Part(Keyspace)
+    chains = Part(Chains)
+    work = Part(Work)
+    sessions = Part(Sessions)
+    rollups = Part(Rollups)
+    subscriptions = Part(Subscriptions)
+    claims = Part(Claims)
+    fleet = Part(Fleet)
+    history = Part(History)
+    memory = Part(Memories)
+    log = Part(LogReader)
+    consumers = Part(Consumers)
+    webhooks = Part(Webhooks)
+    tokens = Part(Tokens)
+    verifier = Part(Verifier)
+    measures = Part(Measures)
+    custody = Part(Custody)
 
-    def __init__(self, engine: Engine, caller: Caller) -> None:
-        self.engine = engine
-        self.caller = caller
-        self.writer = Writer(engine, caller, lambda key: self.adoption.collection(key))
+    def __init__(self, handle: Handle, *, is_owner: bool) -> None:
+        """Use `connect` or `temporary`."""
+        self._handle = handle
+        self._is_owner = is_owner
+        self.caller = handle.caller
+        self.settings = handle.engine.settings
 
     @classmethod
     def connect(
@@ -105,7 +86,10 @@ class Bus:
         chosen = replace(
             base, redis_url=url or base.redis_url, tenant=tenant or base.tenant, agent=agent or base.agent
         )
-        return cls(Engine(chosen, GROUPS), Caller(chosen.agent, session=secrets.token_hex(8)))
+        return cls(
+            Handle(Engine(chosen, REGISTRY), Caller(chosen.agent, session=secrets.token_hex(8))),
+            is_owner=True,
+        )
 
     @classmethod
     @asynccontextmanager
@@ -128,11 +112,13 @@ class Bus:
         await self.close()
 
     async def close(self) -> None:
-        await self.engine.close()
+        """Closes the connections, unless this handle only borrows them, as one from `as_agent` does."""
+        if self._is_owner:
+            await self._handle.engine.close()
 
     def as_caller(self, caller: Caller) -> "Bus":
         """Another handle on the same connections."""
-        return Bus(self.engine, caller)
+        return Bus(Handle(self._handle.engine, caller), is_owner=False)
 
     def as_agent(self, agent: str) -> "Bus":
         """A handle whose writes have this author, and whose calls default to this agent."""
@@ -140,41 +126,17 @@ class Bus:
 
     def as_operator(self) -> "Bus":
         """A handle that may also write `acmi:registry:*`."""
-        return self.as_caller(replace(self.caller, operator=True))
+        self.caller.check_operator()
+        return self.as_caller(replace(self.caller, writes_registry=True))
 
     def inbox(self, agent: str | None = None) -> Inbox:
-        return Inbox(self, agent)
+        """An agent's mail; by default this handle's own agent's."""
+        return Inbox(self._handle, agent)
+
+    def now_ms(self) -> int:
+        """Redis's clock, which is the one that times and expiries go by."""
+        return self._handle.engine.views.now_ms()
 
     async def batch(self, *calls: Coroutine[Any, Any, Any], **options: Unpack[WriteOptions]) -> list[Any]:
         """Store all of these writes or none, and return their results. Pass the calls unawaited."""
-        fence, idempotency_key = options.get("fence"), options.get("idempotency_key")
-        return await run_batch(
-            calls,
-            lambda plan, request: self.writer.commit(self._fenced(plan, fence), request, idempotency_key),
-        )
-
-    async def write(
-        self, plan: Change | Decision, request: Any = None, options: WriteOptions | None = None
-    ) -> list[Entry]:
-        """How capabilities write. `request` is the arguments, which an idempotent repeat must match."""
-        idempotency_key = None
-        if options:
-            if unknown := options.keys() - WriteOptions.__optional_keys__:
-                raise InvalidArgument(f"{unknown.pop()}: is not an argument of this call")
-            plan, idempotency_key = self._fenced(plan, options.get("fence")), options.get("idempotency_key")
-        if (slot := current_slot.get()) is None:
-            return (await self.writer.commit(plan, request, idempotency_key))[0]
-        if idempotency_key is not None:
-            raise InvalidArgument("idempotency_key: give it to the batch, not to one of its items")
-        return await slot.offer(plan, request)
-
-    def _fenced(self, plan: Change | Decision, fence: str | None) -> Change | Decision:
-        if fence is None:
-            return plan
-
-        async def decide() -> Change:
-            held = await self.claims.guard(fence)
-            change = plan if isinstance(plan, Change) else await plan()
-            return replace(change, conditions=[*change.conditions, held])
-
-        return decide
+        return await self._handle.writer.batch(calls, options)

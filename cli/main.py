@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 COMMANDS = {
     "mcp": "serve one MCP host over stdio",
@@ -35,6 +36,14 @@ COMMANDS = {
     "adopt": "turn what acmi-mcp stored into events",
     "purge": "erase deleted content from the log",
 }
+# The SDK's arguments that commands know by another name.
+_SYNONYMS = {
+    "edge_types": ("edge_type",),
+    "entities": ("entity",),
+    "memory_id": ("id",),
+    "parent_correlation_id": ("parent",),
+    "work_id": ("work",),
+}
 
 
 class _Version(argparse.Action):
@@ -43,6 +52,18 @@ class _Version(argparse.Action):
 
         print(f"acmi-bus {version('acmi-bus')}")
         parser.exit()
+
+
+def _spelt(command: argparse.ArgumentParser, field: str) -> str:
+    """An error's field, as the option or argument of this command that gave it."""
+    wanted = (field, field.removesuffix("_s"), *_SYNONYMS.get(field, ()))
+    for action in command._actions:  # noqa: SLF001  (argparse has no public list of them)
+        if action.dest in wanted:
+            return max(action.option_strings, key=len, default=action.dest)
+        for subcommand in action.choices.values() if isinstance(action.choices, dict) else ():
+            if (name := _spelt(subcommand, field)) != field:
+                return name
+    return field
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -77,7 +98,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BusError as error:
         from acmi_bus.cli.output import show_error
 
-        show_error(error, as_json=getattr(args, "json", False))
+        show_error(error, partial(_spelt, commands.choices[words[0]]), as_json=getattr(args, "json", False))
         return usage_status if error.code == "invalid_argument" else 1
     except KeyboardInterrupt:
         return 130

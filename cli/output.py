@@ -4,7 +4,7 @@ import argparse
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -42,10 +42,10 @@ def show_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> 
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
-def show_error(error: BusError, *, as_json: bool) -> None:
+def show_error(error: BusError, spell: Callable[[str], str], *, as_json: bool) -> None:
     if as_json:
-        show_json({"ok": False, "error": str(error), "code": error.code})
-    print(f"acmi-bus: {plain(error)}", file=sys.stderr)
+        show_json({"ok": False, "error": error.message(spell), "code": error.code})
+    print(f"acmi-bus: {plain(error.message(spell))}", file=sys.stderr)
 
 
 def local_time(epoch_ms: Any) -> str:
@@ -66,4 +66,4 @@ def json_argument(text: str, name: str) -> Any:
     try:
         return json.loads(sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
-        raise InvalidArgument(f"{name}: is not valid JSON: {error}") from None
+        raise InvalidArgument(f"is not valid JSON: {error}", field=name) from None

@@ -13,7 +13,7 @@ from typing import Any
 
 from acmi_bus.schemas.errors import InvalidArgument
 
-_OBJECTS_A_COLLECTION = 20_000  # at the default, 700, the collector walks each batch of events many times
+_OBJECTS_PER_COLLECTION = 20_000  # at the default, 700, the collector walks each batch of events many times
 _LOG_LEVELS = {
     "silent": logging.CRITICAL + 1,
     "error": logging.ERROR,
@@ -27,13 +27,13 @@ _LOG_LEVELS = {
 def run_command(run: Callable[[argparse.Namespace], Any], args: argparse.Namespace) -> int | None:
     level = os.environ.get("ACMI_LOG_LEVEL", "").strip().lower() or "warn"
     if level not in _LOG_LEVELS:
-        raise InvalidArgument("ACMI_LOG_LEVEL: use silent, error, warn, info or debug")
+        raise InvalidArgument("use silent, error, warn, info or debug", field="ACMI_LOG_LEVEL")
     # Libraries stay at `warn`: below it they log URLs and headers, which may hold secrets.
     logging.basicConfig(
         level=max(_LOG_LEVELS[level], logging.WARNING), format="acmi-bus %(levelname)s %(message)s"
     )
     logging.getLogger("acmi_bus").setLevel(_LOG_LEVELS[level])
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     is_service = getattr(args, "service_process", False)  # for those, SIGTERM is the normal way to stop

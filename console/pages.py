@@ -25,22 +25,22 @@ def position(query: Query, field: str) -> int | None:
     if (text := query.get(field)) is None:
         return None
     if not (text.isascii() and text.isdecimal() and len(text) <= 13):
-        raise InvalidArgument(f"{field}: must be a position in the log, such as 42")
+        raise InvalidArgument("must be a position in the log, such as 42", field=field)
     return int(text)
 
 
 async def pulse(bus: Bus) -> Row:
-    now, needs_human = await bus.measures.pulse(), None
+    now, needs_human = await bus.log.pulse(), None
     with suppress(Unavailable):  # the page itself will say why
         needs_human = (await bus.fleet.counts())["needs_human"]
     return {
         "needs_human": needs_human,
-        "tenant": bus.engine.settings.tenant,
-        "head": now.head,
-        "now_ms": now.now_ms,
-        "lag": max(group.lag for group in now.groups),
-        "lag_seconds": max(group.lag_s for group in now.groups),
-        "parked": now.parked,
+        "tenant": bus.settings.tenant,
+        "head": now["head"],
+        "now_ms": now["now"],
+        "lag": max(group["lag"] for group in now["groups"].values()),
+        "lag_seconds": max(group["lag_s"] for group in now["groups"].values()),
+        "parked": now["parked_count"],
     }
 
 
@@ -109,8 +109,8 @@ async def threads(bus: Bus, query: Query) -> Row:
 
 async def chain(bus: Bus, query: Query) -> Row:
     found = await bus.chains.get(query.get("id", ""), cursor=query.get("cursor"))
-    events = list(map(rows.post, found.page.rows))
-    return {"root": found.root, "events": events, "next_cursor": found.page.next_cursor}
+    events = list(map(rows.post, found.rows))
+    return {"root": found.root, "events": events, "next_cursor": found.next_cursor}
 
 
 async def entity(bus: Bus, query: Query) -> Row:
@@ -141,19 +141,19 @@ async def memory(bus: Bus, query: Query) -> Row:
 
 
 async def health(bus: Bus, query: Query) -> Row:
-    now, (server, log_bytes) = await asyncio.gather(bus.measures.pulse(), bus.measures.storage())
+    status = await bus.log.status()
     page: Row = {
-        "head": now.head,
-        "log_bytes": log_bytes,
-        "parked": now.parked,
-        "set_aside": now.set_aside,
-        "projections": [group._asdict() for group in now.groups],
+        "head": status["head"],
+        "log_bytes": status["log_bytes"],
+        "parked": status["parked_count"],
+        "set_aside": status["set_aside_count"],
+        "projections": [{"name": name, **group} for name, group in status["groups"].items()],
         "consumers": await bus.consumers.list(),
         "store": {
-            "version": server.version,
-            "durable": server.durable,
-            "used_memory_bytes": server.used_memory_bytes,
-            "max_memory_bytes": server.max_memory_bytes,
+            "version": status["server_version"],
+            "durable": status["durable"],
+            "used_memory_bytes": status["used_memory_bytes"],
+            "max_memory_bytes": status["max_memory_bytes"],
         },
     }
     try:

@@ -55,8 +55,8 @@ async def _read(request: Request) -> Response:
     try:
         if name == "pulse":
             if (after := pages.position(query, "after")) is not None:
-                request.state.visit.is_waiting = True
-                await bus.measures.wait(after, _WAIT_S)
+                request.state.exchange.is_waiting = True
+                await bus.log.wait(after, _WAIT_S)
             return _json(await pages.pulse(bus) | {"signed_in": request.state.signed_in})
         if name not in pages.PAGES:
             return _json({"error": "the console has no such page"}, 404)

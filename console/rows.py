@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from acmi_bus.bus.measures import Card
+from acmi_bus.bus import Card
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import ChangeRow, RequestRow
 from acmi_bus.schemas.memory import RecalledMemory

@@ -40,6 +40,22 @@ Confirm = Annotated[
 
 _SNAKE_EVERYWHERE = ("max_bytes",)
 _CAMEL_EVERYWHERE = ("idempotency_key",)
+# The SDK's arguments that tools know by another name.
+_SYNONYMS = {
+    "agent": ("agent_id",),
+    "entities": ("keys",),
+    "events": ("limit",),
+    "memory_id": ("id",),
+    "new_id": ("new_memory_id",),
+    "old_id": ("old_memory_id",),
+    "source": ("source_memory_id",),
+    "target": ("target_memory_id",),
+    "thread": ("thread_key",),
+    "ttl_s": ("ttl",),
+    "value": ("profile", "signals"),
+    "wait_s": ("wait",),
+    "work_id": ("id",),
+}
 _ADVERTISED = ("type", "description", "enum", "items")
 
 
@@ -62,6 +78,11 @@ class Arguments:
         self._keeps_extra = self._types.pop("extra", None) is not None
         self._python_names = {self._advertised_name(name): name for name in self._types}
         self._names = {spelt: name for name in self._python_names for spelt in (name, _spelling(name))}
+
+    def spell(self, field: str) -> str:
+        """An error's field, as this tool's callers know it."""
+        known = [name for name in (field, *_SYNONYMS.get(field, ())) if name in self._types]
+        return self._advertised_name(known[0]) if known else field
 
     def _advertised_name(self, name: str) -> str:
         return (
@@ -115,7 +136,7 @@ class Arguments:
                 continue
             value = _as_type(value, properties[name]["type"], name)
             if name in given and given[name] != value:
-                raise InvalidArgument(f"{name}: was given twice, in two spellings; give it once")
+                raise InvalidArgument("was given twice, in two spellings; give it once", field=name)
             given[name] = value
         try:
             valid = self._adapter.validate_python(given)
@@ -149,14 +170,14 @@ def _as_type(value: Any, kind: str, name: str) -> Any:
             except ValueError as error:
                 if "recursion" in str(error):
                     raise TooLarge(
-                        f"{name}: is nested past the depth limit of {limits.JSON_DEPTH}; flatten it"
+                        f"is nested past the depth limit of {limits.JSON_DEPTH}; flatten it", field=name
                     ) from None
                 if opening == "{" or kind == "array":
-                    raise InvalidArgument(f"{name}: is not valid JSON: {error}") from None
+                    raise InvalidArgument(f"is not valid JSON: {error}", field=name) from None
         return [value] if kind == "array" else value
     if isinstance(value, bool):
         if kind in ("integer", "number"):
-            raise InvalidArgument(f"{name}: must be a number")
+            raise InvalidArgument("must be a number", field=name)
     elif kind == "string" and isinstance(value, int | float):
         return str(check_json(value, name))
     return value

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from acmi_bus.bus.core.paging import Page, decode_cursor, encode_cursor
-from acmi_bus.bus.core.writer import digest
 from acmi_bus.schemas.errors import Conflict, TooLarge
+from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
+from acmi_bus.schemas.values import digest
 
 Call = dict[str, Any]  # {"tool": name, "arguments": {...}}
 
@@ -38,7 +38,9 @@ def _size(value: Any) -> int:
 
 
 def _refuse(max_bytes: int) -> TooLarge:
-    return TooLarge(f"max_bytes: {max_bytes} is too small for even the outline of this reply; raise it")
+    return TooLarge(
+        f"{max_bytes} is too small for even the outline of this reply; raise it", field="max_bytes"
+    )
 
 
 def clip(value: Any, room: int) -> Any:
@@ -182,7 +184,7 @@ def fit_value(fixed: dict[str, Any], value: Any, cursor: str | None, max_bytes: 
     version = digest(whole)[:8]
     start, read_version = decode_cursor(cursor, tuple[int, str]) if cursor else (0, version)
     if read_version != version or not 0 <= start < len(whole):
-        raise Conflict("cursor: the value has changed since the first part; start again without it")
+        raise Conflict("the value has changed since the first part; start again without it", field="cursor")
     length = room
     while length > 0:
         end = min(start + length, len(whole))

@@ -52,7 +52,7 @@ async def _schema(bus: Bus) -> Reply:
 
 
 async def _stats(bus: Bus) -> dict[str, Any]:
-    return await bus.memory.stats()
+    return dict(await bus.memory.stats())
 
 
 async def _workflow(bus: Bus) -> str:

@@ -117,7 +117,7 @@ def _as_protocol_error() -> Iterator[None]:
     try:
         yield
     except BusError as error:
-        code = types.INTERNAL_ERROR if error.code == "unavailable" else types.INVALID_PARAMS
+        code = types.INTERNAL_ERROR if error.code in ("unavailable", "internal") else types.INVALID_PARAMS
         raise MCPError(code, str(error), {"code": error.code}) from None
 
 

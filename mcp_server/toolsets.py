@@ -27,5 +27,5 @@ DEFAULT_TOOLSETS = ("acmi", "coordination", "memory")
 def configured_tools() -> list[Tool]:
     names = os.environ.get("ACMI_TOOLSETS", "").replace(",", " ").lower().split() or DEFAULT_TOOLSETS
     if unknown := [name for name in names if name not in TOOLSETS]:
-        raise InvalidArgument(f"ACMI_TOOLSETS: {unknown[0]!r} is not one of {', '.join(TOOLSETS)}")
+        raise InvalidArgument(f"{unknown[0]!r} is not one of {', '.join(TOOLSETS)}", field="ACMI_TOOLSETS")
     return [tool for name in dict.fromkeys(names) for tool in TOOLSETS[name]]

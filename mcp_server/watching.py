@@ -1,7 +1,6 @@
 """Tells subscribers that a resource has changed. A notice is only a hint to read it again."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -10,17 +9,14 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, ResourceUpdated, event_to_notification
 
-from acmi_bus.bus import Bus, BusError, InvalidArgument, TooLarge
-from acmi_bus.bus.core.writer import digest
+from acmi_bus.bus import Bus, InvalidArgument, TooLarge, outlast_outages
 from acmi_bus.mcp_server.resources import ENTITY, INBOX
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import quoted
+from acmi_bus.schemas.values import digest
 
-logger = logging.getLogger(__name__)
-
-MOST_RESOURCES = 100
+MAX_RESOURCES = 100
 _CALM_S = 0.05  # a burst of changes makes few notices
-_RETRY_S = 1.0
 
 Context = ServerRequestContext[Any, Any]
 Notify = Callable[[str], Awaitable[None]]
@@ -36,21 +32,16 @@ Look = Callable[[Bus, str | None], Awaitable[Sight]]
 
 async def _entity(bus: Bus, before: str | None, namespace: str, id: str) -> Sight:
     entity = f"{ids.segment(namespace, 'namespace')}:{ids.segment(id, 'id')}"
-    return Sight(digest(await bus.entities.get(entity, most_bytes=limits.REPLY_BYTES)), [entity])
+    return Sight(digest(await bus.entities.get(entity, max_bytes=limits.REPLY_BYTES)), [entity])
 
 
 async def _inbox(bus: Bus, before: str | None, agent: str) -> Sight:
     """The state is a cursor, so new mail is noticed however much already waits."""
     inbox = bus.inbox(agent)
     if before is None:
-        before = await _cursor_of_now(bus)
+        before = await inbox.cursor_of_now()
     mail = await inbox.read(limit=1, cursor=before)
-    return Sight(await _cursor_of_now(bus) if mail.messages else before, mail.feeds)
-
-
-async def _cursor_of_now(bus: Bus) -> str:
-    position, stamp = (await bus.engine.views.read()).mark
-    return f"{position}-{stamp}" if position else "0"
+    return Sight(await inbox.cursor_of_now() if mail.messages else before, mail.feeds)
 
 
 def _look_at(uri: str) -> Look | None:
@@ -64,13 +55,13 @@ def _look_at(uri: str) -> Look | None:
 async def current_state(bus: Bus, uri: str) -> str:
     """Refused unless this caller may read the resource."""
     if (look := _look_at(uri)) is None:
-        raise InvalidArgument(f"uri: {quoted(uri)} sends no updates; use {ENTITY.uri} or {INBOX.uri}")
+        raise InvalidArgument(f"{quoted(uri)} sends no updates; use {ENTITY.uri} or {INBOX.uri}", field="uri")
     return (await look(bus, None)).state
 
 
 def check_room(count: int) -> None:
-    if count > MOST_RESOURCES:
-        raise TooLarge(f"uri: a client subscribes to at most {MOST_RESOURCES} resources")
+    if count > MAX_RESOURCES:
+        raise TooLarge(f"a client subscribes to at most {MAX_RESOURCES} resources", field="uri")
 
 
 class Watcher:
@@ -93,14 +84,9 @@ class Watcher:
 
 
 async def _follow(bus: Bus, look: Look, state: str, notify: Callable[[], Awaitable[None]]) -> None:
-    with bus.engine.listener.watch() as watch:
+    with bus.log.watch() as watch:
         while True:
-            try:
-                sight = await look(bus, state)
-            except BusError as error:
-                logger.info("could not check a subscribed resource: %s", error)
-                await asyncio.sleep(_RETRY_S)
-                continue
+            sight = await outlast_outages("a subscribed resource", partial(look, bus, state))
             if sight.state != state:
                 state = sight.state
                 await notify()

@@ -8,6 +8,7 @@ from acmi_bus.schemas.events import Event
 
 CLAIM_SECONDS = 900
 LONGEST_CLAIM_SECONDS = 30 * 86_400
+BRIEFED_ROWS = 25
 DEPENDENCIES = 1_000
 ALIVE_MS = 15 * 60_000
 DUE_MS = 24 * 3_600_000
@@ -90,6 +91,21 @@ class RequestRow(TypedDict):
     due: int
     overdue: bool
     escalated: bool
+
+
+class PostNotes(TypedDict, total=False):
+    """What a post's writer should know. `open_requests` is for an answer that matched none of them."""
+
+    open_requests: list[RequestRow]
+
+
+class NextItem(TypedDict):
+    """The work item that a claim from the queue is for."""
+
+    work_id: str
+    profile: Any
+    signals: Any
+    depends_on: list[str]
 
 
 class WorkRow(TypedDict):

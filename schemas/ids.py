@@ -9,6 +9,7 @@ from acmi_bus.schemas.errors import InvalidArgument, quoted
 COORDINATION_THREAD = "thread:agent-coordination"
 
 DOCUMENT_SLOTS = ("profile", "signals", "rollup:latest")
+LISTED_SLOTS = ("profile", "signals", "timeline")  # any of them puts an entity in its namespace's list
 SLOTS = (*DOCUMENT_SLOTS, "timeline", "spawns", "sessions", "active_context")
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -27,11 +28,13 @@ _UNSPACED_END = re.compile(
 def label(value: str, field: str, longest: int = limits.LABEL_CHARACTERS) -> str:
     """One short line of text."""
     if not isinstance(value, str) or not value.strip():
-        raise InvalidArgument(f"{field}: must be text, and not empty")
+        raise InvalidArgument("must be text, and not empty", field=field)
     if len(value) > longest:
-        raise InvalidArgument(f"{field}: is {len(value)} characters long; the limit is {longest}")
+        raise InvalidArgument(f"is {len(value)} characters long; the limit is {longest}", field=field)
     if _UNPRINTABLE.search(value):
-        raise InvalidArgument(f"{field}: remove the control character or lone surrogate in {quoted(value)}")
+        raise InvalidArgument(
+            f"remove the control character or lone surrogate in {quoted(value)}", field=field
+        )
     return value
 
 
@@ -39,9 +42,9 @@ def segment(value: str, field: str) -> str:
     """One part of a key: a namespace, an id or an agent's name."""
     label(value, field, limits.SEGMENT_CHARACTERS)
     if value in ("undefined", "null"):
-        raise InvalidArgument(f"{field}: {value!r} looks like an unset variable; pass a real name")
+        raise InvalidArgument(f"{value!r} looks like an unset variable; pass a real name", field=field)
     if ":" in value:
-        raise InvalidArgument(f"{field}: {quoted(value)} holds a colon; pass the bare name")
+        raise InvalidArgument(f"{quoted(value)} holds a colon; pass the bare name", field=field)
     return value
 
 
@@ -52,11 +55,11 @@ def entity(value: str, field: str = "entity") -> str:
     name = value.removeprefix("acmi:") if value.count(":") > 1 else value
     namespace, colon, entity_id = name.partition(":")
     if not colon:
-        raise InvalidArgument(f"{field}: write {quoted(value)} as namespace:id, such as thread:releases")
-    return f"{segment(namespace, f'{field} (namespace)')}:{segment(entity_id, f'{field} (id)')}"
+        raise InvalidArgument(f"write {quoted(value)} as namespace:id, such as thread:releases", field=field)
+    return f"{segment(namespace, field)}:{segment(entity_id, field)}"
 
 
-def agent(value: str, field: str = "agentId") -> str:
+def agent(value: str, field: str = "agent") -> str:
     return segment(value.removeprefix("agent:") if isinstance(value, str) else value, field)
 
 
@@ -73,13 +76,13 @@ def actor_type(name: str) -> str | None:
 
 def tenant(value: str, field: str = "ACMI_TENANT_ID") -> str:
     if not _TENANT.fullmatch(value) or value in ("acmi", "acmi-bus"):
-        raise InvalidArgument(f"{field}: use 1 to 64 of A-Z a-z 0-9 _ . - but not 'acmi' or 'acmi-bus'")
+        raise InvalidArgument("use 1 to 64 of A-Z a-z 0-9 _ . - but not 'acmi' or 'acmi-bus'", field=field)
     return value
 
 
 def acmi_key(value: str, field: str = "key") -> str:
     if not label(value, field, limits.KEY_CHARACTERS).startswith("acmi:") or value == "acmi:":
-        raise InvalidArgument(f"{field}: must start with 'acmi:', such as acmi:agent:coder:profile")
+        raise InvalidArgument("must start with 'acmi:', such as acmi:agent:coder:profile", field=field)
     return value
 
 
@@ -102,11 +105,11 @@ def entity_of(key: str) -> str:
     """The entity of a key that is known to have one."""
     entity_name, _ = split_key(key)
     if entity_name is None:
-        raise InvalidArgument(f"key: {quoted(key)} belongs to no entity")
+        raise InvalidArgument(f"{quoted(key)} belongs to no entity", field="key")
     return entity_name
 
 
-def timeline_key(value: str, field: str = "keys") -> str:
+def timeline_key(value: str, field: str = "entities") -> str:
     """From `thread:x`, `acmi:thread:x` or the full key."""
     label(value, field, limits.KEY_CHARACTERS)
     key = value if value.startswith("acmi:") else f"acmi:{value}"
@@ -115,7 +118,7 @@ def timeline_key(value: str, field: str = "keys") -> str:
     return slot_key(entity(value, field), "timeline")
 
 
-def thread(value: str, field: str = "threadKey") -> str:
+def thread(value: str, field: str = "thread") -> str:
     """An entity to subscribe to; a bare name means a thread."""
     if ":" not in label(value, field, limits.KEY_CHARACTERS):
         return f"thread:{segment(value, field)}"

@@ -36,8 +36,9 @@ def moment_ms(value: Moment, field: str, now_ms: int, *, forward: bool = False) 
         parsed = datetime.fromisoformat(text)
     except ValueError:
         raise InvalidArgument(
-            f"{field}: {quoted(value)} is not a time; use a span (30s, 30m, 24h, 7d, 1w), "
-            "ISO 8601 (2026-05-14T16:30:00Z) or epoch milliseconds"
+            f"{quoted(value)} is not a time; use a span (30s, 30m, 24h, 7d, 1w), "
+            "ISO 8601 (2026-05-14T16:30:00Z) or epoch milliseconds",
+            field=field,
         ) from None
     return min(max((parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH_START) // _MS, 0), LATEST_MS)
 

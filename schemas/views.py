@@ -65,11 +65,22 @@ class EntityView(TypedDict):
 class GroupStatus(TypedDict):
     position: int
     lag: int
+    lag_s: float  # the age of the oldest event that it lacks
     worker: bool
 
 
-class Status(TypedDict):
-    """The health of one tenant's bus."""
+class Pulse(TypedDict):
+    """How far one tenant's views are behind its log."""
+
+    now: int
+    head: int
+    groups: dict[str, GroupStatus]
+    parked_count: int
+    set_aside_count: int
+
+
+class Status(Pulse):
+    """The health of one tenant's bus. `log_bytes` is Redis's estimate, which some hosted servers lack."""
 
     store: str
     tenant: str | None
@@ -78,9 +89,6 @@ class Status(TypedDict):
     eviction_policy: str
     used_memory_bytes: int
     max_memory_bytes: int
-    head: int
-    groups: dict[str, GroupStatus]
-    parked_count: int
+    log_bytes: int | None
     parked: dict[str, Any]
-    set_aside_count: int
     set_aside: list[str]

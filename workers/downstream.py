@@ -6,8 +6,8 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from acmi_bus.bus import Bus, InvalidArgument, Settings
-from acmi_bus.bus.downstream import hindrance, keys
-from acmi_bus.bus.downstream.webhooks import REGISTRY_CHANGED
+from acmi_bus.bus.consumers import hindrance, keys
+from acmi_bus.bus.consumers.webhooks import REGISTRY_CHANGED
 from acmi_bus.schemas import limits
 from acmi_bus.workers.notion.settings import NotionSettings
 
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 async def _webhooks(bus: Bus) -> None:
-    with bus.engine.listener.watch() as watch:
+    with bus.log.watch() as watch:
         while not await bus.webhooks.list():
             await watch.wait([REGISTRY_CHANGED], limits.WAIT_SECONDS)
     from acmi_bus.workers.webhooks import send_webhooks
@@ -25,13 +25,13 @@ async def _webhooks(bus: Bus) -> None:
     except InvalidArgument as error:  # a setting of this process, so trying again would not help
         logger.error("webhooks are not sent: %s", error)
         while True:
-            await hindrance.note(bus.engine.store, keys.WEBHOOK_QUEUE, str(error))
+            await hindrance.note(bus._handle.engine.store, keys.WEBHOOK_QUEUE, str(error))
             await asyncio.sleep(hindrance.LIFETIME_S / 3)
 
 
 async def _notion(bus: Bus) -> None:
     # A server works for every tenant that has a token; the page belongs to the one it was started as.
-    if bus.engine.settings.tenant != Settings.from_env().tenant:
+    if bus.settings.tenant != Settings.from_env().tenant:
         return
     try:
         if (settings := NotionSettings.from_env()) is None:

@@ -21,8 +21,8 @@ from redis.asyncio.connection import AbstractConnection, ConnectionPool
 from redis.exceptions import OutOfMemoryError, RedisError
 
 from acmi_bus.bus import Bus
-from acmi_bus.bus.core.topology import Topology, topology_of
-from acmi_bus.bus.downstream import hindrance, keys
+from acmi_bus.bus.consumers import hindrance, keys
+from acmi_bus.bus.redis.topology import Topology, topology_of
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable
 
 __all__ = ["JobQueue", "QueueUnconfigured", "Retry"]
@@ -67,10 +67,10 @@ class JobQueue:
     ) -> None:
         topology = _topology_for_jobs(bus)
         self._topology = topology
-        self._redis_timeout_s = bus.engine.settings.timeout_s
-        self._hindered = partial(hindrance.note, bus.engine.store, name)
+        self._redis_timeout_s = bus.settings.timeout_s
+        self._hindered = partial(hindrance.note, bus._handle.engine.store, name)
         self._warned_at_s = -math.inf
-        self._key = bus.engine.store.prefix + keys.jobs(name)
+        self._key = bus._handle.engine.store.prefix + keys.jobs(name)
         self._redis = ArqRedis(
             _Pool(topology),
             job_serializer=to_json,
@@ -268,10 +268,10 @@ class _Pool(ConnectionPool):
 
 
 def _topology_for_jobs(bus: Bus) -> Topology:
-    url, topology = os.environ.get("ACMI_JOBS_REDIS_URL", "").strip(), bus.engine.store.topology
+    url, topology = os.environ.get("ACMI_JOBS_REDIS_URL", "").strip(), bus._handle.engine.store.topology
     if url:
         try:
-            topology = topology_of(replace(bus.engine.settings, redis_url=url))
+            topology = topology_of(replace(bus.settings, redis_url=url))
         except InvalidArgument as error:
             raise QueueUnconfigured(str(error).replace("ACMI_REDIS_URL", "ACMI_JOBS_REDIS_URL")) from None
     if topology.is_cluster:

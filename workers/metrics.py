@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cache
+from typing import Any, cast
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -12,8 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from acmi_bus.bus import Bus, BusError
-from acmi_bus.bus.core import telemetry
+from acmi_bus.bus import Bus, BusError, telemetry
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class _Scrape:
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._tenant = bus.engine.settings.tenant or ""
+        self._tenant = bus.settings.tenant or ""
         self._families: list[Metric] = []
         self._succeeded: dict[str, float] = {}
 
@@ -121,25 +121,25 @@ class _Scrape:
         self._families.append(family)
 
     async def _store(self) -> None:
-        pulse, (server, log_bytes) = await asyncio.gather(
-            self._bus.measures.pulse(), self._bus.measures.storage()
-        )
-        self._one("log_events", "Events in the log", pulse.head)
-        if log_bytes is not None:
+        status = await self._bus.log.status()
+        self._one("log_events", "Events in the log", status["head"])
+        if (log_bytes := status["log_bytes"]) is not None:
             self._one("log_bytes", "Redis's estimate of the log's size", log_bytes)
-        self._one("parked_events", "Events that a projection could not apply", pulse.parked)
+        self._one("parked_events", "Events that a projection could not apply", status["parked_count"])
         self._one(
-            "set_aside_values", "Values of other programs, kept from being overwritten", pulse.set_aside
+            "set_aside_values",
+            "Values of other programs, kept from being overwritten",
+            status["set_aside_count"],
         )
-        self._one("redis_memory_used_bytes", "Memory that Redis uses", server.used_memory_bytes)
-        self._one("redis_memory_max_bytes", "Redis's maxmemory; 0 means no limit", server.max_memory_bytes)
-        self._one("redis_aof_enabled", "1 if Redis keeps an append-only file", server.durable)
+        self._one("redis_memory_used_bytes", "Memory that Redis uses", status["used_memory_bytes"])
+        self._one("redis_memory_max_bytes", "Redis's maxmemory; 0 means no limit", status["max_memory_bytes"])
+        self._one("redis_aof_enabled", "1 if Redis keeps an append-only file", status["durable"])
         for name, text, field in (
             ("lag_events", "Events that the projection lacks", "lag"),
             ("lag_seconds", "The age of the oldest event that the projection lacks", "lag_s"),
             ("worker", "1 if a worker keeps the projection", "worker"),
         ):
-            values = {group.name: getattr(group, field) for group in pulse.groups}
+            values = {group: cast(Any, figures)[field] for group, figures in status["groups"].items()}
             self._each(f"projection_{name}", text, "projection", values)
 
     async def _events(self) -> None:
@@ -183,7 +183,9 @@ def routes(home: Bus) -> list[BaseRoute]:
         scrape = _Scrape(bus)
         await scrape.read()
         text = generate_latest(scrape)
-        if bus.engine is home.engine:  # timings mix all tenants' calls, so a guest tenant gets none
+        if (
+            bus.settings.tenant == home.settings.tenant
+        ):  # timings mix all tenants' calls, so a guest tenant gets none
             text += generate_latest(timings.registry)
         return Response(text, media_type=_CONTENT_TYPE, headers={"Cache-Control": "no-store"})
 

@@ -15,7 +15,9 @@ def http_client() -> httpx.AsyncClient:
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # or they would pile up for good
         )
     except OSError as error:
-        raise InvalidArgument(f"SSL_CERT_FILE: cannot load certificates from it: {error.strerror}") from None
+        raise InvalidArgument(
+            f"cannot load certificates from it: {error.strerror}", field="SSL_CERT_FILE"
+        ) from None
     except (ValueError, ImportError, httpx.InvalidURL):  # its text may hold the proxy's password
         raise InvalidArgument(
             "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY: write a proxy as http://host:port, "

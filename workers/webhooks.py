@@ -11,13 +11,11 @@ import httpx
 import standardwebhooks
 from pydantic_core import to_json
 
-from acmi_bus.bus import Bus, Entry, NotFound, Unavailable, posts
-from acmi_bus.bus.core import telemetry
-from acmi_bus.bus.core.listener import Watch
-from acmi_bus.bus.downstream import keys
-from acmi_bus.bus.downstream.courier import DeliveryFailed
-from acmi_bus.bus.downstream.progress import Progress
-from acmi_bus.bus.downstream.webhooks import MOST_WEBHOOKS, REGISTRY_CHANGED, Webhook
+from acmi_bus.bus import Bus, Entry, NotFound, Unavailable, Watch, event_of, telemetry
+from acmi_bus.bus.consumers import keys
+from acmi_bus.bus.consumers.delivery import DeliveryFailed
+from acmi_bus.bus.consumers.progress import Progress
+from acmi_bus.bus.consumers.webhooks import MAX_WEBHOOKS, REGISTRY_CHANGED, Webhook
 from acmi_bus.schemas import ids, limits
 from acmi_bus.workers.job_queue import JobQueue, Retry
 from acmi_bus.workers.outbound import http_client
@@ -34,7 +32,7 @@ _REPLY_BYTES = 65_536
 
 
 async def send_webhooks(bus: Bus) -> None:
-    with bus.engine.listener.watch() as watch:
+    with bus.log.watch() as watch:
         async with (
             http_client() as client,
             JobQueue(
@@ -42,7 +40,7 @@ async def send_webhooks(bus: Bus) -> None:
                 keys.WEBHOOK_QUEUE,
                 {"deliver": partial(_deliver, bus, client)},
                 timeout_s=_JOB_TIMEOUT_S,
-                max_jobs=2 * MOST_WEBHOOKS,
+                max_jobs=2 * MAX_WEBHOOKS,
                 after_job=watch.woken.set,  # an event may have come just as the job found none
             ) as queue,
         ):
@@ -58,13 +56,13 @@ async def _dispatch(bus: Bus, queue: JobQueue, watch: Watch) -> None:
     names = {REGISTRY_CHANGED}
 
     async def look_at(webhook: Webhook) -> None:
-        progress = Progress(bus.engine, webhook.consumer)
-        if (standing := await progress.load()) is None:
+        progress = Progress(bus._handle.engine, webhook.consumer)
+        if (state := await progress.load()) is None:
             return
-        owed = await bus.webhooks.owed(webhook, standing.position)
+        owed = await bus.webhooks.owed(webhook, state.position)
         names.update(owed.feeds, [progress.wake_name])
-        pause_s = standing.failure.retry_at_s - time.time() if standing.failure and not standing.retry else 0
-        if owed.positions or standing.retry or standing.failure:
+        pause_s = state.failure.retry_at_s - time.time() if state.failure and not state.retry else 0
+        if owed.positions or state.retry or state.failure:
             await queue.ensure("deliver", webhook.name, job_id=webhook.name, within_s=pause_s)
 
     await asyncio.gather(*map(look_at, await bus.webhooks.list()))
@@ -77,9 +75,9 @@ async def _deliver(bus: Bus, client: httpx.AsyncClient, name: str) -> None:
     with suppress(NotFound):  # it was removed
         while time.monotonic() < deadline_s:
             webhook = await bus.webhooks.get(name)
-            if (standing := await Progress(bus.engine, webhook.consumer).load()) is None:
+            if (state := await Progress(bus._handle.engine, webhook.consumer).load()) is None:
                 return
-            pause_s = await bus.webhooks.courier(webhook, partial(_send, bus, client, webhook)).step(standing)
+            pause_s = await bus.webhooks.delivery(webhook, partial(_send, bus, client, webhook)).step(state)
             if pause_s is None:
                 return
             if pause_s:
@@ -92,7 +90,7 @@ async def _send(bus: Bus, client: httpx.AsyncClient, webhook: Webhook, entry: En
     except DeliveryFailed:
         telemetry.record("delivery_failure", ("webhook",))
         raise
-    telemetry.record("delivery", ("webhook",), max(bus.engine.views.now_ms() - entry.at, 0) / 1000)
+    telemetry.record("delivery", ("webhook",), max(bus.now_ms() - entry.at, 0) / 1000)
 
 
 def _signed_request(webhook: Webhook, entry: Entry) -> httpx.Request:
@@ -100,7 +98,7 @@ def _signed_request(webhook: Webhook, entry: Entry) -> httpx.Request:
         "webhook": webhook.name,
         "position": entry.position,
         "entity": ids.split_key(entry.data["key"])[0],
-        "event": posts.event_of(entry),
+        "event": event_of(entry),
     }
     if webhook.inbox is not None:
         data |= {"inbox": webhook.inbox, "direct": webhook.inbox in entry.data.get("recipients", ())}

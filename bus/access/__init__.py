@@ -1,0 +1,1 @@
+"""Tokens, and what their holders lend to OAuth clients and browsers."""

@@ -13,7 +13,7 @@ from acmi_bus.bus.access.tokens import PREFIX, Token, stored_token
 Kind = Literal["code", "access", "refresh", "cookie"]
 
 LIFETIME_S: dict[Kind, int] = {"code": 300, "access": 3_600, "refresh": 30 * 86_400, "cookie": 12 * 3_600}
-MOST_SECRETS_A_TOKEN = 20_000  # a client that never rests holds about 720
+MAX_SECRETS_PER_TOKEN = 20_000  # a client that never rests holds about 720
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ class Grants:
         """Another secret of a grant. It is worthless if the grant has been revoked meanwhile."""
         secret, lifetime_s = vault.new_secret(prefix_of(kind)), LIFETIME_S[kind]
         await self._vault.reserve(
-            beside.token.id, "sign-ins and OAuth secrets", secret, lifetime_s, MOST_SECRETS_A_TOKEN
+            beside.token.id, "sign-ins and OAuth secrets", secret, lifetime_s, MAX_SECRETS_PER_TOKEN
         )
         record = to_json([beside.grant, read_only, int((time.time() + lifetime_s) * 1000), details])
         await self._vault.store.pipeline(

@@ -9,10 +9,10 @@ from pydantic_core import from_json, to_json
 from acmi_bus.bus.access import vault
 from acmi_bus.bus.core.capability import Capability
 from acmi_bus.schemas import ids, times
-from acmi_bus.schemas.errors import Forbidden, InvalidArgument, NotFound, TooLarge, quoted
+from acmi_bus.schemas.errors import InvalidArgument, NotFound, TooLarge, quoted
 
 PREFIX = "acmi_"
-MOST_TENANTS = 200  # a server keeps connections and workers for each
+MAX_TENANTS = 200  # a server keeps connections and workers for each
 _ID_CHARACTERS = 16
 
 
@@ -55,15 +55,21 @@ class Tokens(Capability):
         tenant = self._engine.settings.tenant if tenant is None else ids.tenant(tenant, "tenant")
         expires_at = None if expires is None else times.moment_ms(expires, "expires", now_ms, forward=True)
         if expires_at is not None and expires_at <= now_ms:
-            raise InvalidArgument(f"expires: {times.iso(expires_at)} has passed; give a span such as 30d")
-        secret = vault.new_secret(PREFIX)
+            raise InvalidArgument(
+                f"{times.iso(expires_at)} has passed; give a span such as 30d", field="expires"
+            )
+        secret, before = vault.new_secret(PREFIX), await self.tenants()
         hashed = vault.digest(secret)
         token = Token(
             hashed[:_ID_CHARACTERS], ids.agent(agent, "agent"), tenant, read_only, now_ms, expires_at
         )
-        if len(await self.tenants() | {tenant}) > MOST_TENANTS:
-            raise TooLarge(f"tenant: tokens already name {MOST_TENANTS} tenants; revoke those of one first")
         await store.add_token(token.id, to_json([hashed, token]))
+        # Counted afterwards, so that the limit holds when several are made at once.
+        if tenant not in before and len(await self.tenants()) > MAX_TENANTS:
+            await store.revoke(vault.TOKENS, token.id)
+            raise TooLarge(
+                f"tokens already name {MAX_TENANTS} tenants; revoke those of one first", field="tenant"
+            )
         return NewToken(token, secret)
 
     async def list(self) -> list[Token]:
@@ -75,6 +81,10 @@ class Tokens(Capability):
         """Those that a live token names."""
         return {token.tenant for token in await self.list() if not token.expired}
 
+    async def revision(self) -> bytes | None:
+        """Changes whenever a token is made or anything is revoked."""
+        return await self._vault.revision()
+
     async def revoke(self, token: str) -> Token:
         """By its id, or by the token itself. Whatever was granted with it ends too."""
         store, token = self._vault, token.strip()
@@ -82,14 +92,13 @@ class Tokens(Capability):
         found = await stored_token(store, vault.digest(token)[:_ID_CHARACTERS] if is_secret else token)
         if found is None:
             shown = "that token" if is_secret else f"the id {quoted(token)}"
-            raise NotFound(f"token: {shown} is unknown or already revoked; see `acmi-bus token list`")
+            raise NotFound(f"{shown} is unknown or already revoked; see `acmi-bus token list`", field="token")
         await store.revoke(vault.TOKENS, found[1].id)
         return found[1]
 
     @property
     def _vault(self) -> vault.Vault:
-        if self._caller.bound or self._caller.read_only:
-            raise Forbidden("only the operator manages tokens")
+        self._caller.check_operator()
         return self._engine.shared(vault.Vault)
 
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from acmi_bus.bus.core.coalescer import Coalescer
 from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.safety import Safety
-from acmi_bus.bus.core.store import Argument, Command, Script, Store
+from acmi_bus.bus.redis.safety import Safety
+from acmi_bus.bus.redis.store import Argument, Command, Script, Store
 from acmi_bus.schemas.errors import TooLarge
 
 _REVOKE = Script(__file__, "revoke.lua")
 
 _HASH_TAG = "access"  # on Cluster, these keys are on the shard that a tenant of this name would have
-_READS_A_ROUND_TRIP = 1_000
+_READS_PER_ROUND_TRIP = 1_000
 
 
 def key(name: str) -> str:
@@ -39,7 +39,7 @@ def digest(secret: str) -> str:
 class Vault:
     def __init__(self, engine: Engine) -> None:
         self.store = Store(replace(engine.settings, tenant=_HASH_TAG))
-        self._reads: Coalescer[Command, Any] = Coalescer(self.store.pipeline, _READS_A_ROUND_TRIP)
+        self._reads: Coalescer[Command, Any] = Coalescer(self.store.pipeline, _READS_PER_ROUND_TRIP)
         self._safety = Safety(self.store, expect_durable=False)
         self._revision: bytes | None = None
         self._asked_at_s = -math.inf

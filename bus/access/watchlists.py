@@ -5,11 +5,11 @@ Such a client subscribes in one request and listens in another, which may reach 
 
 import secrets
 
-from acmi_bus.bus import foreign
 from acmi_bus.bus.access import vault
+from acmi_bus.bus.redis import reads
 
 KEPT_S = 86_400  # since the client last subscribed or listened
-MOST_A_TOKEN = 20_000
+MAX_PER_TOKEN = 20_000
 _CHANGED = vault.key("watchlists-changed")
 
 
@@ -23,7 +23,7 @@ class Watchlists:
 
     async def add(self, token_id: str, owner: str, uri: str, state: str) -> None:
         await self._vault.reserve(
-            token_id, "resource subscriptions today", f"{owner} {uri}", KEPT_S, MOST_A_TOKEN
+            token_id, "resource subscriptions today", f"{owner} {uri}", KEPT_S, MAX_PER_TOKEN
         )
         await self._vault.store.pipeline(
             [
@@ -43,7 +43,7 @@ class Watchlists:
         """Reading a list also renews it."""
         if stored := await self._vault.read("HGETALL", _key(owner)):
             await self._vault.read("EXPIRE", _key(owner), KEPT_S)
-        return {uri.decode(): state.decode() for uri, state in foreign.pairs(stored)}
+        return {uri.decode(): state.decode() for uri, state in reads.pairs(stored)}
 
     async def revision(self) -> bytes | None:
         """Changes when any list does."""

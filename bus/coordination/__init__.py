@@ -1,0 +1,1 @@
+"""Who does what: claims, work, handoffs and presence."""

@@ -5,75 +5,76 @@ So any number of callers, at any time, give each exactly once.
 """
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
-from acmi_bus.bus.claim_keys import CLAIMS
-from acmi_bus.bus.coordination import handoffs, items, resources
-from acmi_bus.bus.coordination.holdings import Holding, subject_of
-from acmi_bus.bus.coordination.notices import notice, write_as_bus
-from acmi_bus.bus.coordination.queue import document_keys
-from acmi_bus.bus.coordination.ranges import last_field, padded, read_now, rows_between
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.coordination import handoffs
+from acmi_bus.bus.coordination.claims import resources
+from acmi_bus.bus.coordination.claims.holdings import Holding, read_holdings_in_order, subject_of
+from acmi_bus.bus.coordination.work import items
+from acmi_bus.bus.coordination.work.items import document_keys
+from acmi_bus.bus.core.capability import Capability, Part
 from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core.indexes import IndexRow, padded, rows_between
 from acmi_bus.bus.core.views import Snapshot
+from acmi_bus.bus.mail.notices import Notices, notice
+from acmi_bus.bus.redis.reads import together
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import RequestEscalated, RequestRow, WorkEscalated
 from acmi_bus.schemas.times import Moment, iso, moment_ms
 
 KIND = "escalation"
 
-_NOTICES_A_WRITE = 20  # even the largest then fit in one batch
+_NOTICES_PER_WRITE = 20  # even the largest then fit in one batch
 _NAMED = 5
 
 
 class Escalations(Capability):
+    _notices = Part(Notices)
+
     async def of_requests(self) -> int:
         async def changes() -> list[Change]:
-            fields = await self._due(handoffs.UNESCALATED, lambda now_ms: now_ms)
-            snapshot = await self._read(("HMGET", handoffs.REQUESTS, "", *fields))
-            requests = [handoffs.request_row(stored, snapshot.now_ms) for stored in snapshot.replies[0]]
-            return [
-                _overdue(row, snapshot) for row in requests if row and row["overdue"] and not row["escalated"]
-            ]
+            due = await self._due(handoffs.UNESCALATED, lambda now_ms: now_ms)
+            snapshot = await self._read(handoffs.read_requests(due))
+            requests = handoffs.rows_of(snapshot.value, snapshot.now_ms)
+            return [_overdue(row, snapshot) for row in requests if row["overdue"] and not row["escalated"]]
 
         return await self._give(changes)
 
     async def of_work(self, stalled_after: Moment) -> int:
         def cutoff_ms(now_ms: int) -> int:
-            return moment_ms(stalled_after, "stalledAfter", now_ms)
+            return moment_ms(stalled_after, "stalled_after", now_ms)
 
         async def changes() -> list[Change]:
-            names = ["", *await self._due(items.UNESCALATED, cutoff_ms)]
-            snapshot = await self._read(
-                ("HMGET", items.ITEMS, *names), ("HMGET", CLAIMS, *[resources.WORK + name for name in names])
-            )
+            names = [row.last for row in await self._due(items.UNESCALATED, cutoff_ms)]
+            claims = read_holdings_in_order([resources.WORK + name for name in names])
+            snapshot = await self._read(together(items.read_items(names), claims))
             return [
-                _stalled(name, item, Holding.parse(claim), snapshot)
-                for name, stored, claim in zip(names, *snapshot.replies, strict=True)
-                if (item := items.Item.parse(stored)).is_unfinished
+                _stalled(name, item, claim, snapshot)
+                for name, item, claim in zip(names, *snapshot.value, strict=True)
+                if item.is_unfinished
                 and item.awaits_escalation
                 and item.last_activity <= cutoff_ms(snapshot.now_ms)
             ]
 
         return await self._give(changes)
 
-    async def _due(self, index: str, cutoff_ms: Callable[[int], int]) -> list[str]:
-        snapshot = await read_now(
-            self._engine.views,
-            lambda now_ms: [rows_between(index, "", padded(cutoff_ms(now_ms) + 2), _NOTICES_A_WRITE)],
+    async def _due(self, index: str, cutoff_ms: Callable[[int], int]) -> list[IndexRow]:
+        due = await self._engine.views.read_now(
+            lambda now_ms: rows_between(index, "", padded(cutoff_ms(now_ms) + 2), _NOTICES_PER_WRITE)
         )
-        return list(map(last_field, snapshot.replies[0]))
+        return due.value
 
     async def _give(self, changes: Callable[[], Awaitable[list[Change]]]) -> int:
         async def decide() -> Change:
             return Change.join(await changes())
 
         given = 0
-        while entries := await write_as_bus(self._bus, decide):
+        while entries := await self._notices.write(decide):
             given += sum("event" in entry.data for entry in entries)
         return given
 
 
-def _overdue(request: RequestRow, snapshot: Snapshot) -> Change:
+def _overdue(request: RequestRow, snapshot: Snapshot[Any]) -> Change:
     is_handoff = handoffs.ASKS[request["kind"]] == handoffs.HANDOFF
     receivers = ", ".join(request["to"][:_NAMED]) or ("anyone" if is_handoff else "a person")
     told = notice(
@@ -90,7 +91,7 @@ def _overdue(request: RequestRow, snapshot: Snapshot) -> Change:
     return Change.join([marked, told])
 
 
-def _stalled(work_id: str, item: items.Item, claim: Holding | None, snapshot: Snapshot) -> Change:
+def _stalled(work_id: str, item: items.Item, claim: Holding | None, snapshot: Snapshot[Any]) -> Change:
     resource, subject = resources.WORK + work_id, f"the escalation of {work_id}"
     owner = item.facts.get("owner")
     told = notice(

@@ -1,25 +1,29 @@
 """Handoffs and requests for a human: ordinary posts that stay open until another post answers them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, cast
 
 from pydantic_core import from_json
 
-from acmi_bus.bus import posts
-from acmi_bus.bus.coordination.holdings import DEADLINES
-from acmi_bus.bus.coordination.ranges import last_field, padded, rows_between, rows_under
-from acmi_bus.bus.coordination.roster import Roster
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.coordination.claims.holdings import DEADLINES
+from acmi_bus.bus.core.bucketed_set import BucketedSet
+from acmi_bus.bus.core.capability import Capability, Part
 from acmi_bus.bus.core.change import Change
 from acmi_bus.bus.core.draft import Draft
 from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.indexes import IndexRow, padded, rows_between, rows_under
 from acmi_bus.bus.core.projection import Projection
-from acmi_bus.bus.core.writer import digest
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import Read, each, together
+from acmi_bus.bus.state import posts
+from acmi_bus.bus.state.chains import Chains
+from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.coordination import DUE_MS, RequestAnswered, RequestEscalated, RequestRow
+from acmi_bus.schemas.coordination import DUE_MS, PostNotes, RequestAnswered, RequestEscalated, RequestRow
 from acmi_bus.schemas.errors import TooLarge
 from acmi_bus.schemas.events import KeyDeleted, TimelineAppended
+from acmi_bus.schemas.values import digest
+from acmi_bus.schemas.views import TimelineEvent
 
 HANDOFF, HUMAN = "handoff", "human"
 ASKS = {"handoff": HANDOFF, "handoff-request": HANDOFF, "hitl-required": HUMAN}
@@ -29,8 +33,8 @@ REQUESTS = "acmi-bus:requests"  # hash: position -> an open request
 UNESCALATED = "acmi-bus:requests:unescalated"  # rows: due, position
 INVOLVED = "acmi-bus:requests:involved"  # rows: agent, "asked" or "asking", family, due, position
 _ANSWERED = "acmi-bus:requests:answered"  # set: topics, so that completing after an ack is no mistake
-_BY_TOPIC = Roster("acmi-bus:requests:by-topic")
-_BY_TIMELINE = Roster("acmi-bus:requests:by-timeline")
+_BY_TOPIC = BucketedSet("acmi-bus:requests:by-topic")
+_BY_TIMELINE = BucketedSet("acmi-bus:requests:by-timeline")
 
 _SUMMARY_CHARACTERS = 300
 _LISTED = 10
@@ -52,11 +56,17 @@ def _topics_answered(post: Mapping[str, Any]) -> list[str]:
     return [digest((ANSWERS[post["kind"]], name)) for name in dict.fromkeys(named) if name]
 
 
-def request_row(stored: bytes | None, now_ms: int) -> RequestRow | None:
-    if stored is None:
-        return None
-    request = from_json(stored)
-    return cast(RequestRow, request | {"overdue": request["due"] <= now_ms})
+def read_requests(rows: Sequence[IndexRow]) -> Read[list[dict[str, Any] | None]]:
+    """The open requests that these rows of an index name, each once."""
+    return reads.fields(REQUESTS, list(dict.fromkeys(row.last for row in rows)), from_json)
+
+
+def request_row(request: dict[str, Any] | None, now_ms: int) -> RequestRow | None:
+    return None if request is None else cast(RequestRow, request | {"overdue": request["due"] <= now_ms})
+
+
+def rows_of(requests: Sequence[dict[str, Any] | None], now_ms: int) -> list[RequestRow]:
+    return [row for request in requests if (row := request_row(request, now_ms))]
 
 
 def _place(request: Mapping[str, Any]) -> str:
@@ -142,20 +152,25 @@ def _deleted(view: Draft, entry: Entry) -> None:
     _close(view, _BY_TIMELINE.members(view, entry.data["target"]))
 
 
-class Handoffs(Capability):
-    async def answering(self, change: Change) -> Change:
-        """For a change that starts with an answer. One with no id is linked to its author's only request."""
-        post = cast(TimelineAppended, change.events[0]).event
+class Answers(Capability, PostRule):
+    _chains = Part(Chains)
+
+    def applies_to(self, answer: TimelineAppended) -> bool:
+        return answer.event["kind"] in ANSWERS
+
+    async def before(self, answer: TimelineAppended) -> Change:
+        """An answer with no id is linked to its author's only request."""
+        post = answer.event
         if not _topics_answered(post):
             own = await self._open_for(post)
             names = {request["correlationId"] for request in own}
             if len(names) != 1 or len(own) == _LISTED:
-                return change
+                return Change([])
             post["parentCorrelationId"] = names.pop()
         elif "parentCorrelationId" not in post and (parent := await self._request_above(post)):
             post["parentCorrelationId"] = parent
         topics = _topics_answered(post)
-        return replace(change, events=[*change.events, RequestAnswered(topics=topics)], touches=topics)
+        return Change([RequestAnswered(topics=topics)], touches=topics)
 
     async def _request_above(self, answer: Mapping[str, Any]) -> str | None:
         """The request that an earlier event gave as the parent of this answer's id."""
@@ -163,7 +178,7 @@ class Handoffs(Capability):
         if await self._is_request(family, name):
             return None
         try:
-            events = (await self._bus.chains.get(name, limit=limits.PAGE_ROWS)).page.rows
+            events = (await self._chains.get(name, limit=limits.PAGE_ROWS)).rows
         except TooLarge:
             return None
         parents = (event.get("parentCorrelationId") for event in events if event["correlationId"] == name)
@@ -173,18 +188,25 @@ class Handoffs(Capability):
     async def _is_request(self, family: str, correlation_id: str) -> bool:
         """Open or answered."""
         topic = digest((family, correlation_id))
-        return any(
-            (await self._read(("HEXISTS", _BY_TOPIC.key, topic), ("SISMEMBER", _ANSWERED, topic))).replies
+        is_open, is_answered = (
+            reads.test("HEXISTS", _BY_TOPIC.key, topic),
+            reads.test("SISMEMBER", _ANSWERED, topic),
         )
+        return any(await self._get(together(is_open, is_answered)))
 
-    async def open_if_unmatched(self, answer: Mapping[str, Any]) -> list[RequestRow] | None:
-        """None if this stored answer matched. Otherwise the open requests: its author's, or else all."""
-        snapshot = await self._read(
-            ("SMISMEMBER", _ANSWERED, *_topics_answered(answer)),
-            rows_between(open_key(ANSWERS[answer["kind"]]), "", None, _LISTED),
+    async def after(self, stored: TimelineEvent) -> PostNotes:
+        """If it matched nothing, the open requests: its author's, or else all."""
+        matched, anyones = await self._get(
+            together(
+                reads.are_members(_ANSWERED, _topics_answered(stored)),
+                rows_between(open_key(ANSWERS[stored["kind"]]), "", None, _LISTED),
+            )
         )
-        matched, anyones = snapshot.replies
-        return None if any(matched) else await self._open_for(answer) or await self._rows(anyones)
+        return (
+            {}
+            if any(matched)
+            else {"open_requests": await self._open_for(stored) or await self._rows(anyones)}
+        )
 
     async def _open_for(self, answer: Mapping[str, Any]) -> list[RequestRow]:
         """A handoff is answered by its receiver; a person's decision may be relayed by the asker."""
@@ -192,13 +214,10 @@ class Handoffs(Capability):
         if agent is None:
             return []
         roles = ("asked",) if family == HANDOFF else ("asked", "asking")
-        snapshot = await self._read(
-            *[rows_under(INVOLVED, f"{agent}\t{role}\t{family}", _LISTED) for role in roles]
+        found = await self._get(
+            each(rows_under(INVOLVED, f"{agent}\t{role}\t{family}", _LISTED) for role in roles)
         )
-        return await self._rows([row for rows in snapshot.replies for row in rows][:_LISTED])
+        return await self._rows([row for rows in found for row in rows][:_LISTED])
 
-    async def _rows(self, found: Sequence[bytes]) -> list[RequestRow]:
-        if not found:
-            return []
-        snapshot = await self._read(("HMGET", REQUESTS, *dict.fromkeys(map(last_field, found))))
-        return [row for stored in snapshot.replies[0] if (row := request_row(stored, snapshot.now_ms))]
+    async def _rows(self, found: Sequence[IndexRow]) -> list[RequestRow]:
+        return rows_of(await self._get(read_requests(found)), self._engine.views.now_ms())

@@ -8,6 +8,7 @@ from acmi_bus.bus.core.draft import Draft
 from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.mail.rules import InboxRule
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import ClaimAcquired, ClaimRenewed
 from acmi_bus.schemas.errors import BusError
@@ -78,7 +79,7 @@ def _noted_at_s(engine: Engine) -> dict[str, float]:
     return {}
 
 
-class Presence(Capability):
+class Presence(Capability, InboxRule):
     async def note_wait(self, agent: str) -> None:
         """At most twice a minute for each agent. An onlooker's wait does not count."""
         noted, now_s = self._engine.shared(_noted_at_s), time.monotonic()

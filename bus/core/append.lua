@@ -3,11 +3,12 @@
 -- ARGV: sequence, stamp, the tenant's prefix, plan, then the events of every write, as opaque strings.
 -- Plan, one row a write: {event count, subjects touched, checks}.
 -- Reply: JSON {time, live workers, outcome per write: its first position, or a refusal}.
--- There is no shebang: a full Redis must still let us answer a resend, and store acks and deletes.
+-- It has no #!lua line, because with one a full Redis would either refuse the whole script or refuse nothing.
+-- This way we can tell that it is full, and still answer a resend and store acks and deletes.
 local log, heads, owned, marker = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local sequence, stamp = tonumber(ARGV[1]), ARGV[2]
 local MOVED, FOREIGN, REPEATED, FULL = -1, -2, -3, -4
-local MARKER_S, IDEMPOTENCY_S, MOST_HEADS = 600, 86400, 100000
+local MARKER_S, IDEMPOTENCY_S, MAX_HEADS = 600, 86400, 100000
 
 local previous = redis.call('GET', marker)
 local previous_sequence, previous_reply = string.match(previous or '', '^(%d+) (.*)$')
@@ -23,24 +24,22 @@ if full then
   redis.call('DEL', marker) -- once a script has written, Redis lets it finish
 end
 
-local clock = redis.call('TIME')
-local at = string.format('%d', clock[1] * 1000 + math.floor(clock[2] / 1000))
+local at = string.format('%d', now_ms())
 local head = redis.call('XLEN', log)
 local touched = {}
 
-local function holds(position, position_stamp, before_ms, subjects)
+local forgotten_at -- the heads are dropped when they grow large; the empty subject says at which position
+local function has_moved(subject, position)
+  forgotten_at = forgotten_at or tonumber(redis.call('HGET', heads, '') or 0)
+  return forgotten_at > position or tonumber(touched[subject] or redis.call('HGET', heads, subject) or 0) > position
+end
+
+local function is_met(position, position_stamp, before_ms, subjects)
   if before_ms > 0 and tonumber(at) >= before_ms then return false end
-  if position > 0 then
-    local id = string.format('%d', position)
-    local row = redis.call('XRANGE', log, id, id)[1]
-    if not row or row[2][4] ~= position_stamp then return false end
-  end
-  -- The empty subject is where the heads were last forgotten; an older decision may have missed one.
-  if #subjects > 0 and tonumber(redis.call('HGET', heads, '') or 0) > position then return false end
   for _, subject in ipairs(subjects) do
-    if tonumber(touched[subject] or redis.call('HGET', heads, subject) or 0) > position then return false end
+    if has_moved(subject, position) then return false end
   end
-  return true
+  return holds(log, position, position_stamp)
 end
 
 local foreign = {}
@@ -54,21 +53,25 @@ local function is_foreign(key)
 end
 
 local NONE = {}
-local function refusal(checks)
+local function refusal(checks, count)
   if checks.once and redis.call('EXISTS', KEYS[checks.once[1]]) == 1 then return REPEATED end
   if full and not checks.essential then return FULL end
   for _, index in ipairs(checks.adopt or NONE) do
     if is_foreign(KEYS[index]) then return FOREIGN end
   end
   for _, condition in ipairs(checks.conditions or NONE) do
-    if not holds(unpack(condition)) then return MOVED end
+    if not is_met(unpack(condition)) then return MOVED end
+  end
+  for _, quota in ipairs(checks.quotas or NONE) do
+    local position, subject, slack = unpack(quota)
+    if head + count - position > slack and has_moved(subject, position) then return MOVED end
   end
 end
 
 local outcomes, argument = {}, 4
 for index, write in ipairs(cjson.decode(ARGV[4])) do
   local count, subjects, checks = write[1], write[2], write[3]
-  outcomes[index] = refusal(checks)
+  outcomes[index] = refusal(checks, count)
   if not outcomes[index] then
     outcomes[index] = head + 1
     for offset = 1, count do
@@ -88,7 +91,7 @@ local added = 0
 for subject, position in pairs(touched) do
   added = added + redis.call('HSET', heads, subject, string.format('%d', position))
 end
-if added > 0 and redis.call('HLEN', heads) > MOST_HEADS then
+if added > 0 and redis.call('HLEN', heads) > MAX_HEADS then
   redis.call('UNLINK', heads)
   redis.call('HSET', heads, '', string.format('%d', head))
 end

@@ -1,13 +1,13 @@
 """Atomic batches: each call runs as usual up to its write, and then all the writes are stored as one."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, replace
 from typing import Any
 
-from acmi_bus.bus.core.change import Change, Decision
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.change import Change, Decision, Receipt
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
 
@@ -16,7 +16,8 @@ from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
 class _Write:
     plan: Change | Decision
     request: Any
-    stored: "asyncio.Future[list[Entry]]"
+    context: Context
+    stored: "asyncio.Future[Receipt]"
 
 
 class Slot:
@@ -26,10 +27,10 @@ class Slot:
         self.write: _Write | None = None
         self.reached = asyncio.Event()
 
-    async def offer(self, plan: Change | Decision, request: Any) -> list[Entry]:
+    async def offer(self, plan: Change | Decision, request: Any) -> Receipt:
         if self.write is not None:
-            raise InvalidArgument("batch: a call that writes twice cannot be part of a batch")
-        self.write = _Write(plan, request, asyncio.get_running_loop().create_future())
+            raise InvalidArgument("a call that writes twice cannot be part of a batch")
+        self.write = _Write(plan, request, copy_context(), asyncio.get_running_loop().create_future())
         self.reached.set()
         return await self.write.stored
 
@@ -38,12 +39,14 @@ current_slot: ContextVar[Slot | None] = ContextVar("batch slot", default=None)
 
 
 async def run_batch(
-    calls: Sequence[Coroutine[Any, Any, Any]], commit: Callable[[Decision, Any], Awaitable[list[list[Entry]]]]
+    calls: Sequence[Coroutine[Any, Any, Any]], commit: Callable[[Decision, Any], Awaitable[list[Receipt]]]
 ) -> list[Any]:
     if len(calls) > limits.BATCH_ITEMS:
         for call in calls:
             call.close()
-        raise TooLarge(f"batch: has {len(calls):,} items, over the limit of {limits.BATCH_ITEMS:,}; split it")
+        raise TooLarge(
+            f"the batch has {len(calls):,} items, over the limit of {limits.BATCH_ITEMS:,}; split it"
+        )
     slots = [Slot() for _ in calls]
     tasks = list(map(_start, calls, slots))
     try:
@@ -54,8 +57,8 @@ async def run_batch(
         writes = [slot.write for slot in slots if slot.write is not None]
         if writes:
             stored = await commit(lambda: _decide_all(writes), [write.request for write in writes])
-            for write, entries in zip(writes, stored, strict=True):
-                write.stored.set_result(entries)
+            for write, receipt in zip(writes, stored, strict=True):
+                write.stored.set_result(receipt)
         return [await task for task in tasks]
     finally:
         for task in tasks:
@@ -72,10 +75,16 @@ def _start(call: Coroutine[Any, Any, Any], slot: Slot) -> "asyncio.Task[Any]":
 
 
 async def _decide_all(writes: list[_Write]) -> Change:
-    decisions = [write.plan() for write in writes if not isinstance(write.plan, Change)]
+    # Each in its call's own context, where it can tell that it is part of a batch.
+    decisions = [
+        write.context.run(asyncio.ensure_future, write.plan())
+        for write in writes
+        if not isinstance(write.plan, Change)
+    ]
     decided = iter(await asyncio.gather(*decisions, return_exceptions=True))
     changes = []
     moved: set[str] = set()
+    room_taken = defaultdict[str, float](float)
     for write in writes:
         change = write.plan if isinstance(write.plan, Change) else next(decided)
         if isinstance(change, BaseException):
@@ -85,8 +94,12 @@ async def _decide_all(writes: list[_Write]) -> Change:
             subject for condition in change.conditions for subject in condition.subjects
         ):
             raise InvalidArgument(
-                f"batch: two items decide on {quoted(clash.pop())}; send them one after the other"
+                f"two items of the batch decide on {quoted(clash.pop())}; send them one after the other"
             )
+        for quota in change.quotas:
+            room_taken[quota.subject] += quota.share
+            if round(room_taken[quota.subject], 9) > 1:
+                raise TooLarge(f"the batch's items together take {quoted(quota.subject)} past its limit")
         moved.update(change.subjects())
         changes.append(change)
     return replace(Change.join(changes), parts=changes)

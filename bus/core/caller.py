@@ -14,13 +14,15 @@ class Caller:
     session: str = ""  # tells one caller's delete previews from another's
     bound: bool = False  # the agent is proven, as by a token, and may act only as itself
     read_only: bool = False
-    operator: bool = False  # may write the registry
+    writes_registry: bool = False  # asked for with `as_operator`, which no tool calls
 
     def acting_as(self, agent: str | None) -> str:
         """The agent that a call names, or else the caller's own; refused if the caller may not be it."""
         name = self.named(agent)
         if self.bound and name != self.agent:
-            raise Forbidden(f"agentId: this token belongs to {self.agent!r} and cannot act as {quoted(name)}")
+            raise Forbidden(
+                f"this token belongs to {self.agent!r} and cannot act as {quoted(name)}", field="agent"
+            )
         return name
 
     def named(self, agent: str | None) -> str:
@@ -28,7 +30,7 @@ class Caller:
             return ids.agent(agent)
         if self.agent is None:
             raise InvalidArgument(
-                "agentId: is required, unless ACMI_AGENT_ID is set or you have bootstrapped"
+                "is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field="agent"
             )
         return self.agent
 
@@ -36,12 +38,12 @@ class Caller:
         if source is None:
             if self.agent is None:
                 raise InvalidArgument(
-                    "source: is required, unless ACMI_AGENT_ID is set or you have bootstrapped"
+                    "is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field="source"
                 )
             return self.agent
         if self.bound and ids.agent_of(source) != self.agent:
             raise Forbidden(
-                f"source: this token belongs to {self.agent!r} and cannot post as {quoted(source)}"
+                f"this token belongs to {self.agent!r} and cannot post as {quoted(source)}", field="source"
             )
         return source
 
@@ -49,19 +51,26 @@ class Caller:
         if self.read_only:
             raise Forbidden("this token is read-only; ask the operator for one that can write")
 
+    def check_operator(self) -> None:
+        """The operator is whoever writes with the store's own credentials, rather than with a token."""
+        if self.bound or self.read_only:
+            raise Forbidden("only the operator can do this, with the store's own credentials; a token cannot")
+
     def check_key(self, key: str, *, deleting: bool = False) -> None:
         self.check_writer()
         if not key.startswith(_GUARDED):
             return
         if key.startswith("acmi:notion-sync:"):
             raise Protected(
-                f"key: {quoted(key)} is protected: only the Notion mirror writes acmi:notion-sync:*"
+                f"{quoted(key)} is protected: only the Notion mirror writes acmi:notion-sync:*", field="key"
             )
-        if key.startswith("acmi:registry:") and not self.operator:
+        if key.startswith("acmi:registry:") and not self.writes_registry:
             raise Protected(
-                f"key: {quoted(key)} is protected: an operator changes it with `acmi-bus registry`"
+                f"{quoted(key)} is protected: an operator changes it with `acmi-bus registry`", field="key"
             )
         is_anothers = key.startswith("acmi:agent:") and not key.startswith(f"acmi:agent:{self.agent}:")
         # Anyone may leave an event on an agent's timeline; the rest is the agent's own.
         if self.bound and is_anothers and (deleting or ids.split_key(key)[1] != "timeline"):
-            raise Forbidden(f"key: this token belongs to {self.agent!r} and cannot change {quoted(key)}")
+            raise Forbidden(
+                f"this token belongs to {self.agent!r} and cannot change {quoted(key)}", field="key"
+            )

@@ -1,62 +1,62 @@
-"""The base of each part of the SDK."""
+"""What a part of the SDK is built from: the engine, the caller, and the other parts that it names."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Self, TypeVar, overload
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.entry import Entry, decode_row
-from acmi_bus.schemas import limits
-from acmi_bus.schemas.events import Erased
+from acmi_bus.bus.core.caller import Caller
+from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core.writer import Writer
 
-if TYPE_CHECKING:
-    from acmi_bus.bus.client import Bus
+T = TypeVar("T")
 
-_ENTRIES_A_FETCH = 100
+
+class Handle:
+    """One caller on one engine. Each capability is built for it once, on first use."""
+
+    def __init__(self, engine: Engine, caller: Caller) -> None:
+        self.engine = engine
+        self.caller = caller
+        self.writer = Writer(engine, caller, self.rules)
+        self._parts: dict[Any, Any] = {}
+
+    def part(self, build: Callable[["Handle"], T]) -> T:
+        if build not in self._parts:
+            self._parts[build] = build(self)
+        part: T = self._parts[build]
+        return part
+
+    def rules(self, kind: type[T]) -> Sequence[T]:
+        """The registered rules of one kind."""
+        return [self.part(rule) for rule in self.engine.registry.rules if issubclass(rule, kind)]
+
+
+class Part(Generic[T]):
+    """Declares, in a class that has a `_handle`, a capability that it needs or offers."""
+
+    def __init__(self, build: Callable[[Handle], T]) -> None:
+        self.build = build
+        self.__doc__ = build.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @overload
+    def __get__(self, holder: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, holder: object, owner: type) -> T: ...
+    def __get__(self, holder: Any, owner: type) -> "T | Self":
+        if holder is None:
+            return self
+        part: T = vars(holder)["_handle"].part(self.build)
+        vars(holder)[self._name] = part
+        return part
 
 
 class Capability:
-    def __init__(self, bus: "Bus") -> None:
-        self._bus = bus
-        self._engine = bus.engine
-        self._caller = bus.caller
-        self._read = bus.engine.views.read
-
-    async def _entries_at(
-        self, positions: Sequence[int], most_bytes: int = limits.MAX_REPLY_BYTES
-    ) -> list[Entry]:
-        """The entries at these positions, in that order, deleted or not; fewer once past `most_bytes`."""
-        entries: list[Entry] = []
-        while len(entries) < len(positions) and most_bytes > 0:
-            wanted = positions[len(entries) : len(entries) + _ENTRIES_A_FETCH]
-            fetch = ("ENTRIES", keys.LOG, min(most_bytes, limits.MIB), wanted)
-            (rows,) = (await self._read(fetch, fresh=False)).replies
-            for position, row in zip(wanted, rows, strict=False):
-                # A position can be absent only if a failover has lost it since the view was read.
-                entries.append(
-                    decode_row(row) if row else Entry(position, 0, "", Erased.event_type, 1, None, {})
-                )
-                most_bytes -= len(row[1][5]) if row else 0
-        return entries
-
-    async def _undeleted_at(
-        self, positions: Sequence[int], most_bytes: int = limits.MAX_REPLY_BYTES
-    ) -> list[Entry]:
-        return await self._undeleted(await self._entries_at(positions, most_bytes))
-
-    async def _undeleted(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Without those that were erased, or whose key has been deleted since."""
-        floors = await self._floors(list({key for entry in entries if (key := entry.data.get("key"))}))
-        return [
-            entry
-            for entry in entries
-            if entry.type != Erased.event_type and entry.position > floors.get(entry.data.get("key", ""), 0)
-        ]
-
-    async def _floors(self, owners: Sequence[str], *, fresh: bool = True) -> dict[str, int]:
-        """The position at which each of these keys was last deleted, if it ever was."""
-        floors: dict[str, int] = {}
-        for start in range(0, len(owners), limits.PAGE_ROWS):
-            some = owners[start : start + limits.PAGE_ROWS]
-            (found,) = (await self._read(("HMGET", keys.FLOORS, *some), fresh=fresh)).replies
-            floors |= {key: int(floor) for key, floor in zip(some, found, strict=True) if floor}
-        return floors
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._engine = handle.engine
+        self._caller = handle.caller
+        self._read = handle.engine.views.read
+        self._get = handle.engine.views.get
+        self._write = handle.writer.write

@@ -1,12 +1,17 @@
-"""What a write asks of the log."""
+"""What a write asks of the log, and what it gets back."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any, Generic, TypedDict
 
-from acmi_bus.bus.core.log import Condition
+from typing_extensions import TypeVar
+
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.log import Condition, Quota
 from acmi_bus.schemas.errors import Conflict
 from acmi_bus.schemas.events import Event
+
+Result = TypeVar("Result", default=Any)
 
 
 class Moved(Conflict):
@@ -19,7 +24,7 @@ class WriteOptions(TypedDict, total=False):
 
 
 @dataclass(slots=True)
-class Change:
+class Change(Generic[Result]):
     """Events that are stored together, provided that the conditions still hold."""
 
     events: Sequence[Event]
@@ -28,6 +33,8 @@ class Change:
     adopt: Sequence[str] = ()  # collections whose foreign members must join the log first
     essential: bool = False  # stored even when Redis is full: acks, deletes, releases
     author: str | None = None  # when the caller has no identity of its own
+    quotas: Sequence[Quota] = ()
+    result: Result | None = None  # what the decision found out, for its caller
     parts: Sequence["Change"] = ()  # of a batch: each call's own change
 
     def subjects(self) -> list[str]:
@@ -37,17 +44,46 @@ class Change:
                 subjects.append(key)
         return subjects
 
-    @classmethod
-    def join(cls, changes: Sequence["Change"]) -> "Change":
-        return cls(
+    @staticmethod
+    def join(changes: Sequence["Change"]) -> "Change":
+        return Change(
             [event for change in changes for event in change.events],
             [condition for change in changes for condition in change.conditions],
             [subject for change in changes for subject in change.touches],
             [key for change in changes for key in change.adopt],
             all(change.essential for change in changes if change.events),
             next((change.author for change in changes if change.author), None),
+            [quota for change in changes for quota in change.quotas],
+            next((change.result for change in changes if change.result is not None), None),
         )
 
 
+@dataclass(slots=True)
+class Receipt(Generic[Result]):
+    entries: list[Entry]  # none if the decision found nothing to write
+    result: Result | None  # none for a repeat of an idempotency key, which decides nothing
+    seen: int = 0  # with no entries: the position as of which there was nothing to write
+
+    @property
+    def position(self) -> int:
+        return self.entries[0].position if self.entries else self.seen
+
+    @property
+    def last_position(self) -> int:
+        return self.entries[-1].position if self.entries else self.seen
+
+
 # Reads, then says what to append. It is called again whenever its conditions have failed.
-Decision = Callable[[], Awaitable[Change]]
+Decision = Callable[[], Awaitable[Change[Result]]]
+
+
+def guess_then(
+    guess: Callable[[], Awaitable[Change[Result] | None]], decide: Decision[Result]
+) -> Decision[Result]:
+    """First tries views that may lag. That is quicker, and as safe: a wrong guess fails its conditions."""
+    untried = [guess]
+
+    async def decision() -> Change[Result]:
+        return (await untried.pop()() if untried else None) or await decide()
+
+    return decision

@@ -50,7 +50,8 @@ class Coalescer(Generic[Request, Reply]):
                     sent_s = time.perf_counter()
                     replies = await self._send(requests)
                     is_near = time.perf_counter() - sent_s < _NEAR_S
-                    # Send half of a crowd at a time: a near Redis then works while the other half does.
+                    # With a nearby Redis, send half of many callers at a time. Redis then serves one half
+                    # while this process handles the other's replies.
                     self._most = (
                         max((len(requests) + len(self._queue)) // 2, _CROWD) if is_near else _QUEUED_REQUESTS
                     )

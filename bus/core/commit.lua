@@ -13,8 +13,7 @@ local TYPES = {
 
 if (redis.call('HGET', checkpoints, ARGV[1]) or '') ~= ARGV[2] then return 0 end
 if redis.call('EXISTS', KEYS[5]) == 1 then return -1 end
-local last = redis.call('XRANGE', log, ARGV[4], ARGV[4])[1]
-if not last or (last[2][4] or '') ~= ARGV[5] then return 0 end -- the batch came from a tail since lost
+if not holds(log, ARGV[4], ARGV[5]) then return 0 end -- a failover has lost the events of this batch
 
 local function set_aside(key, form, value)
   local clock = redis.call('TIME')
@@ -62,5 +61,5 @@ for index = 6, #KEYS do
 end
 
 redis.call('HSET', checkpoints, ARGV[1], ARGV[3])
-if ARGV[7] ~= '' then redis.pcall('PUBLISH', ARGV[6], ARGV[7]) end -- only a hint, and an ACL may forbid it
+if ARGV[7] ~= '' then redis.pcall('PUBLISH', ARGV[6], ARGV[7]) end -- an ACL may forbid it; waiters then poll
 return 1

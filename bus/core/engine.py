@@ -1,6 +1,6 @@
 """One tenant's store, log and views, shared by every caller in the process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar, cast
 
@@ -8,27 +8,29 @@ import anyio
 
 from acmi_bus.bus.core.listener import Listener
 from acmi_bus.bus.core.log import Log
-from acmi_bus.bus.core.projection import Group
-from acmi_bus.bus.core.safety import Safety
-from acmi_bus.bus.core.settings import Settings
-from acmi_bus.bus.core.store import Store
+from acmi_bus.bus.core.registry import Registry
 from acmi_bus.bus.core.views import Views
+from acmi_bus.bus.redis.safety import Safety
+from acmi_bus.bus.redis.settings import Settings
+from acmi_bus.bus.redis.store import Store
 
 T = TypeVar("T")
 
 
 class Engine:
-    def __init__(self, settings: Settings, groups: Sequence[Group]) -> None:
+    def __init__(self, settings: Settings, registry: Registry) -> None:
         self.settings = settings
-        self.groups = groups
+        self.registry = registry
+        self.groups = registry.groups
+        self._shared: dict[Any, Any] = {}
         self.store = Store(settings)
-        self.log = Log(self.store, Safety(self.store, expect_durable=settings.durable))
-        self.views = Views(self.store, self.log, groups)
+        check_store = self.shared(registry.store_check).check
+        self.log = Log(self.store, Safety(self.store, expect_durable=settings.durable), check_store)
+        self.views = Views(self.store, self.log, self.groups, check_store)
         self.listener = Listener(self.store, self.views)
         self.closing = AsyncExitStack()  # what capabilities push here is closed first
         for close in (self.store.close, self.views.settle, self.log.flush, self.listener.close):
             self.closing.push_async_callback(close)
-        self._shared: dict[Any, Any] = {}
 
     def shared(self, build: Callable[["Engine"], T]) -> T:
         """State that a capability keeps for the whole process, such as a cache; built on first use."""

@@ -62,12 +62,6 @@ def decode(position: int, at: bytes, stamp: bytes, stored: bytes) -> Entry:
         return Entry(position, 0, stamp.decode(errors="replace"), UNREADABLE, 0, None, {})
 
 
-def decode_row(row: list[Any]) -> Entry:
-    """From a row of XRANGE."""
-    stream_id, fields = row
-    return decode(int(stream_id[:-2]), fields[1], fields[3], fields[5])
-
-
 @lru_cache(maxsize=1024)
 def _envelope(event_type: str, version: int, author: str | None) -> bytes:
     heading = {"type": event_type, "version": version} | ({"author": author} if author else {})

@@ -6,6 +6,7 @@ HEADS = "acmi-bus:heads"  # hash: subject -> position of its last event; only de
 PARKED = "acmi-bus:parked"  # hash: "<position> <group>" -> why the event could not be applied
 ASIDE = "acmi-bus:aside"  # hash: "<key> <epoch µs>@<position> <form>" -> what another program wrote there
 DOCUMENTS = "acmi-bus:documents"  # hash: ACMI key -> the string that the log says it holds
+VERSIONS = "acmi-bus:versions"  # hash: ACMI key -> position of that string's last change
 OWNED = "acmi-bus:owned"  # set: the ACMI collections that the log has written to
 FLOORS = "acmi-bus:floors"  # hash: key -> position at which it was last deleted
 FAMILIES = "acmi-bus:families"  # set: each `family` that a projection has written; all its keys are views

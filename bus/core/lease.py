@@ -1,14 +1,50 @@
-"""Decides which of several processes does a job for now. It spreads load; it proves nothing."""
+"""Leases, which choose one of several processes to do a job.
 
+A process can pause past the end of its lease, so a job must be safe even when two do it at once.
+"""
+
+import asyncio
+import contextvars
+import logging
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+import anyio
 
 from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.store import Script, Store
+from acmi_bus.bus.redis.store import Script, Store
 from acmi_bus.schemas.errors import Unavailable
 
 _LEASE = Script(__file__, "lease.lua")
+
+
+logger = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def renewing(name: str, renew: Callable[[], Awaitable[bool]], every_s: float) -> AsyncIterator[None]:
+    """During the block, call `renew` this often, until it returns False. An outage only misses a turn."""
+
+    async def keep_renewing() -> None:
+        while True:
+            await asyncio.sleep(every_s)
+            try:
+                if not await renew():
+                    return
+            except Unavailable as error:
+                logger.warning("could not renew %s: %s", name, error)
+
+    task = asyncio.create_task(keep_renewing(), context=contextvars.Context())
+    try:
+        yield
+    finally:
+        task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
 
 
 class Lease:

@@ -11,8 +11,8 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import RedisError
 
 from acmi_bus.bus.core.projector import wake_channel
-from acmi_bus.bus.core.store import Store
 from acmi_bus.bus.core.views import Views
+from acmi_bus.bus.redis.store import Store
 from acmi_bus.schemas.errors import BusError
 
 logger = logging.getLogger(__name__)
@@ -121,8 +121,8 @@ class Listener:
                 subscribed = message[0] == b"subscribe"
                 self._wake(self._watches if subscribed else message[2].decode().split("\n"))
             elif self._watches:
-                # This read projects what a writer that died left behind.
-                position = (await self._views.read()).mark.position
+                # A writer may have died before projecting its event, which then woke nobody.
+                position = (await self._views.current()).mark.position
                 if position != silent_at:
                     self._wake(self._watches)
                     if silent_at is not None:

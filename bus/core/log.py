@@ -13,13 +13,17 @@ from acmi_bus.bus.core import keys, telemetry
 from acmi_bus.bus.core.coalescer import Coalescer
 from acmi_bus.bus.core.entry import Entry, Mark, decode
 from acmi_bus.bus.core.projection import GROUPS
-from acmi_bus.bus.core.safety import Safety
-from acmi_bus.bus.core.store import Script, Store
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis.safety import Safety
+from acmi_bus.bus.redis.store import Script, Store
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Unavailable
+from acmi_bus.schemas.events import Erased
 
-_APPEND = Script(__file__, "append.lua")
-_TAIL = Script(__file__, "tail.lua")
+LOG_FUNCTIONS = Script(__file__, "log.lua")
+_APPEND = Script(__file__, "append.lua", LOG_FUNCTIONS)
+_TAIL = Script(__file__, "tail.lua", LOG_FUNCTIONS)
 
 BATCH_ENTRIES = 1_000
 _BATCH_BYTES = limits.MIB // 2  # a commit holds Redis for as long as its batch is large
@@ -32,6 +36,19 @@ class Condition(NamedTuple):
     since: Mark
     subjects: Sequence[str] = ()
     before_ms: int = 0
+
+
+class Quota(NamedTuple):
+    """Keeps a limit when writers race, without making them take turns while there is plenty of room.
+
+    It holds if `subject` has not moved past `position`, or if so few events have joined the log since that
+    they would fit even if each had used the room.
+    """
+
+    position: int
+    subject: str
+    slack: int  # how many such events would fit, this one included
+    share: float = 0  # of the room left, what this write takes; a batch adds them up
 
 
 class Refusal(IntEnum):
@@ -48,6 +65,7 @@ class Append:
     events: list[bytes]
     touches: list[str]
     conditions: Sequence[Condition] = ()
+    quotas: Sequence[Quota] = ()
     adopt: Sequence[str] = ()
     essential: bool = False
     once: tuple[str, str] | None = None  # the idempotency key's digest, and what to note beside the position
@@ -71,8 +89,54 @@ class Tail(NamedTuple):
         return list(map(decode, positions, fields[0::3], fields[1::3], fields[2::3]))
 
 
+HEAD = reads.number("XLEN", keys.LOG)
+
+
+def _entry(row: list[Any]) -> Entry:
+    stream_id, fields = row
+    return decode(int(stream_id[:-2]), fields[1], fields[3], fields[5])
+
+
+def entries_from(position: int, count: int) -> Read[list[Entry]]:
+    return reads.command(
+        lambda rows: list(map(_entry, rows)), "XRANGE", keys.LOG, position, "+", "COUNT", count
+    )
+
+
+def entries_at(positions: Sequence[int], max_bytes: int) -> Read[tuple[list[Entry], int]]:
+    """For `Views.read`: the entries, fewer once past `max_bytes`, and their size."""
+
+    def decode_rows(rows: list[Any]) -> tuple[list[Entry], int]:
+        # A position can be absent only if a failover has lost it since the view was read.
+        entries = [
+            _entry(row) if row else Entry(position, 0, "", Erased.event_type, 1, None, {})
+            for position, row in zip(positions, rows, strict=False)
+        ]
+        return entries, sum(len(row[1][5]) for row in rows if row)
+
+    return reads.command(decode_rows, "ENTRIES", keys.LOG, max_bytes, positions)
+
+
+def mark_at(position: int) -> Read[Mark | None]:
+    if not position:
+        return reads.constant(Mark(0, ""))
+    return reads.command(
+        lambda rows: Mark(position, rows[0][1][3].decode()) if rows else None,
+        "XRANGE",
+        keys.LOG,
+        position,
+        position,
+    )
+
+
+def holds(mark: Mark) -> Read[bool]:
+    """False if a failover has lost that entry, whether or not its position has been used again."""
+    return mark_at(mark.position).then(lambda found: not mark.position or found == mark)
+
+
 class Log:
-    def __init__(self, store: Store, safety: Safety) -> None:
+    def __init__(self, store: Store, safety: Safety, check_store: Callable[[], Awaitable[None]]) -> None:
+        self._check_store = check_store
         self.key = store.prefix + keys.LOG
         # Told the last position, Redis's time, whether workers are live, and how long we had been quiet.
         self.on_append: Callable[[int, int, bool, float], None] = lambda *_: None
@@ -101,18 +165,18 @@ class Log:
         return (await self.append(Append([], [], [Condition(mark)], essential=True))).outcome > 0
 
     async def holds(self, mark: Mark) -> bool:
-        """False if a failover has lost that entry, whether or not its position has been used again."""
-        if not mark.position:
-            return True
-        rows = await self._store.call("XRANGE", self.key, mark.position, mark.position)
-        return bool(rows) and rows[0][1][3].decode() == mark.stamp
+        return await self._store.fetch(holds(mark))
 
     async def flush(self) -> None:
         await self._appends.idle()
 
     async def head(self) -> int:
-        head: int = await self._store.call("XLEN", self.key)
-        return head
+        return await self._store.fetch(HEAD)
+
+    async def age_s(self, position: int, now_ms: int) -> float:
+        """Of the event at a position; 0 if there is none yet."""
+        found = (await self.tail(position - 1, 1)).entries()
+        return max(now_ms - found[0].at, 0) / 1000 if found and found[0].at else 0.0
 
     async def tail(
         self, after: int = 0, count: int = BATCH_ENTRIES, *, checkpoints: str = "", groups: Sequence[str] = ()
@@ -128,7 +192,7 @@ class Log:
         await self._store.call(*block, blocks_s=timeout_s)
 
     async def _send(self, appends: list[Append]) -> list[Appended]:
-        await self._store.layout.check()
+        await self._check_store()
         replicas = await self._safety.check()
         started_s = time.perf_counter()
         self._sequence += 1
@@ -148,7 +212,7 @@ class Log:
         try:
             reply = await (self._safety.replicate(script) if replicas else self._store.call(*script))
         except Unavailable as error:
-            hint = "The write may have been stored; an idempotencyKey makes a retry safe"
+            hint = "The write may have been stored; an idempotency key makes a retry safe"
             raise Unavailable(f"{error}. {hint}") from error
         at, workers, outcomes = from_json(reply)
         quiet_s, self._last_reply_s = started_s - self._last_reply_s, time.perf_counter()
@@ -169,6 +233,8 @@ class Log:
             checks["conditions"] = [
                 (*since, before_ms, subjects) for since, subjects, before_ms in append.conditions
             ]
+        if append.quotas:
+            checks["quotas"] = append.quotas
         if append.once:
             marker, request = keys.idempotency(append.once[0]), append.once[1]
             checks["once"] = (named.setdefault(marker, first_index + len(named)), request)

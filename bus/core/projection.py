@@ -9,15 +9,20 @@ from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.draft import Draft, Known
 from acmi_bus.bus.core.entry import UNREADABLE, Entry
 from acmi_bus.schemas.catalog import EVENT_TYPES
+from acmi_bus.schemas.errors import Unavailable
 from acmi_bus.schemas.events import Event
 
 VIEWS, FANOUT = GROUPS = ("views", "fanout")
 
 Handler = Callable[[Draft, Entry], None]
 
+_NOT_THE_EVENTS_FAULT = (OSError, MemoryError, ImportError, SystemError)
+
 
 class Projection:
-    def __init__(self) -> None:
+    def __init__(self, load: Callable[[], object] | None = None) -> None:
+        """`load` imports what the handlers need, so that its failure is never blamed on an event."""
+        self.load = load
         self.handlers: list[tuple[tuple[type[Event], ...], Handler]] = []
 
     def on(self, *events: type[Event]) -> Callable[[Handler], Handler]:
@@ -64,9 +69,20 @@ class Group:
             for name, event in EVENT_TYPES.items()
         }
         self._handlers[UNREADABLE] = [_refuse_unreadable]
+        self._loaders: dict[str, list[Callable[[], object]]] = {}
+        for projection in self.projections:
+            for name, event in EVENT_TYPES.items():
+                if projection.load and any(issubclass(event, handled) for handled, _ in projection.handlers):
+                    self._loaders.setdefault(name, []).append(projection.load)
 
     def fold(self, entries: Sequence[Entry], known: Known) -> Draft:
-        """The result is final only if its `missing` is empty. An event whose handler fails is parked."""
+        """The result is final only if its `missing` is empty. An event that a handler refuses is parked."""
+        for event_type in self._loaders.keys() & {entry.type for entry in entries}:
+            try:
+                for load in self._loaders[event_type]:
+                    load()
+            except Exception as error:
+                raise _interrupted(error) from error
         parked: dict[int, dict[str, str]] = {}
         while True:
             draft = Draft(known)
@@ -77,6 +93,8 @@ class Group:
                 try:
                     for handler in self._handlers[entry.type]:
                         handler(draft, entry)
+                except _NOT_THE_EVENTS_FAULT as error:
+                    raise _interrupted(error) from error
                 except Exception as error:
                     if not draft.missing:  # otherwise the state it lacked may be the cause
                         # Only the error's type: its text could quote content that is later deleted.
@@ -84,6 +102,10 @@ class Group:
                         break
             else:
                 return draft
+
+
+def _interrupted(error: Exception) -> Unavailable:
+    return Unavailable(f"this process could not update the views ({error!r}); nothing is lost, so try again")
 
 
 def is_understood(entry: Entry) -> bool:

@@ -9,21 +9,21 @@ from typing import NamedTuple
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.draft import Draft, Known
 from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.log import BATCH_ENTRIES, Log, Tail
+from acmi_bus.bus.core.log import BATCH_ENTRIES, LOG_FUNCTIONS, Log, Tail
 from acmi_bus.bus.core.projection import Checkpoint, Group, is_understood, parse_checkpoint
-from acmi_bus.bus.core.store import Argument, Command, Script, Store
 from acmi_bus.bus.core.turns import Turns
+from acmi_bus.bus.redis.store import Argument, Command, Script, Store
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Unavailable, UpgradeRequired
 
-_COMMIT = Script(__file__, "commit.lua")
+_COMMIT = Script(__file__, "commit.lua", LOG_FUNCTIONS)
 
 REBUILDING = 0  # the version in a checkpoint while a rebuild replaces views
-REBUILD_POLL_S = 0.02
+_REBUILD_POLL_S = 0.02
 
 _DONE, _HELD = 1, -1
 _HELD_POLL_S = 0.005
-_YIELDS_TO_SEND = 3  # to the event loop, for a request to leave before we keep the processor busy
+_YIELDS_TO_SEND = 3  # turns of the event loop that let a commit leave before the next fold holds the loop
 _REMEMBERED_FIELDS = 2_000
 _REMEMBERED_BYTES = 4 * limits.MIB
 
@@ -79,7 +79,7 @@ class Projector:
         ]
         self._families: set[str] = set()  # that the store is known to list
         self._channel = wake_channel(store, prefix)
-        # The state at a checkpoint is the same whoever commits it, so what we worked out for it stays true.
+        # Fields as of a checkpoint. All processes fold events alike, so it does not matter who committed.
         self._remembered: dict[str, tuple[bytes, Known]] = {}
 
     async def advance(self, target: int = 2**53) -> Reached:
@@ -88,11 +88,13 @@ class Projector:
         if in_turn and (reached := await self.turns.wait(target)) is not None:
             return Reached(reached, at_head=False)
         tail, checkpoints = await self._next_batch(BATCH_ENTRIES)
+        if tail.head - tail.after > BATCH_ENTRIES:
+            self.turns.expect_rivals()
         batch = await self._prepare(tail, checkpoints)
         if await self._send(batch, [self.turns.end()] if in_turn else []) and batch:
             return Reached(batch.through, batch.through >= tail.head)
         if tail.fields:
-            self.turns.note_collision()
+            self.turns.expect_rivals()
         return Reached(tail.after, tail.after >= tail.head)
 
     async def advance_to(self, target: int, start: int = 0) -> AsyncIterator[int]:
@@ -123,6 +125,9 @@ class Projector:
                 position, batch = batch.through, next_batch
                 yield position
         yield position
+
+    async def wait_for_rebuild(self) -> None:
+        await self._next_batch(0)
 
     async def _read_on(self, after: int, target: int) -> Tail | None:
         return await self._log.tail(after, min(BATCH_ENTRIES, target - after)) if after < target else None
@@ -179,7 +184,7 @@ class Projector:
             except Rebuilding:
                 if time.monotonic() > deadline_s:
                     raise
-                await asyncio.sleep(REBUILD_POLL_S)
+                await asyncio.sleep(_REBUILD_POLL_S)
 
     async def _fold(
         self,

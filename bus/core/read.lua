@@ -1,20 +1,13 @@
 #!lua flags=no-writes
 -- Run read commands at one instant, provided that the views have reached a position.
--- KEYS: log, checkpoints, the workers' leases (2), then the key of each command.
+-- KEYS: log, checkpoints, then the key of each command.
 -- ARGV: that position (-1: the head), the commands without their keys as JSON, the groups (2).
--- Reply: head, time, live workers, the checkpoints, and the commands' replies unless the views are behind.
+-- Reply: head, time, the checkpoints, and the commands' replies unless the views are behind.
 local head = redis.call('XLEN', KEYS[1])
 local checkpoints = redis.call('HMGET', KEYS[2], ARGV[3], ARGV[4])
-local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local target = tonumber(ARGV[1])
 if target < 0 or target > head then target = head end
-
-for _, checkpoint in ipairs(checkpoints) do
-  if tonumber(string.match(checkpoint or '0', '^%d+')) < target then
-    return {head, now, redis.call('EXISTS', KEYS[3], KEYS[4]), checkpoints}
-  end
-end
+if lowest_position(checkpoints) < target then return {head, now_ms(), checkpoints} end
 
 -- ZPAGE: members and scores in a range, bounded by bytes as well as by count; then 1 if there may be more.
 local function zpage(key, from, to, reverse, skip, count, bytes)
@@ -39,8 +32,7 @@ end
 local function entries(key, bytes, positions)
   local rows = {}
   for index, position in ipairs(positions) do
-    local id = string.format('%d', position)
-    rows[index] = redis.call('XRANGE', key, id, id)[1] or false
+    rows[index] = row_at(key, position) or false
     bytes = bytes - (rows[index] and #rows[index][2][6] or 0)
     if bytes <= 0 then break end
   end
@@ -51,9 +43,9 @@ local OUR_COMMANDS = {ZPAGE = zpage, ENTRIES = entries}
 local replies = {}
 for index, command in ipairs(cjson.decode(ARGV[2])) do
   if OUR_COMMANDS[command[1]] then
-    replies[index] = OUR_COMMANDS[command[1]](KEYS[index + 4], unpack(command, 2))
+    replies[index] = OUR_COMMANDS[command[1]](KEYS[index + 2], unpack(command, 2))
   else
-    replies[index] = redis.pcall(command[1], KEYS[index + 4], unpack(command, 2))
+    replies[index] = redis.pcall(command[1], KEYS[index + 2], unpack(command, 2))
   end
 end
-return {head, now, 0, checkpoints, replies}
+return {head, now_ms(), checkpoints, replies}

@@ -8,10 +8,7 @@ local head = redis.call('XLEN', KEYS[1])
 local checkpoints = {}
 if #ARGV > 3 then
   checkpoints = redis.call('HMGET', KEYS[2], unpack(ARGV, 4))
-  after = head
-  for _, checkpoint in ipairs(checkpoints) do
-    after = math.min(after, tonumber(string.match(checkpoint or '0', '^%d+')))
-  end
+  after = math.min(head, lowest_position(checkpoints))
 end
 
 local fields, position, last, step = {}, after, math.min(head, after + count), 4

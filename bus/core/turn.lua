@@ -10,15 +10,12 @@ end
 
 if #ARGV == 0 then return note('free') end
 
-local position = math.huge
-for _, checkpoint in ipairs(redis.call('HMGET', KEYS[2], unpack(ARGV, 3))) do
-  position = math.min(position, tonumber(string.match(checkpoint or '0', '^%d+')))
-end
+local position = lowest_position(redis.call('HMGET', KEYS[2], unpack(ARGV, 3)))
 if position >= tonumber(ARGV[1]) then return position end
 
-local last, clock = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1], redis.call('TIME')
+local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1]
 if last and last[2][2] == 'taken' then
-  local age_ms = clock[1] * 1000 + clock[2] / 1000 - tonumber(string.match(last[1], '^%d+'))
+  local age_ms = now_ms() - tonumber(string.match(last[1], '^%d+'))
   if math.abs(age_ms) < tonumber(ARGV[2]) then return last[1] end
 end
 note('taken')

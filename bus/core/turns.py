@@ -1,12 +1,16 @@
-"""When many processes catch up at once, all but one fold in vain. So after a collision they take turns."""
+"""When several processes project the same events, all but one waste their work.
+
+So they take turns after a collision, and on a long backlog, where readers and a worker would meet.
+"""
 
 import time
 from collections.abc import Sequence
 
 from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.store import Command, Script, Store
+from acmi_bus.bus.core.log import LOG_FUNCTIONS
+from acmi_bus.bus.redis.store import Command, Script, Store
 
-_TURN = Script(__file__, "turn.lua")
+_TURN = Script(__file__, "turn.lua", LOG_FUNCTIONS)
 
 _TURN_MS = 100  # the longest that a stalled process holds the others up
 _CONTENDED_S = 0.5
@@ -23,7 +27,7 @@ class Turns:
     def contended(self) -> bool:
         return time.monotonic() < self._contended_until_s
 
-    def note_collision(self) -> None:
+    def expect_rivals(self) -> None:
         self._contended_until_s = time.monotonic() + _CONTENDED_S
 
     async def wait(self, target: int) -> int | None:
@@ -31,7 +35,7 @@ class Turns:
         ask = _TURN(self._keys, (target, _TURN_MS, *self._groups))
         answer = await self._store.call(*ask)
         while isinstance(answer, bytes) and answer != b"yours":
-            self.note_collision()
+            self.expect_rivals()
             block = ("XREAD", "BLOCK", _TURN_MS, "STREAMS", self._keys[0], answer)
             _, answer = await self._store.pipeline([block, ask], blocks_s=_TURN_MS / 1000)
         return answer if isinstance(answer, int) else None

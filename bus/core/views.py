@@ -4,39 +4,40 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pydantic_core import to_json
 
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.coalescer import Coalescer
 from acmi_bus.bus.core.entry import Mark
-from acmi_bus.bus.core.log import BATCH_ENTRIES, Condition, Log
+from acmi_bus.bus.core.log import BATCH_ENTRIES, LOG_FUNCTIONS, Condition, Log
 from acmi_bus.bus.core.projection import GROUPS, Group
-from acmi_bus.bus.core.projector import REBUILD_POLL_S, Projector, Rebuilding, current_checkpoint
-from acmi_bus.bus.core.store import Script, Store
+from acmi_bus.bus.core.projector import Projector, Rebuilding, current_checkpoint
+from acmi_bus.bus.redis.reads import NOTHING, Read
+from acmi_bus.bus.redis.store import Script, Store
 from acmi_bus.schemas.errors import BusError, Unavailable
 
 logger = logging.getLogger(__name__)
 
-Read = tuple[Any, ...]  # command, key without the tenant's prefix, arguments (text or numbers)
+T = TypeVar("T")
 
-_READ = Script(__file__, "read.lua")
+_READ = Script(__file__, "read.lua", LOG_FUNCTIONS)
 
 _HEAD = -1
-_COMMANDS_A_ROUND_TRIP = 1_000
+_COMMANDS_PER_ROUND_TRIP = 1_000
 _QUIET_S = 0.001  # a writer that paused this long gets its event out at once
 _BUSY_DELAY_S = 0.02  # one that did not has its events projected in batches
 _SMALL_BATCH = 128  # or as soon as this many wait, since a long commit would hold up its appends
 _WORKER_DELAY_S = 1.0  # a worker's lease outlives it, so look again even when one seems live
-_DEFER_S = 0.01
+_CLOCK_ERROR_MS = 250
 
 
 @dataclass(slots=True)
-class Snapshot:
-    replies: list[Any]  # a command that failed, as on a key of the wrong type, has an exception here
+class Snapshot(Generic[T]):
+    value: T
     mark: Mark  # the views hold every event up to here
     now_ms: int
 
@@ -46,13 +47,16 @@ class Snapshot:
 
 
 class Views:
-    def __init__(self, store: Store, log: Log, groups: Sequence[Group]) -> None:
+    def __init__(
+        self, store: Store, log: Log, groups: Sequence[Group], check_store: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._check_store = check_store
         self.mark = Mark(0, "")  # of the latest snapshot
         self._store = store
         self._groups = groups
         self._projector = Projector(store, log, groups, store.prefix)
-        self._keys = [store.prefix + key for key in (keys.LOG, keys.CHECKPOINTS, *map(keys.lease, GROUPS))]
-        self._reads = Coalescer(self._send, _COMMANDS_A_ROUND_TRIP)
+        self._keys = [store.prefix + key for key in (keys.LOG, keys.CHECKPOINTS)]
+        self._reads = Coalescer(self._send, _COMMANDS_PER_ROUND_TRIP)
         self._catching_up: asyncio.Task[None] | None = None
         self._target = self._asked_through = 0
         self._written = 0  # our last append that the views are not known to hold
@@ -62,12 +66,32 @@ class Views:
         self._clock_offset_ms = 0.0
         log.on_append = self._follow_append
 
-    async def read(self, *commands: Read, fresh: bool = True) -> Snapshot:
+    async def read(self, read: Read[T], *, fresh: bool = True) -> Snapshot[T]:
         """Run the commands at one instant. Keep them to about 1,000, each with a bounded reply.
 
         Only a call's first read must be `fresh`; later ones see at least what it saw, and chase no further.
         """
-        return await self._reads.submit((commands, fresh), len(commands))
+        snapshot = await self._reads.submit((read.commands, fresh), len(read.commands))
+        snapshot.value = read.decode(iter(snapshot.value))
+        return snapshot
+
+    async def get(self, read: Read[T], *, fresh: bool = True) -> T:
+        """Like `read`, for a caller that needs only the value."""
+        if not read.commands:
+            return read.decode(iter(()))
+        return read.decode(iter((await self._reads.submit((read.commands, fresh), len(read.commands))).value))
+
+    async def read_now(self, read_at: Callable[[int], Read[T]]) -> Snapshot[T]:
+        """For reads that depend on the time: once more if Redis's clock is not what we had assumed."""
+        assumed_ms = self.now_ms()
+        snapshot = await self.read(read_at(assumed_ms))
+        if abs(snapshot.now_ms - assumed_ms) > _CLOCK_ERROR_MS:
+            return await self.read(read_at(self.now_ms()))
+        return snapshot
+
+    async def current(self) -> Snapshot[None]:
+        """Bring the views up to date."""
+        return await self.read(NOTHING)
 
     def now_ms(self) -> int:
         """Redis's clock, as of our last exchange plus the time since."""
@@ -85,34 +109,34 @@ class Views:
             self._timer.cancel()
         try:
             if self._written:
-                await self.read()
+                await self.current()
         except BusError as error:
             logger.info("left the views behind the log: %s", error)
         if (task := self._catching_up) is not None:
             task.cancel()
             await asyncio.wait([task])
 
-    async def _send(self, requests: list[tuple[tuple[Read, ...], bool]]) -> list[Snapshot]:
-        await self._store.layout.check()
+    async def _send(self, requests: list[tuple[Sequence[tuple[Any, ...]], bool]]) -> list[Snapshot[Any]]:
+        await self._check_store()
         prefix = self._store.prefix
         commands = [command for request, _ in requests for command in request]
         read_keys = [*self._keys, *[prefix + command[1] for command in commands]]
         plan = to_json([(command[0], *command[2:]) for command in commands])
         deadline_s = time.monotonic() + self._store.timeout_s
-        target, deferred_at = _HEAD if any(fresh for _, fresh in requests) else self.mark.position, -1
+        target = _HEAD if any(fresh for _, fresh in requests) else self.mark.position
         is_alone = not self._workers_live and not self._projector.turns.contended
         if target == _HEAD and self._written and is_alone:
-            await self._wait_for(self._written, deadline_s)  # asking first would only tell us so
+            await self._wait_for(
+                self._written, deadline_s
+            )  # our own write is not projected, so the views are behind
         while True:
-            head, now_ms, workers, stored, *found = await self._store.call(
-                *_READ(read_keys, (target, plan, *GROUPS))
-            )
+            head, now_ms, stored, *found = await self._store.call(*_READ(read_keys, (target, plan, *GROUPS)))
             try:
                 lowest = min(map(current_checkpoint, self._groups, stored))
             except Rebuilding:
                 if time.monotonic() > deadline_s:
                     raise
-                await asyncio.sleep(REBUILD_POLL_S)
+                await self._projector.wait_for_rebuild()
                 continue
             if found:
                 break
@@ -122,10 +146,8 @@ class Views:
                 raise Unavailable(
                     f"the views are {target - lowest.position:,} events behind the log; try again"
                 )
-            if workers and target - lowest.position > BATCH_ENTRIES and lowest.position != deferred_at:
-                deferred_at = lowest.position
-                await asyncio.sleep(_DEFER_S)
-                continue
+            if target - lowest.position > BATCH_ENTRIES:
+                self._projector.turns.expect_rivals()
             await self._wait_for(target, deadline_s)
 
         self._clock_offset_ms = now_ms - time.time() * 1000

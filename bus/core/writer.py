@@ -1,25 +1,26 @@
 """The one way to write: decide, append on condition, and decide again after a conflict."""
 
 import asyncio
-import hashlib
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json
-
 from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.batch import current_slot, run_batch
 from acmi_bus.bus.core.caller import Caller
-from acmi_bus.bus.core.change import Change, Decision, Moved
+from acmi_bus.bus.core.change import Change, Decision, Moved, Receipt, Result, WriteOptions
 from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Entry, decode_row, encode
-from acmi_bus.bus.core.log import Append, Refusal
+from acmi_bus.bus.core.entry import Entry, encode
+from acmi_bus.bus.core.log import Append, Refusal, entries_from
+from acmi_bus.bus.core.registry import AdoptionRule, FenceRule
+from acmi_bus.bus.redis import reads
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import BusError, Conflict, InvalidArgument, Unavailable
 from acmi_bus.schemas.events import Erased
-from acmi_bus.schemas.values import check_size
+from acmi_bus.schemas.values import check_size, digest
 
 _FREE_ATTEMPTS = 3
 _LONGEST_PAUSE_S = 0.05
@@ -27,15 +28,56 @@ _CONTENTION_S = 10
 
 
 class Writer:
-    def __init__(self, engine: Engine, caller: Caller, adopt: Callable[[str], Awaitable[object]]) -> None:
+    def __init__(self, engine: Engine, caller: Caller, rules: Callable[[type], Sequence[Any]]) -> None:
         self._engine = engine
         self._caller = caller
-        self._adopt = adopt
+        self._rules = rules
+
+    async def write(
+        self,
+        plan: Change[Result] | Decision[Result],
+        request: Any = None,
+        options: WriteOptions | None = None,
+    ) -> Receipt[Result]:
+        """A call's write, which joins the batch that the call is part of, if any."""
+        idempotency_key = None
+        if options:
+            plan, idempotency_key = self._with_options(plan, options)
+        if (slot := current_slot.get()) is None:
+            return (await self.commit(plan, request, idempotency_key))[0]
+        if idempotency_key is not None:
+            raise InvalidArgument("give it to the batch, not to one of its items", field="idempotency_key")
+        return await slot.offer(plan, request)
+
+    async def write_now(self, plan: Change[Result] | Decision[Result]) -> Receipt[Result]:
+        """Housekeeping, which is stored at once even during a batch."""
+        return (await self.commit(plan))[0]
+
+    async def batch(self, calls: Sequence[Coroutine[Any, Any, Any]], options: WriteOptions) -> list[Any]:
+        def commit(decide: Decision, request: Any) -> Awaitable[list[Receipt]]:
+            plan, idempotency_key = self._with_options(decide, options)
+            return self.commit(plan, request, idempotency_key)
+
+        return await run_batch(calls, commit)
+
+    def _with_options(
+        self, plan: Change | Decision, options: WriteOptions
+    ) -> tuple[Change | Decision, str | None]:
+        if unknown := options.keys() - WriteOptions.__optional_keys__:
+            raise InvalidArgument("is not an argument of this call", field=unknown.pop())
+        fence = options.get("fence")
+
+        async def fenced() -> Change:
+            held = [await rule.guard(fence) for rule in self._rules(FenceRule)]
+            change = plan if isinstance(plan, Change) else await plan()
+            return replace(change, conditions=[*change.conditions, *held])
+
+        return plan if fence is None else fenced, options.get("idempotency_key")
 
     async def commit(
         self, plan: Change | Decision, request: Any = None, idempotency_key: str | None = None
-    ) -> list[list[Entry]]:
-        """The entries stored, in one list for each part of the change.
+    ) -> list[Receipt]:
+        """One receipt for each part of the change.
 
         `request` is the caller's arguments: what a repeat of the idempotency key must match.
         """
@@ -54,19 +96,20 @@ class Writer:
             try:
                 change = plan if isinstance(plan, Change) else await plan()
             except BusError:
-                # A twin of this call may have won meanwhile, and be the very cause of the refusal.
+                # Another call with this key may have been stored meanwhile, and be why this one is refused.
                 if once and (first := await self._first_result(once)):
                     return first
                 raise
             if not change.events:
-                # It found its work done, by a write that a replica may not have yet.
-                if not await self._engine.log.confirm(self._engine.views.mark):
+                # Nothing to write, because of earlier events. Say so only once the replicas have those too.
+                if not await self._engine.log.confirm(mark := self._engine.views.mark):
                     continue
-                return (once and await self._first_result(once)) or [[] for _ in change.parts or [change]]
+                unwritten = [Receipt([], part.result, mark.position) for part in change.parts or [change]]
+                return (once and await self._first_result(once)) or unwritten
             append = self._prepare(change, adopted, once)
             appended = await self._engine.log.append(append)
             if appended.outcome > 0:
-                return self._entries(change, *appended)
+                return self._receipts(change, *appended)
             attempts += 1
             if appended.outcome == Refusal.FULL:
                 raise Unavailable(
@@ -75,7 +118,8 @@ class Writer:
                 )
             if appended.outcome == Refusal.FOREIGN:
                 for key in dict.fromkeys(append.adopt):
-                    await self._adopt(key)
+                    for rule in self._rules(AdoptionRule):
+                        await rule.collection(key)
                 adopted.update(append.adopt)
                 deadline_s = time.monotonic() + _CONTENTION_S
             elif time.monotonic() > deadline_s or (appended.outcome == Refusal.MOVED and change is plan):
@@ -87,13 +131,15 @@ class Writer:
         parts = change.parts or (change,)
         events = [encode(event, self._caller.agent or part.author) for part in parts for event in part.events]
         if len(events) > 1:
-            check_size(sum(map(len, events)), "batch", limits.BATCH_BYTES)
+            check_size(sum(map(len, events)), None, limits.BATCH_BYTES, "the batch ")
         if once:
             once = (once[0], " ".join([once[1], *(str(len(part.events)) for part in parts)]))
         adopt = [key for key in change.adopt if key not in adopted] if adopted else change.adopt
-        return Append(events, change.subjects(), change.conditions, adopt, change.essential, once)
+        return Append(
+            events, change.subjects(), change.conditions, change.quotas, adopt, change.essential, once
+        )
 
-    def _entries(self, change: Change, position: int, at: int, stamp: str) -> list[list[Entry]]:
+    def _receipts(self, change: Change, position: int, at: int, stamp: str) -> list[Receipt]:
         stored = []
         for part in change.parts or (change,):
             author, entries = self._caller.agent or part.author, []
@@ -102,45 +148,31 @@ class Writer:
                     Entry(position, at, stamp, event.event_type, event.event_version, author, vars(event))
                 )
                 position += 1
-            stored.append(entries)
+            stored.append(Receipt(entries, part.result, position - 1))
         return stored
 
-    async def _first_result(self, once: tuple[str, str]) -> list[list[Entry]]:
+    async def _first_result(self, once: tuple[str, str]) -> list[Receipt]:
         store = self._engine.store
-        marker = await store.call("GET", store.prefix + keys.idempotency(once[0]))
+        marker = await store.fetch(reads.string(keys.idempotency(once[0])))
         if marker is None:
             return []
         position, request, *parts = marker.decode().split(" ")
         if request != once[1]:
             raise Conflict(
-                "idempotencyKey: was already used with other arguments; use a new key for a new write"
+                "was already used with other arguments; use a new key for a new write",
+                field="idempotency_key",
             )
         counts = list(map(int, parts))
-        rows = await store.call("XRANGE", self._engine.log.key, position, "+", "COUNT", sum(counts))
-        entries = list(map(decode_row, rows))
+        entries = await store.fetch(entries_from(int(position), sum(counts)))
         if any(entry.type == Erased.event_type for entry in entries):
-            raise Conflict("idempotencyKey: this write was stored, and has since been deleted")
+            raise Conflict("this write was stored, and has since been deleted", field="idempotency_key")
         if not entries or not await self._engine.log.confirm(entries[-1].mark):
             return []  # a failover has just lost it
         remaining = iter(entries)
-        return [list(islice(remaining, count)) for count in counts]
+        return [Receipt(list(islice(remaining, count)), None, entries[-1].position) for count in counts]
 
     def _digests(self, idempotency_key: str, request: Any) -> tuple[str, str]:
-        ids.label(idempotency_key, "idempotencyKey")
+        ids.label(idempotency_key, "idempotency_key")
         # A proven agent's keys are its own, or it could read another's result by guessing one.
         owner = self._caller.agent if self._caller.bound else None
         return digest((owner, idempotency_key)), digest(request)
-
-
-def digest(value: Any) -> str:
-    """Of a JSON value, whatever the order of its objects' keys."""
-    try:
-        return hashlib.blake2b(to_json(_in_key_order(value)), digest_size=12).hexdigest()
-    except (PydanticSerializationError, RecursionError, TypeError):
-        raise InvalidArgument("arguments: hold a lone surrogate, or a value that is not JSON") from None
-
-
-def _in_key_order(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _in_key_order(value[name]) for name in sorted(value)}
-    return list(map(_in_key_order, value)) if isinstance(value, list | tuple) else value

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import IO
 
 from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.chunks import chunks
 from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.core.entry import Mark
 from acmi_bus.bus.core.log import BATCH_ENTRIES
-from acmi_bus.bus.core.portions import portions
 from acmi_bus.bus.custody.backup_format import BackupReader, BackupWriter
 from acmi_bus.bus.custody.replay import catch_up
 from acmi_bus.bus.custody.rows import Deletions, LogCopy, Row, fields_of, read_rows
@@ -52,7 +52,7 @@ async def export(engine: Engine, file: File, report: OnProgress, *, overwrite: b
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise InvalidArgument(f"file: cannot write {_name(file)}: {error.strerror}") from error
+        raise InvalidArgument(f"cannot write {_name(file)}: {error.strerror}", field="file") from error
 
 
 def _name(file: File) -> str:
@@ -86,7 +86,8 @@ async def _check_replaceable(engine: Engine, path: Path) -> None:
         is_earlier = False
     if not is_earlier:
         raise Conflict(
-            f"file: {path} exists, and is not an earlier backup of this log; choose another name, or --force"
+            f"{path} exists, and is not an earlier backup of this log; choose another name, or --force",
+            field="file",
         )
 
 
@@ -159,7 +160,7 @@ async def _check(file: File, checked: IO[bytes] | None, report: OnProgress) -> M
                 report("checking the file", last.position, reader.events)
                 await asyncio.sleep(0)
     except OSError as error:
-        raise InvalidArgument(f"file: cannot read {_name(file)}: {error.strerror}") from error
+        raise InvalidArgument(f"cannot read {_name(file)}: {error.strerror}", field="file") from error
     return last
 
 
@@ -174,7 +175,7 @@ def _keep(checked: IO[bytes], batch: bytes) -> None:
 
 
 def _batches(reader: BackupReader) -> Iterator[list[Row]]:
-    return portions(reader, lambda row: len(row.stored), BATCH_ENTRIES, _BATCH_BYTES)
+    return chunks(reader, lambda row: len(row.stored), BATCH_ENTRIES, _BATCH_BYTES)
 
 
 async def _check_empty(engine: Engine, last: Mark) -> None:

@@ -100,10 +100,10 @@ class BackupReader:
         if self._next_line(_HEADER_BYTES):
             raise self._refusal("comes after the last event; two backups cannot be joined")
 
-    def _next_line(self, most_bytes: int) -> bytes:
+    def _next_line(self, max_bytes: int) -> bytes:
         """The next one that is not blank, or nothing at the end. One that is too long comes cut."""
         while True:
-            line = self._file.readline(most_bytes)
+            line = self._file.readline(max_bytes)
             self._number += 1
             if self._number == 1:
                 line = line.removeprefix(codecs.BOM_UTF8)

@@ -2,9 +2,10 @@
 
 import re
 
-from acmi_bus.bus.core.layout import has_keys
-from acmi_bus.bus.core.store import Store
+from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.custody.workspace import scan
+from acmi_bus.bus.legacy.layout import LayoutCheck, has_keys
+from acmi_bus.bus.redis.store import Store
 from acmi_bus.schemas import ids
 
 _USUAL = "agent|thread|work"
@@ -17,12 +18,13 @@ _NESTED = (
 )
 
 
-async def default_prefix(source: Store, target: Store, tenant: str | None, *, elsewhere: bool) -> str:
+async def default_prefix(source: Store, engine: Engine, *, elsewhere: bool) -> str:
     if elsewhere:
+        tenant = engine.settings.tenant
         own = f"{tenant}:acmi:"
         return own if tenant and await has_keys(source, own) else "acmi:"
-    inherited = target.layout.inherited_prefix
-    return inherited if inherited and await has_keys(source, inherited) else f"{target.prefix}acmi:"
+    inherited = engine.shared(LayoutCheck).inherited_prefix
+    return inherited if inherited and await has_keys(source, inherited) else f"{engine.store.prefix}acmi:"
 
 
 async def nested_tenants(source: Store, prefix: str) -> tuple[str, ...]:

@@ -4,32 +4,31 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from acmi_bus.bus import foreign
-from acmi_bus.bus.adoption import TIMELINE_SLOTS, value_adopted
-from acmi_bus.bus.coordination.items import KEY_PREFIX as WORK_KEYS
-from acmi_bus.bus.coordination.queue import document_keys
+from acmi_bus.bus.coordination.work.items import KEY_PREFIX as WORK_KEYS
+from acmi_bus.bus.coordination.work.items import document_keys
 from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Handle
 from acmi_bus.bus.core.change import Change
-from acmi_bus.bus.core.layout import has_keys
-from acmi_bus.bus.core.settings import Settings
-from acmi_bus.bus.core.store import Store
 from acmi_bus.bus.custody import layouts, opaque
 from acmi_bus.bus.custody.provenance import Provenance, digest
 from acmi_bus.bus.custody.replay import catch_up
 from acmi_bus.bus.custody.workspace import OnProgress, Workspace, key_bytes, scan
-from acmi_bus.bus.documents import VERSIONS
-from acmi_bus.bus.entities import LISTED_SLOTS, sorted_key
-from acmi_bus.bus.foreign import Member
-from acmi_bus.bus.posts import position_of
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.adoption import TIMELINE_SLOTS, Adoption, document_state, value_adopted
+from acmi_bus.bus.legacy.foreign import Member
+from acmi_bus.bus.legacy.layout import LayoutCheck, has_keys
+from acmi_bus.bus.legacy.members import is_ours
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis.settings import Settings
+from acmi_bus.bus.redis.store import Store
+from acmi_bus.bus.state.entities import sorted_key
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge
-
-if TYPE_CHECKING:
-    from acmi_bus.bus.client import Bus
 
 _KEYS_AT_ONCE = 16
 _SOURCE_TIMEOUT_S = 30
@@ -60,7 +59,7 @@ class Migration:
 
 
 async def adopt(
-    bus: "Bus",
+    handle: Handle,
     url: str | None,
     prefix: str | None,
     *,
@@ -69,29 +68,29 @@ async def adopt(
     convert: bool,
     report: OnProgress,
 ) -> Migration:
-    engine = bus.engine
+    engine = handle.engine
     target = source = engine.store
     async with AsyncExitStack() as stack:
-        stack.enter_context(target.layout.waived())
+        stack.enter_context(engine.shared(LayoutCheck).waived())
         if url is not None:
             source = _source_at(url)
             stack.push_async_callback(source.close)
             if await _are_same(source, target):
                 source = target
         if prefix is None:
-            prefix = await layouts.default_prefix(
-                source, target, engine.settings.tenant, elsewhere=url is not None
-            )
+            prefix = await layouts.default_prefix(source, engine, elsewhere=url is not None)
         prefix = ids.label(prefix, "prefix").rstrip("*").removesuffix(":") + ":"
         if "acmi-bus" in prefix.split(":"):
-            raise InvalidArgument("prefix: those are the bus's own keys; move them with export and import")
+            raise InvalidArgument(
+                "those are the bus's own keys; move them with export and import", field="prefix"
+            )
         # A dry run takes no lock, so that it writes nothing at all.
         space = Workspace(engine, report)
         if not dry_run:
             space = await stack.enter_async_context(Workspace.open(engine, report))
         migration = Migration(prefix, dry_run)
         provenance = await Provenance.of(engine.log, report)
-        await _Mover(bus, space, source, migration, provenance, prefer_source, convert).run()
+        await _Mover(handle, space, source, migration, provenance, prefer_source, convert).run()
         if not migration.keys and prefix != "acmi:" and await has_keys(source, "acmi:"):
             nested = await layouts.nested_tenants(source, "acmi:")
             migration.other_prefixes += [f"acmi:{tenant}" for tenant in nested] or ["acmi:"]
@@ -101,21 +100,19 @@ async def adopt(
 def _source_at(url: str) -> Store:
     try:
         return Store(
-            Settings(redis_url=ids.label(url, "from", limits.KEY_CHARACTERS), timeout_s=_SOURCE_TIMEOUT_S)
+            Settings(redis_url=ids.label(url, "url", limits.KEY_CHARACTERS), timeout_s=_SOURCE_TIMEOUT_S)
         )
     except InvalidArgument:
         raise InvalidArgument(
-            "from: give the URL of one Redis, as redis://host:6379/0, unix:///path or, "
-            "for Upstash, rediss://default:TOKEN@name.upstash.io:6379"
+            "give the URL of one Redis, as redis://host:6379/0, unix:///path or, "
+            "for Upstash, rediss://default:TOKEN@name.upstash.io:6379",
+            field="url",
         ) from None
 
 
 async def _are_same(one: Store, other: Store) -> bool:
     async def identity(store: Store) -> tuple[object, int]:
-        lines = (await store.call("INFO")).splitlines()
-        return [
-            line for line in lines if line.startswith(b"run_id:")
-        ] or store.topology.label, store.topology.database
+        return (await store.info()).get("run_id", store.topology.label), store.topology.database
 
     return await identity(one) == await identity(other)
 
@@ -129,7 +126,7 @@ def _slot(key: str) -> str | None:
 class _Mover:
     def __init__(
         self,
-        bus: "Bus",
+        handle: Handle,
         space: Workspace,
         source: Store,
         migration: Migration,
@@ -137,13 +134,14 @@ class _Mover:
         prefer_source: bool,
         convert: bool,
     ) -> None:
-        self._bus = bus
+        self._adoption = handle.part(Adoption)
         self._space = space
         self._source = source
         self._migration = migration
         self._provenance = provenance
         self._prefer_source = prefer_source
-        self._read = bus.engine.views.read
+        self._read = handle.engine.views.read
+        self._write = handle.writer.write_now
         self._in_place = source is space.store and migration.prefix == f"{source.prefix}acmi:"
         self._may_convert = convert or not self._in_place  # in place, its writer would get WRONGTYPE
         self._listed: set[str] = set()  # in a dry run: the entities that the real one would have listed
@@ -211,7 +209,7 @@ class _Mover:
         self._migration.events += events
         if events and kind != _TYPES[slot][0]:
             self._note(key, "converted", f"from a {kind} to a {_TYPES[slot][0]}")
-        if self._migration.dry_run and slot in LISTED_SLOTS:
+        if self._migration.dry_run and slot in ids.LISTED_SLOTS:
             self._listed.add(ids.entity_of(key))
 
     async def _needs_converting(self, key: str, kind: str, slot: str) -> str | None:
@@ -226,7 +224,7 @@ class _Mover:
 
     async def _document(self, key: str, kind: str) -> int:
         if self._in_place and not self._migration.dry_run:
-            return await self._bus.adoption.document(key)
+            return await self._adoption.document(key)
         origin = self._origin(key)
         value = await (
             self._source.call("GET", origin) if kind == "string" else foreign.document(self._source, origin)
@@ -234,49 +232,50 @@ class _Mover:
         last = self._provenance.values.get(key)
         if value is None or (not self._in_place and last and last.digest == digest(value)):
             return 0
-        refusal = None
 
-        async def decide() -> Change:
-            nonlocal refusal
-            snapshot = await self._read(("GET", key), ("HGET", keys.DOCUMENTS, key), ("HGET", VERSIONS, key))
-            visible, logged, version = snapshot.replies
+        async def decide() -> Change[tuple[str, str]]:
+            snapshot = await self._read(document_state(key))
+            (visible, logged, version), refusal = snapshot.value, None
             if value == logged and not (self._in_place and kind == "hash"):
                 return Change([])
-            changed_here = visible not in (None, logged, value) or int(version or 0) != (
-                last.position if last else 0
-            )
+            changed_here = visible not in (None, logged, value) or version != (last.position if last else 0)
             if not self._in_place:
                 if key in self._provenance.deleted_at and (logged is None or not self._prefer_source):
                     refusal = ("skipped", "it was deleted here")
                 elif changed_here and not self._prefer_source:
                     refusal = ("conflict", "it has been written here too")
             # What a script has put here goes into the log before the source's value displaces it.
-            displaces = not self._in_place and isinstance(visible, bytes) and visible not in (logged, value)
-            values = [] if refusal else [visible, value] if displaces else [value]
-            return Change([value_adopted(key, each) for each in values], [snapshot.unchanged(key)])
+            displaces = not self._in_place and visible not in (logged, value)
+            values = (
+                [] if refusal else [visible, value] if displaces and isinstance(visible, bytes) else [value]
+            )
+            return Change(
+                [value_adopted(key, each) for each in values], [snapshot.unchanged(key)], result=refusal
+            )
 
-        events = (
-            (await decide()).events if self._migration.dry_run else (await self._bus.writer.commit(decide))[0]
-        )
-        if refusal:
-            self._note(key, *refusal)
-        return len(events)
+        outcome = await (decide() if self._migration.dry_run else self._write(decide))
+        if outcome.result:
+            self._note(key, *outcome.result)
+        return len(outcome.events if isinstance(outcome, Change) else outcome.entries)
 
     async def _members(self, key: str, slot: str) -> int:
         dry_run = self._migration.dry_run
         if slot in TIMELINE_SLOTS and self._in_place and not dry_run:
-            return await self._bus.adoption.collection(key)
+            return await self._adoption.collection(key)
         if slot in TIMELINE_SLOTS and not dry_run and await self._holds_only_foreign(key):
-            events = await self._bus.adoption.collection(key)  # first, as before any append
+            events = await self._adoption.collection(key)  # first, as before any append
             self._migration.events += events
         read = foreign.timeline if slot in TIMELINE_SLOTS else foreign.members
         found = self._wanted(key, slot, read(self._source, self._origin(key)))
-        return await self._bus.adoption.members(
+        return await self._adoption.members(
             key, self._unlisted(key, found) if slot == "list" else found, dry_run=dry_run
         )
 
     async def _holds_only_foreign(self, key: str) -> bool:
-        return (await self._read(("EXISTS", key), ("SISMEMBER", keys.OWNED, key))).replies == [1, 0]
+        exists, owned = (
+            await self._read(together(reads.test("EXISTS", key), reads.test("SISMEMBER", keys.OWNED, key)))
+        ).value
+        return exists and not owned
 
     async def _wanted(self, key: str, slot: str, members: AsyncIterator[Member]) -> AsyncIterator[Member]:
         """Without what the bus wrote itself, and without what it has deleted."""
@@ -286,9 +285,9 @@ class _Mover:
             if deleted_at is not None and not (member.score and float(member.score) > deleted_at):
                 skipped += 1
             elif slot in TIMELINE_SLOTS:
-                if not self._in_place or position_of(member.value) is None:
+                if not self._in_place or not is_ours(member.value):
                     yield member
-            elif (name := foreign.text(member.field or member.value)) not in own or (
+            elif (name := reads.text(member.field or member.value)) not in own or (
                 self._in_place and own[name] != _role(member)
             ):
                 yield member
@@ -302,12 +301,12 @@ class _Mover:
         found = [member async for member in members]
         for start in range(0, len(found), limits.PAGE_ROWS):
             some = found[start : start + limits.PAGE_ROWS]
-            names = [foreign.text(member.value) for member in some]
-            (scores,) = (await self._read(("ZMSCORE", sorted_key(key), *names))).replies
+            names = [reads.text(member.value) for member in some]
+            scores = (await self._read(reads.are_scored(sorted_key(key), names))).value
             for member, name, listed in zip(some, names, scores, strict=True):
                 entity = f"{key.split(':')[1]}:{name}"
                 deleted = any(
-                    ids.slot_key(entity, slot) in self._provenance.deleted_at for slot in LISTED_SLOTS
+                    ids.slot_key(entity, slot) in self._provenance.deleted_at for slot in ids.LISTED_SLOTS
                 )
                 if not (listed or deleted or entity in self._listed):
                     yield member
@@ -316,7 +315,7 @@ class _Mover:
         """acmi-mcp 2.0 keeps subscriptions as a set of `thread:role:time`."""
         latest: dict[str, tuple[int, str]] = {}
         async for member in foreign.members(self._source, self._origin(key)):
-            thread, role, joined_at = ["", "", *foreign.text(member.value).rsplit(":", 2)][-3:]
+            thread, role, joined_at = ["", "", *reads.text(member.value).rsplit(":", 2)][-3:]
             if thread and joined_at.isascii() and joined_at.isdigit() and len(joined_at) < 20:
                 latest[thread] = max(latest.get(thread, (0, "")), (int(joined_at), role))
 
@@ -326,7 +325,7 @@ class _Mover:
                 yield Member(to_json({"role": role, "joined_at": joined_at}), field=name.encode())
 
         wanted = self._wanted(context, "active_context", subscriptions())
-        events = await self._bus.adoption.members(context, wanted, dry_run=self._migration.dry_run)
+        events = await self._adoption.members(context, wanted, dry_run=self._migration.dry_run)
         self._migration.events += events
 
     async def _keep(self, key: str, kind: str, reason: str) -> None:
@@ -356,7 +355,7 @@ class _Mover:
         return key_bytes(self._space.store.prefix + key)
 
     def _note(self, key: str, outcome: str, reason: str) -> None:
-        self._migration.notes.append(Note(foreign.text(key_bytes(key)), outcome, reason))
+        self._migration.notes.append(Note(reads.text(key_bytes(key)), outcome, reason))
 
 
 def _role(member: Member) -> object:

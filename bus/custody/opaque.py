@@ -6,9 +6,9 @@ It uses each type's own commands, since one server's DUMP may be of no use to an
 import hashlib
 from collections.abc import AsyncIterator
 
-from acmi_bus.bus import foreign
-from acmi_bus.bus.core.store import Script, Store
 from acmi_bus.bus.custody.workspace import Workspace
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.redis.store import Script, Store
 
 _PLACE = Script(__file__, "place.lua")
 

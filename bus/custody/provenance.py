@@ -5,11 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from acmi_bus.bus.adoption import adopted_bytes
 from acmi_bus.bus.core.entry import Entry, decode
 from acmi_bus.bus.core.log import Log
 from acmi_bus.bus.custody.rows import heading, read_rows
 from acmi_bus.bus.custody.workspace import OnProgress
+from acmi_bus.bus.legacy.adoption import adopted_bytes
 from acmi_bus.schemas.events import KeyDeleted, Subscribed, Unsubscribed, ValueAdopted, WorkSessionAdded
 
 _HEADINGS = tuple(

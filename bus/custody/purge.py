@@ -6,13 +6,13 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from acmi_bus.bus import foreign
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.store import Store
 from acmi_bus.bus.custody import reconciliation
 from acmi_bus.bus.custody.rows import Deletions, LogCopy, fields_of, read_rows
 from acmi_bus.bus.custody.workspace import OnProgress, Workspace, key_name
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.redis.store import Store
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Unavailable
 
@@ -137,8 +137,7 @@ async def _has_snapshot(store: Store, info: dict[str, str]) -> bool:
 async def _idle_info(store: Store) -> dict[str, str]:
     """INFO, once no file is being written: one that was begun before the purge holds the content."""
     for _ in range(_SAVE_POLLS):
-        lines = (await store.call("INFO")).decode(errors="replace").splitlines()
-        info = dict(line.split(":", 1) for line in lines if ":" in line)
+        info = await store.info()
         busy = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
         if all(info.get(name, "0") == "0" for name in busy):
             return info

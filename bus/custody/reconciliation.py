@@ -11,13 +11,13 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from acmi_bus.bus import foreign
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.entry import Mark
 from acmi_bus.bus.core.projector import REBUILDING
-from acmi_bus.bus.core.store import Command, Script
 from acmi_bus.bus.custody.replay import Replay, catch_up, live_checkpoints
 from acmi_bus.bus.custody.workspace import Workspace, key_bytes, key_name, scan
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.store import Command, Script
 from acmi_bus.schemas.errors import Conflict, Unavailable
 
 _RECONCILE = Script(__file__, "reconcile.lua")
@@ -26,7 +26,7 @@ _THAW = Script(__file__, "thaw.lua")
 
 _PENDING = "pending"  # in the scratch prefix: the keys to mend
 _BOOKKEEPING = (keys.CHECKPOINTS, keys.FAMILIES, keys.ASIDE)
-_FIRST_PAGE, _LATER_PAGE, _MEMBERS_A_ROUND_TRIP = 32, 250, 4_000
+_FIRST_PAGE, _LATER_PAGE, _MEMBERS_PER_ROUND_TRIP = 32, 250, 4_000
 _ROUND_TRIP_S = 0.025
 _LISTED = 1_000
 _ROUNDS = 3
@@ -48,7 +48,7 @@ class Comparison:
     def note(self, name: str, problem: str) -> None:
         self.difference_count += 1
         if len(self.differences) < _LISTED:
-            self.differences.append(Difference(foreign.text(key_bytes(name)), problem))
+            self.differences.append(Difference(reads.text(key_bytes(name)), problem))
 
 
 @dataclass(slots=True)
@@ -237,7 +237,7 @@ class _Round:
         self._room = (
             max(self._room // 2, _FIRST_PAGE)
             if is_slow
-            else min(self._room + _LATER_PAGE, _MEMBERS_A_ROUND_TRIP)
+            else min(self._room + _LATER_PAGE, _MEMBERS_PER_ROUND_TRIP)
         )
         if moved := [index for index, reply in enumerate(replies) if reply[0] == b"moved"]:
             async with self._replay.held_level():

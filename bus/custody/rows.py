@@ -6,14 +6,14 @@ from typing import NamedTuple
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.core.entry import Entry, Mark, decode, encode
-from acmi_bus.bus.core.log import BATCH_ENTRIES, Log
-from acmi_bus.bus.core.store import Argument, Script
+from acmi_bus.bus.core.log import BATCH_ENTRIES, LOG_FUNCTIONS, Log
 from acmi_bus.bus.custody.workspace import OnProgress, Workspace, whole_log_head
+from acmi_bus.bus.redis.store import Argument, Script
 from acmi_bus.schemas.errors import Unavailable
 from acmi_bus.schemas.events import Erased, Event, KeyDeleted
 
 _COPY = Script(__file__, "copy.lua")
-_SWAP = Script(__file__, "swap.lua")
+_SWAP = Script(__file__, "swap.lua", LOG_FUNCTIONS)
 
 _LOST = "the log changed underneath, as in a failover; run it again"
 

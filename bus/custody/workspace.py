@@ -5,25 +5,28 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import anyio
 
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.layout import glob_escaped
-from acmi_bus.bus.core.store import Argument, Command, Script, Store
+from acmi_bus.bus.core.lease import renewing
+from acmi_bus.bus.core.log import LOG_FUNCTIONS
+from acmi_bus.bus.legacy.layout import glob_escaped
+from acmi_bus.bus.redis.store import Argument, Command, Script, Store
 from acmi_bus.schemas.errors import Conflict, Unavailable
 
 OnProgress = Callable[[str, int, int], None]  # stage, done, total (0 when it is not known)
 
-_LOCK_SCRIPT = Script(__file__, "lock.lua")
+_LOCK_SCRIPT = Script(__file__, "lock.lua", LOG_FUNCTIONS)
 _FENCED = Script(__file__, "fenced.lua")
 
 _LOCK = "acmi-bus:custody"  # hash: holder, expires_at
 _SCRATCH = "acmi-bus:scratch:"
 _LOCK_MS = 5_000
 _POLL_S = 0.05
-_KEYS_A_SCAN = 1_000
+_KEYS_PER_SCAN = 1_000
 
 
 def unreported(stage: str, done: int, total: int) -> None:
@@ -44,7 +47,7 @@ async def scan(store: Store, prefix: str, pattern: str = "*") -> AsyncIterator[l
     match = glob_escaped(prefix) + pattern
     cursor = None
     while cursor != b"0":
-        cursor, found = await store.call("SCAN", cursor or 0, "MATCH", match, "COUNT", _KEYS_A_SCAN)
+        cursor, found = await store.call("SCAN", cursor or 0, "MATCH", match, "COUNT", _KEYS_PER_SCAN)
         if found:
             yield [key_name(key).removeprefix(prefix) for key in found]
 
@@ -80,17 +83,16 @@ class Workspace:
             if time.monotonic() > deadline_s:
                 raise Conflict("a verify, rebuild, import, adopt or purge is running; wait for it to end")
             await asyncio.sleep(_POLL_S)
-        renewing = asyncio.create_task(space._renew())
         try:
-            await space.sweep()
-            yield space
-        finally:
-            with anyio.CancelScope(shield=True), suppress(Unavailable):  # the next job sweeps too
+            async with renewing("the custody lock", partial(space._claim, taking=False), _LOCK_MS / 1000 / 4):
+                await space.sweep()
                 try:
-                    await space.sweep()
+                    yield space
                 finally:
-                    renewing.cancel()
-                    await asyncio.wait([renewing])
+                    with anyio.CancelScope(shield=True), suppress(Unavailable):  # the next job sweeps too
+                        await space.sweep()
+        finally:
+            with anyio.CancelScope(shield=True), suppress(Unavailable):
                 await space.store.call(*space.fenced("DEL", space.lock))
 
     def new_prefix(self) -> str:
@@ -118,9 +120,3 @@ class Workspace:
 
     async def _claim(self, *, taking: bool) -> bool:
         return bool(await self.store.call(*_LOCK_SCRIPT([self.lock], [self.holder, _LOCK_MS, int(taking)])))
-
-    async def _renew(self) -> None:
-        while True:
-            await asyncio.sleep(_LOCK_MS / 1000 / 4)
-            with suppress(Unavailable):
-                await self._claim(taking=False)

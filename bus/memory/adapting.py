@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core.capability import Capability, Part
 from acmi_bus.bus.core.change import Change, WriteOptions
 from acmi_bus.bus.memory import graph, keys, records, storing
-from acmi_bus.bus.memory.graph import Graph
-from acmi_bus.bus.memory.learning import FETCH_WEIGHTS, Impressions, parse_weights
+from acmi_bus.bus.memory.graph import Edges
+from acmi_bus.bus.memory.index.weights import learn
+from acmi_bus.bus.memory.learning import WEIGHTS, Impressions
 from acmi_bus.bus.memory.records import Link, Record
-from acmi_bus.bus.recall.weights import learn
+from acmi_bus.bus.redis.reads import together
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, quoted
 from acmi_bus.schemas.memory import Feedback
@@ -22,20 +23,21 @@ class Suppressed:
 
 
 class Adapting(Capability):
+    _edges = Part(Edges)
+
     async def feedback(
         self, memory_id: str, useful: bool, *, agent: str | None = None, **options: Unpack[WriteOptions]
     ) -> Feedback:
         """Lift or lower a memory. If a recall showed it to this caller, the ranking learns too."""
         author = self._caller.acting_as(agent) if agent is not None else None
-        fetch, subject = records.fetch(memory_id), keys.subject(memory_id)
+        record, subject = records.existing(memory_id), keys.subject(memory_id)
         useful = storing.validated(bool, useful)
         self._caller.check_writer()
         evidence = await self._engine.shared(Impressions).take(self._caller.agent, memory_id)
 
         async def decide() -> Change:
-            snapshot = await self._read(fetch, FETCH_WEIGHTS)
-            before = records.standing_at(records.existing(snapshot.replies[0], memory_id), snapshot.now_ms)
-            weights = parse_weights(snapshot.replies[1])
+            snapshot = await self._read(together(record, WEIGHTS))
+            before, weights = records.standing_at(snapshot.value[0], snapshot.now_ms), snapshot.value[1]
             learned = learn(weights, evidence, useful)
             event = schema.MemoryJudged(
                 memory=memory_id,
@@ -49,7 +51,7 @@ class Adapting(Capability):
             subjects = [subject, keys.WEIGHTS_SUBJECT] if event.weights else [subject]
             return Change([event], [snapshot.unchanged(*subjects)], subjects, author=author)
 
-        (entry,) = await self._bus.write(decide, ("feedback", memory_id, useful, author), options)
+        (entry,) = (await self._write(decide, ("feedback", memory_id, useful, author), options)).entries
         return {
             "memory_id": memory_id,
             "useful": useful,
@@ -64,48 +66,43 @@ class Adapting(Capability):
     ) -> Suppressed:
         """Inhibit a memory by an amount up to 1, which fades. Useful feedback undoes half of it."""
         if not 0 < amount <= 1:
-            raise InvalidArgument("amount: must be above 0 and at most 1")
+            raise InvalidArgument("must be above 0 and at most 1", field="amount")
 
         async def decide() -> Change:
-            snapshot = await self._read(records.fetch(memory_id))
-            standing = records.standing_at(records.existing(snapshot.replies[0], memory_id), snapshot.now_ms)
+            snapshot = await self._read(records.existing(memory_id))
+            standing = records.standing_at(snapshot.value, snapshot.now_ms)
             activation = records.shown_activation(standing.suppressed(amount))
             event = schema.MemorySuppressed(key=keys.subject(memory_id), amount=amount, activation=activation)
             return Change([event], [snapshot.unchanged(event.key)])
 
-        (entry,) = await self._bus.write(decide, ("suppress", memory_id, amount), options)
+        (entry,) = (await self._write(decide, ("suppress", memory_id, amount), options)).entries
         return Suppressed(entry.data["activation"], entry.position)
 
     async def supersede(self, new_id: str, old_id: str, **options: Unpack[WriteOptions]) -> int:
         """Retire a memory in favour of another, for good. Returns the position as of which that holds."""
         if new_id == old_id:
             raise InvalidArgument(
-                "new_memory_id: a memory cannot supersede itself; store its replacement first"
+                "a memory cannot supersede itself; store its replacement first", field="new_id"
             )
         links = [Link(new_id, schema.SUPERSEDES, old_id), Link(old_id, schema.SUPERSEDED_BY, new_id)]
-        position = 0
 
         async def decide() -> Change:
-            nonlocal position
             snapshot = await self._read(
-                records.fetch(new_id, "new_memory_id"), records.fetch(old_id, "old_memory_id")
+                together(records.existing(new_id, "new_id"), records.existing(old_id, "old_id"))
             )
-            position = snapshot.mark.position
-            new = records.existing(snapshot.replies[0], new_id, "new_memory_id")
-            old = records.existing(snapshot.replies[1], old_id, "old_memory_id")
+            new, old = snapshot.value
             if old.get("retired") == ["superseded", new_id]:
                 return Change([])
-            _check_current(old, "old_memory_id", "supersede that one")
-            _check_current(new, "new_memory_id", "store the replacement as a new memory")
+            _check_current(old, "old_id", "supersede that one")
+            _check_current(new, "new_id", "store the replacement as a new memory")
             retirement = schema.MemoryRetired(memory=old_id, by=new_id, reason="superseded")
-            events = [retirement, *await Graph(self._bus).missing(links)]
+            events = [retirement, *await self._edges.missing(links)]
             return Change(events, [snapshot.unchanged(*graph.ends(links))], graph.ends(links))
 
-        entries = await self._bus.write(decide, ("supersede", new_id, old_id), options)
-        return entries[-1].position if entries else position
+        return (await self._write(decide, ("supersede", new_id, old_id), options)).last_position
 
 
 def _check_current(record: Record, field: str, way_out: str) -> None:
     if "retired" in record:
         reason, successor = record["retired"]
-        raise Conflict(f"{field}: this memory was already {reason}, by {quoted(successor)}; {way_out}")
+        raise Conflict(f"this memory was already {reason}, by {quoted(successor)}; {way_out}", field=field)

@@ -3,9 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Unpack
 
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core.capability import Capability, Part
 from acmi_bus.bus.core.change import Change, WriteOptions
 from acmi_bus.bus.memory import graph, keys, records
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import Read, together
+from acmi_bus.bus.state.previews import Previews
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Conflict, InvalidArgument
 from acmi_bus.schemas.events import KeyDeleted
@@ -18,16 +21,23 @@ class Forgotten:
     position: int
 
 
+def _edge_count(memory_id: str) -> Read[int]:
+    return reads.number("ZCARD", keys.edges_of(memory_id))
+
+
 class Forgetting(Capability):
+    _previews = Part(Previews)
+
     async def preview_delete(
         self, memory_id: str, *, expected_revision: int | None = None
     ) -> tuple[Memory, int]:
         """The memory and its count of edges. For ten minutes, this caller may then `confirm_delete` it."""
         self._caller.check_writer()
-        snapshot = await self._read(records.fetch(memory_id), ("ZCARD", keys.edges_of(memory_id)))
-        record = records.at_revision(records.existing(snapshot.replies[0], memory_id), expected_revision)
-        await self._bus.keys.note_preview(keys.subject(memory_id))
-        return records.as_memory(record, snapshot.now_ms), snapshot.replies[1]
+        snapshot = await self._read(together(records.existing(memory_id), _edge_count(memory_id)))
+        record, edges = snapshot.value
+        memory = records.as_memory(records.at_revision(record, expected_revision), snapshot.now_ms)
+        await self._previews.note(keys.subject(memory_id))
+        return memory, edges
 
     async def confirm_delete(
         self,
@@ -39,20 +49,22 @@ class Forgetting(Capability):
     ) -> Forgotten:
         self._caller.check_writer()
         if confirm != memory_id:
-            raise InvalidArgument("confirm: must be the memory's id, after a preview; nothing was deleted")
-        await self._bus.keys.check_previewed(keys.subject(records.checked_id(memory_id)))
+            raise InvalidArgument(
+                "must be the memory's id, after a preview; nothing was deleted", field="confirm"
+            )
+        await self._previews.check(keys.subject(records.checked_id(memory_id)))
         return await self.delete(memory_id, expected_revision=expected_revision, **options)
 
     async def delete(
         self, memory_id: str, *, expected_revision: int | None = None, **options: Unpack[WriteOptions]
     ) -> Forgotten:
         """Remove a memory and its edges from every view; `purge` then erases its content from the log."""
-        fetch, key = records.fetch(memory_id), keys.subject(memory_id)
+        record, key = records.existing(memory_id), keys.subject(memory_id)
 
         async def shed_edges() -> Change:
-            snapshot = await self._read(fetch, graph.edges_at(memory_id))
-            records.at_revision(records.existing(snapshot.replies[0], memory_id), expected_revision)
-            edges = graph.parse_edges(snapshot.replies[1])
+            snapshot = await self._read(together(record, graph.edges_at(memory_id)))
+            found, edges = snapshot.value
+            records.at_revision(found, expected_revision)
             subjects = [key, *graph.ends([link for link, _ in edges])]
             events = [graph.unlinking(*edge) for edge in edges]
             return Change(events, [snapshot.unchanged(key)], subjects, essential=True)
@@ -60,13 +72,13 @@ class Forgetting(Capability):
         async def decide() -> Change:
             change = await shed_edges()
             if len(change.events) == limits.PAGE_ROWS:
-                raise Conflict("memory_id: edges are still being added to this memory; try again")
+                raise Conflict("edges are still being added to this memory; try again", field="memory_id")
             return replace(change, events=[*change.events, KeyDeleted(target=key)])
 
         # Edges that would not fit in one append with the deletion go first.
         removed = 0
-        while (await self._read(("ZCARD", keys.edges_of(memory_id)))).replies[0] >= limits.PAGE_ROWS:
-            removed += len(await self._bus.write(shed_edges, options={"fence": options.get("fence")}))
-        entries = await self._bus.write(decide, ("delete", key, expected_revision), options)
+        while await self._get(_edge_count(memory_id)) >= limits.PAGE_ROWS:
+            removed += len((await self._write(shed_edges, options={"fence": options.get("fence")})).entries)
+        entries = (await self._write(decide, ("delete", key, expected_revision), options)).entries
         await self._engine.store.call("HDEL", self._engine.store.prefix + keys.VECTORS, memory_id)
         return Forgotten(removed + len(entries) - 1, entries[-1].position)

@@ -7,13 +7,13 @@ from typing import Annotated, Any, NamedTuple, Unpack
 from pydantic import Field
 from pydantic_core import from_json
 
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core.capability import Capability, Part
 from acmi_bus.bus.core.change import Change, WriteOptions
-from acmi_bus.bus.core.paging import Page, decode_cursor, encode_cursor
-from acmi_bus.bus.core.views import Read
 from acmi_bus.bus.memory import keys, records
 from acmi_bus.bus.memory.records import Link
 from acmi_bus.bus.memory.storing import check_batch
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import Read, each, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.events import Event
@@ -25,12 +25,13 @@ from acmi_bus.schemas.memory import (
     MemoriesUnlinked,
     Memory,
 )
+from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.values import check_count
 
 Offset = Annotated[int, Field(ge=0, lt=2**31)]
 
-_EDGES_A_HOP = 10_000
-_LEAST_EDGES_A_MEMORY = 50
+_EDGES_PER_HOP = 10_000
+_LEAST_EDGES_PER_MEMORY = 50
 
 
 class Step(NamedTuple):
@@ -48,28 +49,31 @@ class Unlinked:
 
 
 @dataclass(slots=True)
-class Thread:
+class MemoryThread:
     items: list[Memory]  # oldest first
     complete: bool  # False if it goes on past the depth or the size that one call follows
 
 
 def checked_link(source: str, target: str, relationship: str) -> Link:
     link = Link(
-        records.checked_id(source, "source_memory_id"),
+        records.checked_id(source, "source"),
         ids.label(relationship, "relationship"),
-        records.checked_id(target, "target_memory_id"),
+        records.checked_id(target, "target"),
     )
     if source == target:
-        raise InvalidArgument("target_memory_id: is the source itself; link two different memories")
+        raise InvalidArgument("is the source itself; link two different memories", field="target")
     return link
 
 
-def edges_at(memory_id: str, start: int = 0, count: int = limits.PAGE_ROWS) -> Read:
-    return "ZRANGE", keys.edges_of(memory_id), start, start + count - 1, "WITHSCORES"
+def edges_at(memory_id: str, start: int = 0, count: int = limits.PAGE_ROWS) -> Read[list[tuple[Link, int]]]:
+    """Each with the time of its making."""
+    found = reads.scored(keys.edges_of(memory_id), start, start + count - 1)
+    return found.then(lambda rows: [(Link.parse(member), int(at)) for member, at in rows])
 
 
-def parse_edges(reply: list[bytes]) -> list[tuple[Link, int]]:
-    return [(Link.parse(member), int(float(at))) for member, at in zip(reply[::2], reply[1::2], strict=True)]
+def created_ms_of(links: Sequence[Link]) -> Read[list[int | None]]:
+    """None for an edge that is not there."""
+    return reads.fields(keys.EDGES, [link.member for link in links], int)
 
 
 def linking(link: Link, created_ms: int | None = None) -> MemoriesLinked:
@@ -85,7 +89,32 @@ def ends(links: Sequence[Link]) -> list[str]:
     return list({keys.subject(end) for link in links for end in (link.source, link.target)})
 
 
+class Edges(Capability):
+    async def missing(self, links: Sequence[Link]) -> list[Event]:
+        """For a decision: the events that would add those of these edges that are not there."""
+        present = await self._get(created_ms_of(links))
+        return [linking(link) for link, there in zip(links, present, strict=True) if there is None]
+
+    async def hop(
+        self, frontier: Sequence[str], types: set[str] | None, visited: Mapping[str, Any]
+    ) -> tuple[list[Step], bool]:
+        """A step to each memory that is one edge further out, and whether every edge was looked at."""
+        share = max(_LEAST_EDGES_PER_MEMORY, _EDGES_PER_HOP // len(frontier))
+        found = await self._get(each(edges_at(memory_id, 0, share + 1) for memory_id in frontier))
+        steps: dict[str, Step] = {}
+        for memory_id, edges in zip(frontier, found, strict=True):
+            for link, created_ms in edges[:share]:
+                reached = link.other_end(memory_id)
+                if reached not in visited and (not types or link.relationship in types):
+                    steps.setdefault(reached, Step(link, created_ms, reached))
+        return list(steps.values()), all(len(edges) <= share for edges in found)
+
+
 class Graph(Capability):
+    """The edges between memories."""
+
+    _edges = Part(Edges)
+
     async def link(
         self, source: str, target: str, relationship: str = RESPONDS_TO, **options: Unpack[WriteOptions]
     ) -> int:
@@ -96,77 +125,60 @@ class Graph(Capability):
         """Add all of these (source, target, relationship) edges, or none."""
         check_batch(links, "links")
         wanted = list(dict.fromkeys(checked_link(*link) for link in links))
-        named = {link.target: "target_memory_id" for link in wanted}
-        named |= {link.source: "source_memory_id" for link in wanted}
-        position = 0
+        named = {link.target: "target" for link in wanted}
+        named |= {link.source: "source" for link in wanted}
 
         async def decide() -> Change:
-            nonlocal position
-            snapshot = await self._read(
-                ("HMGET", keys.EDGES, *[link.member for link in wanted]),
-                *[("HEXISTS", keys.RECORDS, memory_id) for memory_id in named],
-            )
-            position, (present, *found) = snapshot.mark.position, snapshot.replies
+            snapshot = await self._read(together(created_ms_of(wanted), each(map(records.exists, named))))
+            present, found = snapshot.value
             for (memory_id, field), exists in zip(named.items(), found, strict=True):
                 if not exists:
                     raise records.unknown(memory_id, field)
             new = [link for link, there in zip(wanted, present, strict=True) if there is None]
             return Change(list(map(linking, new)), [snapshot.unchanged(*ends(wanted))], ends(new))
 
-        entries = await self._bus.write(decide, ("link", wanted), options)
-        return entries[-1].position if entries else position
+        return (await self._write(decide, ("link", wanted), options)).last_position
 
     async def unlink(
         self, source: str, target: str, relationship: str | None = None, **options: Unpack[WriteOptions]
     ) -> Unlinked:
         """Remove the edge of this type from source to target, or those of every type."""
-        records.checked_id(source, "source_memory_id")
-        records.checked_id(target, "target_memory_id")
-        position = 0
+        records.checked_id(source, "source")
+        records.checked_id(target, "target")
 
         async def decide() -> Change:
-            nonlocal position
-            snapshot = await self._read(
-                ("HKEYS", keys.EDGE_TYPES),
-                ("HEXISTS", keys.RECORDS, source),
-                ("HEXISTS", keys.RECORDS, target),
-            )
-            position, (in_use, *found) = snapshot.mark.position, snapshot.replies
-            types = [ids.label(relationship, "relationship")] if relationship else map(bytes.decode, in_use)
+            ends_exist = each(map(records.exists, (source, target)))
+            snapshot = await self._read(together(reads.names("HKEYS", keys.EDGE_TYPES), ends_exist))
+            in_use, found = snapshot.value
+            types = [ids.label(relationship, "relationship")] if relationship else in_use
             links = [Link(source, name, target) for name in types]
-            times = (await self._read(*[("HGET", keys.EDGES, link.member) for link in links])).replies
-            events = [unlinking(link, int(at)) for link, at in zip(links, times, strict=True) if at]
+            times = await self._get(created_ms_of(links))
+            events = [unlinking(link, at) for link, at in zip(links, times, strict=True) if at]
             # An imported edge may lack an end, and must still be removable.
             if not events and not all(found):
-                raise records.unknown(
-                    *((target, "target_memory_id") if found[0] else (source, "source_memory_id"))
-                )
+                raise records.unknown(*((target, "target") if found[0] else (source, "source")))
             subjects = [keys.subject(source), keys.subject(target)]
             return Change(events, [snapshot.unchanged(*subjects)], subjects, essential=True)
 
-        entries = await self._bus.write(decide, ("unlink", source, target, relationship), options)
+        receipt = await self._write(decide, ("unlink", source, target, relationship), options)
         removed = [
             Link(source, entry.data["relationship"], target).edge(entry.data["created_ms"])
-            for entry in entries
+            for entry in receipt.entries
         ]
-        return Unlinked(removed, entries[-1].position if entries else position)
+        return Unlinked(removed, receipt.last_position)
 
     async def edges(self, memory_id: str, *, limit: int = 100, cursor: str | None = None) -> Page[Edge]:
         """A memory's edges in both directions, oldest first."""
         start, limit = decode_cursor(cursor, Offset) if cursor else 0, check_count(limit, "limit")
-        records.checked_id(memory_id, "id")
-        snapshot = await self._read(
-            ("HEXISTS", keys.RECORDS, memory_id), edges_at(memory_id, start, limit + 1)
+        _, found = await self._get(
+            together(records.existing(memory_id), edges_at(memory_id, start, limit + 1))
         )
-        exists, found = snapshot.replies
-        if not exists:
-            raise records.unknown(memory_id, "id")
-        rows = [link.edge(created_ms) for link, created_ms in parse_edges(found)]
+        rows = [link.edge(created_ms) for link, created_ms in found]
         return Page.of(rows[:limit], len(rows) > limit, lambda count: encode_cursor(start + count))
 
     async def edge_types(self) -> dict[str, int]:
         """How many edges there are of each type."""
-        return counts((await self._read(("HGETALL", keys.EDGE_TYPES))).replies[0])
+        return dict(sorted((await self._get(reads.all_fields(keys.EDGE_TYPES, int))).items()))
 
     async def diagnostics(
         self, *, limit: int = 100, cursor: str | None = None
@@ -176,56 +188,27 @@ class Graph(Capability):
         Rows are labelled "provenanceOnly", which come first, or "edgeOnly".
         """
         start, limit = decode_cursor(cursor, Offset) if cursor else 0, check_count(limit, "limit")
-        total, unlinked = (
-            await self._read(
-                ("ZCARD", keys.PROVENANCE_ONLY), ("ZRANGE", keys.PROVENANCE_ONLY, start, start + limit)
-            )
-        ).replies
+        listed = reads.names("ZRANGE", keys.PROVENANCE_ONLY, start, start + limit)
+        total, unlinked = await self._get(together(reads.number("ZCARD", keys.PROVENANCE_ONLY), listed))
         later = max(0, start - total)
-        (unclaimed,) = (await self._read(("ZRANGE", keys.EDGE_ONLY, later, later + limit))).replies
+        unclaimed = await self._get(reads.names("ZRANGE", keys.EDGE_ONLY, later, later + limit))
         rows = [("provenanceOnly", from_json(pair)) for pair in unlinked]
         rows += [("edgeOnly", from_json(pair)) for pair in unclaimed]
         return Page.of(rows[:limit], len(rows) > limit, lambda count: encode_cursor(start + count))
 
-    async def thread(self, start_id: str, max_depth: int = 10) -> Thread:
+    async def thread(self, start_id: str, max_depth: int = 10) -> MemoryThread:
         """The memories joined to this one by RESPONDS_TO edges, but for hidden and retired ones."""
         depth = check_count(max_depth, "max_depth", THREAD_DEPTH)
-        records.existing(
-            (await self._read(records.fetch(start_id, "start_id"))).replies[0], start_id, "start_id"
-        )
+        await self._get(records.existing(start_id, "start_id"))
         members, frontier, complete = {start_id: None}, [start_id], True
         for hops in range(depth + 1):
-            steps, whole = await self.hop(frontier, {RESPONDS_TO}, members)
+            steps, whole = await self._edges.hop(frontier, {RESPONDS_TO}, members)
             room = limits.PAGE_ROWS - len(members) if hops < depth else 0
             complete = complete and whole and len(steps) <= room
             if not (frontier := [step.reached for step in steps[:room]]):
                 break
             members |= dict.fromkeys(frontier)
-        snapshot = await self._read(("HMGET", keys.RECORDS, *members))
-        found = records.visible(snapshot.replies[0], snapshot.now_ms)
+        snapshot = await self._read(records.read_all(list(members)))
+        found = records.visible(snapshot.value, snapshot.now_ms)
         found.sort(key=lambda record: (record["created_ms"], record["position"]))
-        return Thread([records.as_memory(record, snapshot.now_ms) for record in found], complete)
-
-    async def missing(self, links: Sequence[Link]) -> list[Event]:
-        """For a decision: the events that would add those of these edges that are not there."""
-        (present,) = (await self._read(("HMGET", keys.EDGES, *[link.member for link in links]))).replies
-        return [linking(link) for link, there in zip(links, present, strict=True) if there is None]
-
-    async def hop(
-        self, frontier: Sequence[str], types: set[str] | None, visited: Mapping[str, Any]
-    ) -> tuple[list[Step], bool]:
-        """A step to each memory that is one edge further out, and whether every edge was looked at."""
-        share = max(_LEAST_EDGES_A_MEMORY, _EDGES_A_HOP // len(frontier))
-        snapshot = await self._read(*[edges_at(memory_id, 0, share + 1) for memory_id in frontier])
-        steps: dict[str, Step] = {}
-        for memory_id, reply in zip(frontier, snapshot.replies, strict=True):
-            for link, created_ms in parse_edges(reply[: 2 * share]):
-                reached = link.other_end(memory_id)
-                if reached not in visited and (not types or link.relationship in types):
-                    steps.setdefault(reached, Step(link, created_ms, reached))
-        return list(steps.values()), all(len(reply) <= 2 * share for reply in snapshot.replies)
-
-
-def counts(reply: list[bytes]) -> dict[str, int]:
-    """A hash of counts, in the order of its names."""
-    return dict(sorted(zip(map(bytes.decode, reply[::2]), map(int, reply[1::2]), strict=True)))
+        return MemoryThread([records.as_memory(record, snapshot.now_ms) for record in found], complete)

@@ -11,16 +11,19 @@ from itertools import chain
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.store import Argument, Script
-from acmi_bus.bus.core.views import Read
 from acmi_bus.bus.memory import keys
-from acmi_bus.bus.recall.weights import DEFAULT_WEIGHTS, contrasts
+from acmi_bus.bus.memory.index.weights import DEFAULT_WEIGHTS, contrasts
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis.store import Argument, Script
 from acmi_bus.schemas.errors import BusError
 from acmi_bus.schemas.memory import RecalledMemory
 
 logger = logging.getLogger(__name__)
 
-FETCH_WEIGHTS: Read = ("HGET", keys.RANKING, "weights")
+WEIGHTS: Read[dict[str, float]] = reads.json_field(keys.RANKING, "weights").then(
+    lambda learned: DEFAULT_WEIGHTS | (learned or {})
+)
 
 _NOTE = Script(__file__, "note_impressions.lua")
 
@@ -30,10 +33,6 @@ _GATHERING_S = 0.1
 _UNSENT_RECALLS = 50
 
 _Scores = dict[str, dict[str, float]]
-
-
-def parse_weights(stored: bytes | None) -> dict[str, float]:
-    return DEFAULT_WEIGHTS | from_json(stored) if stored else DEFAULT_WEIGHTS
 
 
 class Impressions:

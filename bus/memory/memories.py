@@ -1,45 +1,47 @@
 """Adaptive memory, shared by every agent of a tenant."""
 
 import time
-from collections.abc import Awaitable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
-from pydantic_core import from_json
-
 from acmi_bus.bus.core import telemetry
-from acmi_bus.bus.core.change import Change, WriteOptions
+from acmi_bus.bus.core.capability import Part
+from acmi_bus.bus.core.change import Change, WriteOptions, guess_then
 from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.paging import Page
 from acmi_bus.bus.memory import graph, keys, records, storing
 from acmi_bus.bus.memory.adapting import Adapting
 from acmi_bus.bus.memory.briefing import Topics
 from acmi_bus.bus.memory.forgetting import Forgetting
 from acmi_bus.bus.memory.graph import Graph
-from acmi_bus.bus.memory.learning import FETCH_WEIGHTS, Impressions, parse_weights
+from acmi_bus.bus.memory.index.model_choice import configured_model
+from acmi_bus.bus.memory.learning import WEIGHTS, Impressions
 from acmi_bus.bus.memory.records import Link, Record
+from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection
 from acmi_bus.bus.memory.storing import Proposal
-from acmi_bus.bus.recall.model_choice import configured_model
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import each, together
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import Conflict, InvalidArgument
 from acmi_bus.schemas.memory import Memory, MemoryClass, MemoryPatch, WrittenMemory
+from acmi_bus.schemas.paging import Page
 
 if TYPE_CHECKING:
-    from acmi_bus.bus.memory.polypack import ImportReport
-    from acmi_bus.bus.memory.retrieval import Recollection, Retrieval
+    from acmi_bus.bus.memory.retrieval import Retrieval
 
 
 class Memories(Adapting, Forgetting):
-    @cached_property
-    def graph(self) -> Graph:
-        return Graph(self._bus)
+    """What the fleet has learned."""
+
+    graph = Part(Graph)
+    _topics = Part(Topics)
 
     @cached_property
     def _retrieval(self) -> "Retrieval":
         from acmi_bus.bus.memory.retrieval import Retrieval  # and with it numpy
 
-        return Retrieval(self._bus)
+        return Retrieval(self._handle)
 
     async def store(
         self,
@@ -83,26 +85,27 @@ class Memories(Adapting, Forgetting):
         **options: Unpack[WriteOptions],
     ) -> WrittenMemory:
         """Store a `NewMemory` together with an edge from it to `target`, or with `reverse` the other way."""
-        proposal, field = Proposal.of(memory), "target_memory_id"
+        proposal = Proposal.of(memory)
 
         async def decide() -> Change:
-            snapshot = await self._read(*storing.lookups([proposal]), records.fetch(target, field))
-            records.existing(snapshot.replies[-1], target, field)
-            change = storing.decide([proposal], snapshot)
+            snapshot = await self._read(
+                together(storing.lookups([proposal]), records.existing(target, "target"))
+            )
+            change = storing.decide([proposal], snapshot.value[0], snapshot.mark)
             pair = [keys.memory_id(vars(change.events[0])["key"]), target]
             link = graph.checked_link(pair[reverse], pair[not reverse], relationship)
-            events = await self.graph.missing([link])
+            events = await self._edges.missing([link])
             return Change.join(
                 [change, Change(events, [snapshot.unchanged(keys.subject(target))], graph.ends([link]))]
             )
 
         request = ("store_linked", proposal.fingerprint, target, relationship, reverse)
-        return (await self._written((await self._bus.write(decide, request, options))[:1]))[0]
+        return (await self._written((await self._write(decide, request, options)).entries[:1]))[0]
 
     async def get(self, memory_id: str) -> Memory:
         """Any memory that is not deleted, also a suppressed or superseded one."""
-        snapshot = await self._read(records.fetch(memory_id))
-        return records.as_memory(records.existing(snapshot.replies[0], memory_id), snapshot.now_ms)
+        snapshot = await self._read(records.existing(memory_id))
+        return records.as_memory(snapshot.value, snapshot.now_ms)
 
     async def recall(
         self,
@@ -117,7 +120,7 @@ class Memories(Adapting, Forgetting):
         depth: int = 1,
         neighbor_limit: int = 1,
         semantic: bool = True,
-    ) -> "Recollection":
+    ) -> Recollection:
         """The memories that best answer a query, and on request those linked to them.
 
         Without `semantic` it goes by words alone, and does not start to load the embedding model.
@@ -140,7 +143,7 @@ class Memories(Adapting, Forgetting):
         limit: int = 10,
         token_budget: int | None = None,
         strict_context: bool = False,
-    ) -> "Recollection":
+    ) -> Recollection:
         """The most active memories of a context, then unscoped ones; with no context, of all."""
         from acmi_bus.bus.memory.retrieval import Scope
 
@@ -150,13 +153,9 @@ class Memories(Adapting, Forgetting):
         """Load the embedding model, and return once every current memory has a vector: how many do."""
         return await self._retrieval.embed()
 
-    async def brief(self, agent: str, duties: Awaitable[dict[str, Any]] | None = None) -> list[Memory]:
-        """A few memories for a bootstrap. It builds no index. `duties` is `fleet.brief`, if under way."""
-        return await Topics(self._bus).brief(agent, duties)
-
     async def citing(self, source: str, *, limit: int = 100, cursor: str | None = None) -> Page[Memory]:
         """The current memories that cite a correlation id or `work:<id>`, the most active first."""
-        return await Topics(self._bus).citing(source, limit, cursor)
+        return await self._topics.citing(source, limit, cursor)
 
     async def consolidate(
         self,
@@ -179,17 +178,14 @@ class Memories(Adapting, Forgetting):
         }
 
         async def decide() -> Change:
-            snapshot = await self._read(("HMGET", keys.RECORDS, *sources))
-            found = [
-                records.existing(stored, source, "source_ids")
-                for stored, source in zip(snapshot.replies[0], sources, strict=True)
-            ]
+            snapshot = await self._read(each(records.existing(source, "source_ids") for source in sources))
+            found = snapshot.value
             contexts = {record["context"] for record in found} - {None}
             shared = {"context": contexts.pop()} if context is None and len(contexts) == 1 else {}
             proposal = Proposal.of(given | shared | {"provenance": {"derivedFrom": sources}})
-            change = storing.decide([proposal], await self._read(*storing.lookups([proposal])))
+            change = await self._decide([proposal])
             summary = keys.memory_id(vars(change.events[0])["key"])
-            events = await self.graph.missing(
+            events = await self._edges.missing(
                 [Link(summary, schema.CONSOLIDATED_FROM, source) for source in sources]
             )
             events += [
@@ -200,8 +196,8 @@ class Memories(Adapting, Forgetting):
             subjects = list(map(keys.subject, sources))
             return Change.join([change, Change(events, [snapshot.unchanged(*subjects)], subjects)])
 
-        entries = await self._bus.write(decide, ("consolidate", sources, given), options)
-        return (await self._written(entries[:1]))[0]
+        receipt = await self._write(decide, ("consolidate", sources, given), options)
+        return (await self._written(receipt.entries[:1]))[0]
 
     async def update(
         self,
@@ -214,70 +210,72 @@ class Memories(Adapting, Forgetting):
         """Replace a memory's context, confidence, provenance or metadata, but never its content."""
         if not patch or patch.keys() - MemoryPatch.__optional_keys__:
             raise InvalidArgument(
-                "patch: takes one or more of context, confidence, provenance and metadata; "
-                "to change the content, store a new memory that supersedes this one"
+                "takes one or more of context, confidence, provenance and metadata; "
+                "to change the content, store a new memory that supersedes this one",
+                field="patch",
             )
         checked = storing.validated(MemoryPatch, patch)
         if "context" in checked:
             checked["context"] = records.checked_context(checked["context"])
         event = schema.MemoryUpdated(key=keys.subject(records.checked_id(memory_id)), patch=dict(checked))
-        updated: Record | None = None
 
-        async def decide() -> Change:
-            nonlocal updated
-            snapshot = await self._read(records.fetch(memory_id))
-            record = records.at_revision(records.existing(snapshot.replies[0], memory_id), expected_revision)
+        async def decide() -> Change[Record]:
+            snapshot = await self._read(records.existing(memory_id))
+            record = records.at_revision(snapshot.value, expected_revision)
             updated = cast(Record, {**record, **checked, "revision": record["revision"] + 1})
-            return Change([event], [snapshot.unchanged(event.key)])
+            return Change([event], [snapshot.unchanged(event.key)], result=updated)
 
-        (entry,) = await self._bus.write(decide, ("update", memory_id, checked, expected_revision), options)
-        memory = records.as_memory(updated, entry.at) if updated else await self.get(memory_id)
+        receipt = await self._write(decide, ("update", memory_id, checked, expected_revision), options)
+        (entry,) = receipt.entries
+        memory = records.as_memory(receipt.result, entry.at) if receipt.result else await self.get(memory_id)
         return cast(WrittenMemory, {**memory, "position": entry.position})
 
     async def contexts(self) -> dict[str | None, int]:
         """How many memories each context holds, retired ones included; None stands for the unscoped."""
-        (stored,) = (await self._read(("HGETALL", keys.CONTEXTS))).replies
-        return {name or None: count for name, count in graph.counts(stored).items()}
+        counts = await self._get(reads.all_fields(keys.CONTEXTS, int))
+        return {name or None: count for name, count in sorted(counts.items())}
 
-    async def stats(self) -> dict[str, Any]:
-        counted = {"memories": keys.RECORDS, "edges": keys.EDGES, "embedded": keys.VECTORS}
-        *sizes, weights = (
-            await self._read(*[("HLEN", key) for key in counted.values()], FETCH_WEIGHTS)
-        ).replies
-        ranking = {"embeddingModel": configured_model(), "weights": dict(parse_weights(weights))}
-        return dict(zip(counted, sizes, strict=True)) | ranking
+    async def stats(self) -> MemoryStats:
+        sizes = each(reads.number("HLEN", key) for key in (keys.RECORDS, keys.EDGES, keys.VECTORS))
+        (memories, edges, embedded), weights = await self._get(together(sizes, WEIGHTS))
+        return MemoryStats(
+            memories=memories,
+            edges=edges,
+            embedded=embedded,
+            embeddingModel=configured_model(),
+            weights=weights,
+        )
 
-    async def import_polypack(self, folder: str | PathLike[str]) -> "ImportReport":
+    async def import_polypack(self, folder: str | PathLike[str]) -> ImportReport:
         """Bring in a polypack-mcp store with its ids and edges. What is already here is left as it is."""
         from acmi_bus.bus.memory.polypack import PolypackImport
 
-        return await PolypackImport(self._bus).run(folder)
+        return await PolypackImport(self._handle).run(folder)
 
     async def _store(self, proposed: Sequence[Proposal], options: WriteOptions) -> list[WrittenMemory]:
-        first_attempt = True
-
-        async def decide() -> Change:
-            nonlocal first_attempt
-            change = await storing.if_all_new(self._engine, proposed) if first_attempt else None
-            first_attempt = False
-            return change or storing.decide(proposed, await self._read(*storing.lookups(proposed)))
-
+        decide = guess_then(
+            partial(storing.if_all_new, self._engine, proposed), partial(self._decide, proposed)
+        )
         request = ("store", [proposal.fingerprint for proposal in proposed])
-        return await self._written(await self._bus.write(decide, request, options))
+        return await self._written((await self._write(decide, request, options)).entries)
+
+    async def _decide(self, proposed: Sequence[Proposal]) -> Change:
+        snapshot = await self._read(storing.lookups(proposed))
+        return storing.decide(proposed, snapshot.value, snapshot.mark)
 
     async def _written(self, entries: Sequence[Entry]) -> list[WrittenMemory]:
         repeats = [entry.data["key"] for entry in entries if entry.type == schema.MemoryRepeated.event_type]
-        known = {}
-        if repeats:
-            snapshot = await self._read(("HMGET", keys.RECORDS, *map(keys.memory_id, repeats)))
-            known = dict(zip(repeats, snapshot.replies[0], strict=True))
+        found = await self._get(records.read_all(list(map(keys.memory_id, repeats))))
+        known = dict(zip(repeats, found, strict=True))
         written: list[Any] = []
         for entry in entries:
             if entry.type == schema.MemoryStored.event_type:
                 memory, notes = records.as_memory(records.new_record(entry), entry.at), {}
             elif stored := known[entry.data["key"]]:
-                memory, notes = records.as_memory(from_json(stored), entry.at), {"reinforced": True}
+                memory, notes = records.as_memory(stored, entry.at), {"reinforced": True}
             else:
-                raise Conflict("content: this repeats a memory that was deleted meanwhile; store it again")
+                raise Conflict(
+                    "this repeats a memory that was deleted meanwhile; store it again", field="content"
+                )
             written.append({**memory, **notes, "position": entry.position})
         return written

@@ -6,20 +6,22 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 import anyio.to_thread
-from pydantic_core import from_json
 
 from acmi_bus.bus.core import keys as core_keys
 from acmi_bus.bus.core.capability import Capability
 from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core.chunks import chunks
 from acmi_bus.bus.core.entry import encode
-from acmi_bus.bus.core.portions import portions
 from acmi_bus.bus.memory import graph, keys, records
+from acmi_bus.bus.memory.index.activation import HALF_LIFE_MS, INITIAL_ACTIVATION, Standing
 from acmi_bus.bus.memory.polypack_store import PolypackStore, read_store
 from acmi_bus.bus.memory.records import Link
-from acmi_bus.bus.recall.activation import HALF_LIFE_MS, INITIAL_ACTIVATION, Standing
+from acmi_bus.bus.memory.results import ImportReport
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import together
 from acmi_bus.schemas import limits
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import BusError, InvalidArgument, quoted
@@ -34,18 +36,10 @@ _THEIR_INITIAL_ACTIVATION = 0.1
 _BATCH_ITEMS = 250
 
 
-class ImportReport(TypedDict):
-    memories: int
-    edges: int
-    memories_skipped: int  # already here, or deleted here since an earlier import
-    edges_skipped: int
-    notes: list[str]
-
-
 class PolypackImport(Capability):
     async def run(self, folder: str | PathLike[str]) -> ImportReport:
         self._caller.check_writer()
-        now_ms = (await self._read()).now_ms
+        now_ms = (await self._engine.views.current()).now_ms
         store = await anyio.to_thread.run_sync(read_store, Path(folder).expanduser())
         # Everything is converted before anything is written, so a bad store changes nothing.
         converted = await anyio.to_thread.run_sync(_Conversion, store, now_ms)
@@ -64,19 +58,19 @@ class PolypackImport(Capability):
         async def authored(batch: list[E]) -> Change:
             return replace(await decide(batch), author=AUTHOR)
 
-        return sum([len(await self._bus.write(partial(authored, batch))) for batch in _batches(events)])
+        return sum([len((await self._write(partial(authored, batch))).entries) for batch in _batches(events)])
 
     async def _new_memories(self, batch: list[MemoryImported]) -> Change:
         subjects = [event.key for event in batch]
         # A memory that is here, or was and has been deleted, has a place among the changes.
-        snapshot = await self._read(("ZMSCORE", keys.CHANGES, *map(keys.memory_id, subjects)))
-        new = [event for event, known in zip(batch, snapshot.replies[0], strict=True) if known is None]
+        snapshot = await self._read(reads.are_scored(keys.CHANGES, list(map(keys.memory_id, subjects))))
+        new = [event for event, known in zip(batch, snapshot.value, strict=True) if not known]
         return Change(new, [snapshot.unchanged(*subjects)])
 
     async def _new_retirements(self, batch: list[MemoryRetired]) -> Change:
-        snapshot = await self._read(("HMGET", keys.RECORDS, *[event.memory for event in batch]))
-        found = zip(batch, snapshot.replies[0], strict=True)
-        new = [event for event, stored in found if stored and "retired" not in from_json(stored)]
+        snapshot = await self._read(records.read_all([event.memory for event in batch]))
+        found = zip(batch, snapshot.value, strict=True)
+        new = [event for event, record in found if record and "retired" not in record]
         subjects = [keys.subject(event.memory) for event in new]
         return Change(new, [snapshot.unchanged(*subjects)], subjects)
 
@@ -84,9 +78,9 @@ class PolypackImport(Capability):
         links = [Link(event.source, event.relationship, event.target) for event in batch]
         subjects = graph.ends(links)
         snapshot = await self._read(
-            ("HMGET", keys.EDGES, *[link.member for link in links]), ("HMGET", core_keys.FLOORS, *subjects)
+            together(graph.created_ms_of(links), reads.fields(core_keys.FLOORS, subjects, int))
         )
-        present, floors = snapshot.replies
+        present, floors = snapshot.value
         deleted = {keys.memory_id(subject) for subject, floor in zip(subjects, floors, strict=True) if floor}
         new = [
             event
@@ -97,7 +91,7 @@ class PolypackImport(Capability):
 
 
 def _batches(events: Sequence[E]) -> Iterator[list[E]]:
-    return portions(events, lambda event: len(encode(event, None)), _BATCH_ITEMS, limits.BATCH_BYTES // 2)
+    return chunks(events, lambda event: len(encode(event, None)), _BATCH_ITEMS, limits.BATCH_BYTES // 2)
 
 
 class _Conversion:

@@ -5,6 +5,8 @@ So no handler lets another memory, an edge or the weights depend on whether a re
 """
 
 from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
 from math import log2
 from typing import Any, cast
 
@@ -14,15 +16,18 @@ from acmi_bus.bus.core.draft import Draft
 from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.projection import Projection
 from acmi_bus.bus.memory import keys, records
+from acmi_bus.bus.memory.index.activation import HALF_LIFE_MS, INITIAL_ACTIVATION, Standing
 from acmi_bus.bus.memory.records import Link, Record
-from acmi_bus.bus.recall.activation import HALF_LIFE_MS, INITIAL_ACTIVATION, Standing
 from acmi_bus.schemas import memory as events
 from acmi_bus.schemas.events import KeyDeleted
 
 _REMEMBERED_LINKS = 16
 
-memories = Projection()
-VIEWS = [memories]
+# The tokenizer takes a moment to import, so only a process that meets a memory's event loads it.
+_packing = cache(partial(import_module, "acmi_bus.bus.memory.index.entry"))
+
+memories = Projection(load=_packing)
+deletions = Projection()
 
 
 @memories.on(events.MemoryStored)
@@ -64,7 +69,7 @@ def _retire(view: Draft, entry: Entry) -> None:
         _replace(view, entry, old, old | {"retired": retired, "fingerprint": None})
 
 
-@memories.on(KeyDeleted)
+@deletions.on(KeyDeleted)
 def _delete(view: Draft, entry: Entry) -> None:
     if not entry.data["target"].startswith(keys.SUBJECT_PREFIX):
         return
@@ -168,7 +173,7 @@ def _count(view: Draft, key: str, field: str, step: int) -> None:
 
 
 def _packed(record: Record) -> bytes:
-    from acmi_bus.bus.recall.entry import pack  # the tokenizer takes a moment to load
+    from acmi_bus.bus.memory.index.entry import pack
 
     return pack(
         memory_id=record["id"],

@@ -6,9 +6,15 @@ from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.views import Read
 from acmi_bus.bus.memory import keys
-from acmi_bus.bus.recall.activation import FAINT_INHIBITION, HIDING_INHIBITION, INITIAL_ACTIVATION, Standing
+from acmi_bus.bus.memory.index.activation import (
+    FAINT_INHIBITION,
+    HIDING_INHIBITION,
+    INITIAL_ACTIVATION,
+    Standing,
+)
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import Read
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import Conflict, NotFound, quoted
 from acmi_bus.schemas.memory import Edge, Memory, MemoryClass
@@ -130,10 +136,13 @@ def as_memory(record: Record, now_ms: int) -> Memory:
     return memory
 
 
-def visible(stored: Sequence[bytes | None], now_ms: int) -> list[Record]:
-    """Those of the fetched records that exist, and are neither retired nor hidden by their inhibition."""
-    found: list[Record] = [from_json(record) for record in stored if record]
-    return [r for r in found if "retired" not in r and standing_at(r, now_ms).inhibition <= HIDING_INHIBITION]
+def visible(found: Sequence[Record | None], now_ms: int) -> list[Record]:
+    """Those that exist, and are neither retired nor hidden by their inhibition."""
+    return [
+        record
+        for record in found
+        if record and "retired" not in record and standing_at(record, now_ms).inhibition <= HIDING_INHIBITION
+    ]
 
 
 def topics(record: Record) -> set[str]:
@@ -166,24 +175,32 @@ def checked_context(context: str | None) -> str | None:
     return None if context is None or context == "" else ids.label(context, "context")
 
 
-def fetch(memory_id: str, field: str = "memory_id") -> Read:
-    return "HGET", keys.RECORDS, checked_id(memory_id, field)
+def read_all(memory_ids: Sequence[str]) -> Read[list[Record | None]]:
+    return reads.fields(keys.RECORDS, memory_ids, from_json)
 
 
-def existing(stored: bytes | None, memory_id: str, field: str = "memory_id") -> Record:
-    if stored is None:
-        raise unknown(memory_id, field)
-    record: Record = from_json(stored)
-    return record
+def exists(memory_id: str) -> Read[bool]:
+    return reads.test("HEXISTS", keys.RECORDS, memory_id)
+
+
+def existing(memory_id: str, field: str = "memory_id") -> Read[Record]:
+    """A read that raises NotFound if there is no such memory."""
+
+    def present(record: Record | None) -> Record:
+        if record is None:
+            raise unknown(memory_id, field)
+        return record
+
+    return reads.json_field(keys.RECORDS, checked_id(memory_id, field)).then(present)
 
 
 def unknown(memory_id: str, field: str) -> NotFound:
-    return NotFound(f"{field}: no memory has the id {quoted(memory_id)}; a recall shows the ids")
+    return NotFound(f"no memory has the id {quoted(memory_id)}; a recall shows the ids", field=field)
 
 
 def at_revision(record: Record, expected: int | None) -> Record:
     if expected is not None and expected != record["revision"]:
         raise Conflict(
-            f"expected_revision: the memory is at {record['revision']}, not {expected}; read it again"
+            f"the memory is at {record['revision']}, not {expected}; read it again", field="expected_revision"
         )
     return record

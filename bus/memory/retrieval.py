@@ -2,24 +2,23 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic_core import from_json
 
-from acmi_bus.bus.core.capability import Capability
-from acmi_bus.bus.memory import keys, records
-from acmi_bus.bus.memory.follower import Follower
-from acmi_bus.bus.memory.meanings import Meanings
-from acmi_bus.bus.recall.arrays import Mask
-from acmi_bus.bus.recall.entry import context_hash
-from acmi_bus.bus.recall.index import Index
-from acmi_bus.bus.recall.search import Search
-from acmi_bus.bus.recall.selection import Hit, working_set
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.memory import records
+from acmi_bus.bus.memory.embeddings import Embeddings
+from acmi_bus.bus.memory.graph import Edges
+from acmi_bus.bus.memory.index.arrays import Mask
+from acmi_bus.bus.memory.index.entry import context_hash
+from acmi_bus.bus.memory.index.index import Index
+from acmi_bus.bus.memory.index.search import Search
+from acmi_bus.bus.memory.index.selection import Hit, working_set
+from acmi_bus.bus.memory.index_updater import IndexUpdater
+from acmi_bus.bus.memory.results import Recollection
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge
-from acmi_bus.schemas.memory import RecalledMemory
 from acmi_bus.schemas.values import check_count, check_json
 
 RETRIEVAL_VERSION = "acmi-bus-1"
@@ -38,7 +37,7 @@ class Scope(NamedTuple):
     @classmethod
     def checked(cls, context: str | None, strict: bool, limit: int, token_budget: int | None) -> Self:
         if token_budget is not None and token_budget <= 0:
-            raise InvalidArgument("token_budget: must be above 0; leave it out for no budget")
+            raise InvalidArgument("must be above 0; leave it out for no budget", field="token_budget")
         applied = check_count(limit, "limit", schema.RECALLED_ITEMS)
         return cls(records.checked_context(context), strict, applied, token_budget, limit)
 
@@ -55,7 +54,7 @@ class Reach(NamedTuple):
     def checked(cls, edge_types: Sequence[str] | None, depth: int, neighbor_limit: int) -> Self:
         for field, value in (("depth", depth), ("neighbor_limit", neighbor_limit)):
             if value < 0:
-                raise InvalidArgument(f"{field}: must be 0 or more")
+                raise InvalidArgument("must be 0 or more", field=field)
         types = {edge_types} if isinstance(edge_types, str) else set(edge_types or ())
         return cls(types or None, depth, neighbor_limit)
 
@@ -66,33 +65,23 @@ class _Pick(NamedTuple):
     fields: dict[str, Any]
 
 
-@dataclass(slots=True)
-class Recollection:
-    items: list[RecalledMemory]
-    metadata: dict[str, Any]
-
-    def metadata_for(self, items: Sequence[RecalledMemory]) -> dict[str, Any]:
-        """The metadata of a reply that holds just these of the items."""
-        used, budget = sum(item["tokenEstimate"] for item in items), self.metadata["budgetRequested"]
-        counted = {"budgetUsed": used, "remainingBudget": None if budget is None else budget - used}
-        if "selectionCount" in self.metadata:
-            return self.metadata | counted | {"selectionCount": len(items)}
-        return self.metadata | counted | {"neighborCount": sum("distance" in item for item in items)}
-
-
 class Retrieval(Capability):
+    _edges = Part(Edges)
+
     async def recall(self, query: str, scope: Scope, reach: Reach | None, semantic: bool) -> Recollection:
         if not isinstance(query, str) or not check_json(query, "query").strip():
             raise InvalidArgument(
-                "query: must not be empty; to list the most active memories, ask for a context"
+                "must not be empty; to list the most active memories, ask for a context", field="query"
             )
         if len(query) > schema.QUERY_CHARACTERS:
-            raise TooLarge(f"query: has {len(query):,} characters; the limit is {schema.QUERY_CHARACTERS:,}")
-        index, weights = await self._engine.shared(Follower).current()
-        meanings = self._engine.shared(Meanings)
-        vectors = await meanings.ready(index) if semantic else None
+            raise TooLarge(
+                f"has {len(query):,} characters; the limit is {schema.QUERY_CHARACTERS:,}", field="query"
+            )
+        index, weights = await self._engine.shared(IndexUpdater).current()
+        embeddings = self._engine.shared(Embeddings)
+        vectors = await embeddings.ready(index) if semantic else None
         if vectors is not None:
-            query_vector = await meanings.embed_query(
+            query_vector = await embeddings.embed_query(
                 Search(index, query, scope.context, scope.strict).subject()
             )
         search = Search(index, query, scope.context, scope.strict)
@@ -100,7 +89,7 @@ class Retrieval(Capability):
             search.add_meaning(vectors, query_vector)
         hits = search.select(weights, scope.limit, scope.token_budget, direct=reach is not None)
         metadata = _metadata(index, scope, search.matched) | (
-            meanings.describe(index, vectors) if semantic else {"mode": "lexical"}
+            embeddings.describe(index, vectors) if semantic else {"mode": "lexical"}
         )
         picks, more = list(map(_primary, hits)), False
         if reach is not None:
@@ -111,19 +100,19 @@ class Retrieval(Capability):
             }
         found = await self._reply(picks, scope, metadata | {"moreNeighborsAvailable": more})
         if semantic:
-            meanings.start(index)
+            embeddings.start(index)
         return found
 
     async def working_set(self, scope: Scope) -> Recollection:
-        index, weights = await self._engine.shared(Follower).current()
+        index, weights = await self._engine.shared(IndexUpdater).current()
         admitted = index.admitted(scope.context, scope.strict)
         hits = working_set(index, admitted, scope.context, weights, scope.limit, scope.token_budget)
         picks = [_Pick(hit.memory_id, hit.tokens, {}) for hit in hits]
         return await self._reply(picks, scope, _metadata(index, scope, admitted) | {"selectionCount": 0})
 
     async def embed(self) -> int:
-        index, _ = await self._engine.shared(Follower).current()
-        return await self._engine.shared(Meanings).finish(index)
+        index, _ = await self._engine.shared(IndexUpdater).current()
+        return await self._engine.shared(Embeddings).finish(index)
 
     async def _with_neighbors(
         self, index: Index, scope: Scope, reach: Reach, ranked: list[_Pick]
@@ -166,7 +155,7 @@ class Retrieval(Capability):
         for distance in range(1, min(reach.depth, schema.NEIGHBOR_DEPTH) + 1):
             if not frontier:
                 break
-            steps, whole = await self._bus.memory.graph.hop(frontier[:_FRONTIER], reach.edge_types, visited)
+            steps, whole = await self._edges.hop(frontier[:_FRONTIER], reach.edge_types, visited)
             all_seen, frontier = all_seen and whole and len(frontier) <= _FRONTIER, []
             for link, created_ms, reached in steps:
                 row = index.rows.get(reached)
@@ -185,10 +174,10 @@ class Retrieval(Capability):
     async def _reply(self, picks: Sequence[_Pick], scope: Scope, metadata: dict[str, Any]) -> Recollection:
         items: list[Any] = []
         if picks:
-            snapshot = await self._read(("HMGET", keys.RECORDS, *[pick.memory_id for pick in picks]))
-            for pick, stored in zip(picks, snapshot.replies[0], strict=True):
+            snapshot = await self._read(records.read_all([pick.memory_id for pick in picks]))
+            for pick, record in zip(picks, snapshot.value, strict=True):
                 # Since it was ranked, it may have been deleted or moved to another context.
-                if stored and scope.admits((record := from_json(stored))["context"]):
+                if record and scope.admits(record["context"]):
                     items.append({**records.as_memory(record, snapshot.now_ms), **pick.fields})
         own = sum(item["context"] == scope.context for item in items)
         metadata["fallbackAttempted"] = scope.context is not None and not scope.strict and own < scope.limit

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 from pydantic import TypeAdapter, ValidationError
@@ -14,19 +14,20 @@ from acmi_bus.bus.core.change import Change
 from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.core.entry import Mark
 from acmi_bus.bus.core.keys import CHECKPOINTS
+from acmi_bus.bus.core.log import HEAD, Condition
 from acmi_bus.bus.core.projection import VIEWS, parse_checkpoint
-from acmi_bus.bus.core.views import Read, Snapshot
-from acmi_bus.bus.core.writer import digest
 from acmi_bus.bus.memory import keys, records
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import Read, each, together
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, TooLarge, quoted
 from acmi_bus.schemas.events import Event
 from acmi_bus.schemas.memory import MemoryRepeated, MemoryStored, NewMemory
-from acmi_bus.schemas.values import check_json, check_size
+from acmi_bus.schemas.values import check_json, check_size, digest
 
 T = TypeVar("T")
 
-_LEAD = 200
+_MAX_LEAD = 200  # events by which a writer may run ahead of the views
 
 
 @dataclass(slots=True)
@@ -41,7 +42,7 @@ class Proposal:
     def of(cls, given: Mapping[str, Any]) -> "Proposal":
         new = validated(NewMemory, {name: value for name, value in given.items() if value is not None})
         if not new["content"].strip():
-            raise InvalidArgument("content: must not be empty")
+            raise InvalidArgument("must not be empty", field="content")
         check_size(len(new["content"]), "content")
         provenance = dict(new.get("provenance", {}))
         if "correlation_id" in new:
@@ -75,10 +76,10 @@ def _adapter(shape: Any) -> TypeAdapter[Any]:
 
 def check_batch(items: Sequence[Any], field: str) -> None:
     if isinstance(items, str) or not items:
-        raise InvalidArgument(f"{field}: must be a list with at least one item")
+        raise InvalidArgument("must be a list with at least one item", field=field)
     if len(items) > limits.BATCH_ITEMS:
         raise TooLarge(
-            f"{field}: has {len(items):,} items, over the limit of {limits.BATCH_ITEMS:,}; split it"
+            f"has {len(items):,} items, over the limit of {limits.BATCH_ITEMS:,}; split it", field=field
         )
 
 
@@ -89,14 +90,22 @@ def proposals(memories: Sequence[Mapping[str, Any]]) -> list[Proposal]:
         try:
             checked.append(Proposal.of({to_snake(name): value for name, value in item.items()}))
         except (InvalidArgument, TooLarge) as error:
-            raise type(error)(f"memories.{number}.{error}") from None
+            raise error.within(f"memories.{number}") from None
     return checked
 
 
-def lookups(proposed: Sequence[Proposal]) -> list[Read]:
-    """What `decide` needs as the first replies of its snapshot."""
-    chosen = [("HEXISTS", keys.RECORDS, proposal.chosen_id) for proposal in proposed if proposal.chosen_id]
-    return [("HMGET", keys.FINGERPRINTS, *[proposal.fingerprint for proposal in proposed]), *chosen]
+class Known(NamedTuple):
+    twins: list[str | None]  # for each proposal, the memory that it repeats
+    taken: list[bool]  # for each, whether its chosen id is in use
+
+
+def lookups(proposed: Sequence[Proposal]) -> Read[Known]:
+    twins = reads.fields(keys.FINGERPRINTS, [proposal.fingerprint for proposal in proposed], from_json)
+    taken = each(
+        records.exists(proposal.chosen_id) if proposal.chosen_id else reads.constant(False)
+        for proposal in proposed
+    )
+    return together(twins, taken).then(Known._make)
 
 
 async def if_all_new(engine: Engine, proposed: Sequence[Proposal]) -> Change | None:
@@ -107,33 +116,29 @@ async def if_all_new(engine: Engine, proposed: Sequence[Proposal]) -> Change | N
     """
     if any(proposal.chosen_id for proposal in proposed):
         return None
-    prefix, group = engine.store.prefix, next(group for group in engine.groups if group.name == VIEWS)
-    checkpoint = ("HGET", prefix + CHECKPOINTS, VIEWS)
-    fingerprints = [proposal.fingerprint for proposal in proposed]
-    head, before, twins, after = await engine.store.pipeline(
-        [
-            ("XLEN", engine.log.key),
-            checkpoint,
-            ("HMGET", prefix + keys.FINGERPRINTS, *fingerprints),
-            checkpoint,
-        ]
+    group = next(group for group in engine.groups if group.name == VIEWS)
+    checkpoint = reads.field(CHECKPOINTS, VIEWS, bytes)
+    head, before, known, after = await engine.store.fetch(
+        together(HEAD, checkpoint, lookups(proposed), checkpoint)
     )
     reached = parse_checkpoint(before, group.version)
-    if before != after or reached.version != group.version or head - reached.position > _LEAD or any(twins):
+    if (
+        before != after
+        or reached.version != group.version
+        or head - reached.position > _MAX_LEAD
+        or any(known.twins)
+    ):
         return None
-    return decide(proposed, Snapshot([twins], Mark(reached.position, reached.stamp), 0))
+    return decide(proposed, known, Mark(reached.position, reached.stamp))
 
 
-def decide(proposed: Sequence[Proposal], snapshot: Snapshot) -> Change:
+def decide(proposed: Sequence[Proposal], known: Known, as_of: Mark) -> Change:
     """One event for each proposal, in order."""
-    twins, *taken = snapshot.replies
-    in_use = iter(taken)
     events: list[Event] = []
     added: dict[str, str] = {}
     subjects: set[str] = set()
-    for proposal, twin in zip(proposed, twins, strict=True):
-        is_taken = proposal.chosen_id is not None and next(in_use)
-        key = keys.subject(from_json(twin)) if twin else added.get(proposal.fingerprint)
+    for proposal, twin, is_taken in zip(proposed, *known, strict=True):
+        key = keys.subject(twin) if twin else added.get(proposal.fingerprint)
         if key:
             events.append(MemoryRepeated(key=key))
             subjects.add(key)
@@ -141,8 +146,10 @@ def decide(proposed: Sequence[Proposal], snapshot: Snapshot) -> Change:
         key = added[proposal.fingerprint] = keys.subject(proposal.chosen_id or str(uuid4()))
         if proposal.chosen_id:
             if is_taken or key in subjects:
-                raise Conflict(f"id: another memory has the id {quoted(proposal.chosen_id)}; leave it out")
+                raise Conflict(
+                    f"another memory has the id {quoted(proposal.chosen_id)}; leave it out", field="id"
+                )
             subjects.add(key)
         events.append(MemoryStored(key=key, fingerprint=proposal.fingerprint, **proposal.fields))
     fingerprints = list(map(keys.fingerprint_subject, added))
-    return Change(events, [snapshot.unchanged(*subjects, *fingerprints)], fingerprints)
+    return Change(events, [Condition(as_of, [*subjects, *fingerprints])], fingerprints)

@@ -20,8 +20,8 @@ async def run(args: argparse.Namespace) -> None:
     async with Bus.connect() as bus:
         while cursor or not events:
             chain = await bus.chains.get(args.correlation_id, limit=limits.PAGE_ROWS, cursor=cursor)
-            events += chain.page.rows
-            if (cursor := chain.page.next_cursor) is None:
+            events += chain.rows
+            if (cursor := chain.next_cursor) is None:
                 break
     if args.json:
         return show_json({"root": chain.root, "events": events})

@@ -1,7 +1,6 @@
 import argparse
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.coordination.claim_results import Claim
+from acmi_bus.bus import Bus, Claim
 from acmi_bus.cli.commands.fleet import TABLES
 from acmi_bus.cli.output import add_json_flag, local_time, plain, show_json, show_table
 from acmi_bus.schemas.coordination import CLAIM_SECONDS

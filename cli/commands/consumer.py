@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from acmi_bus.bus import Bus
-from acmi_bus.bus.downstream.progress import Start
+from acmi_bus.bus.consumers.progress import Start
 from acmi_bus.cli.output import add_json_flag, local_time, show_json, show_table
 from acmi_bus.schemas.errors import InvalidArgument
 
@@ -95,7 +95,7 @@ async def run_parked_action(bus: Bus, consumer: str, args: argparse.Namespace) -
         )
     elif args.action == "discard":
         if args.all == bool(args.positions):
-            raise InvalidArgument("position: name the events to give up on, or pass --all")
+            raise InvalidArgument("name the events to give up on, or pass --all", field="position")
         count = await bus.consumers.discard(consumer, *args.positions)
         report(args, {"discarded": count}, f"Parked events discarded: {count:,}.")
     elif not (parked := await bus.consumers.parked(consumer)) or args.json:

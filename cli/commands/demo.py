@@ -34,7 +34,7 @@ async def run(args: argparse.Namespace) -> None:
         console.rule(f"Three agents, three processes, one {COORDINATION_THREAD}")
         await _run_agents(console, bus)
         console.rule("The correlation chain")
-        for branch, event in tree((await bus.chains.get("approved")).page.rows):
+        for branch, event in tree((await bus.chains.get("approved")).rows):
             console.print(
                 Text.assemble(
                     (branch, "dim"), _name(event["source"]), (f" {event['kind']}: ", "dim"), event["summary"]
@@ -53,7 +53,7 @@ async def _run_agents(console: Console, bus: Bus) -> None:
     # No setting of the user's may reach the agents, or they would write to the real store.
     env = {name: value for name, value in os.environ.items() if not name.startswith(("ACMI_", "UPSTASH_"))}
     env |= {
-        "ACMI_HOME": str(bus.engine.settings.home),
+        "ACMI_HOME": str(bus.settings.home),
         "ACMI_LOG_LEVEL": "error",
         "ACMI_EMBEDDING_MODEL": "off",
     }

@@ -1,7 +1,6 @@
 import argparse
 
-from acmi_bus.bus import InvalidArgument, Settings
-from acmi_bus.bus.core.embedded import EmbeddedServer
+from acmi_bus.bus import EmbeddedServer, InvalidArgument, Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -19,7 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> None:
     to_stdout = args.file in ("-", "/dev/stdout")
     if to_stdout and args.json:
-        raise InvalidArgument("--json: stdout already carries the backup; name a file, or leave --json out")
+        raise InvalidArgument(
+            "stdout already carries the backup; name a file, or leave --json out", field="--json"
+        )
     async with Bus.connect() as bus:
         with progress_bar() as on_progress:
             exported = await bus.custody.export(

@@ -1,9 +1,8 @@
 import argparse
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_args
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.coordination.fleet import SECTIONS
+from acmi_bus.bus import Bus, FleetSection
 from acmi_bus.cli.output import add_json_flag, local_time, show_json, show_table
 from acmi_bus.schemas.coordination import STALLED_AFTER
 
@@ -54,7 +53,7 @@ TABLES: dict[str, Table] = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("section", nargs="?", choices=SECTIONS, help="only this one")
+    parser.add_argument("section", nargs="?", choices=get_args(FleetSection), help="only this one")
     parser.add_argument("-n", "--limit", type=int, default=50, help="rows of each section")
     parser.add_argument("--cursor", help="continue a section")
     parser.add_argument(
@@ -72,7 +71,7 @@ async def run(args: argparse.Namespace) -> None:
         overview = await bus.fleet.get(
             limit=args.limit, section=args.section, cursor=args.cursor, stalled_after=args.stalled_after
         )
-    pages = {name: getattr(overview, name) for name in SECTIONS if args.section in (None, name)}
+    pages = {name: getattr(overview, name) for name in get_args(FleetSection) if args.section in (None, name)}
     if args.json:
         cursors = {name: page.next_cursor for name, page in pages.items() if page.next_cursor}
         optional = {"next_cursors": cursors, "swept": swept}

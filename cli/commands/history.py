@@ -2,8 +2,7 @@ import argparse
 import json
 from typing import Any, get_args
 
-from acmi_bus.bus import Bus, InvalidArgument
-from acmi_bus.bus.coordination.history import Slot
+from acmi_bus.bus import Bus, InvalidArgument, Slot
 from acmi_bus.cli.output import add_json_flag, local_time, show_json, show_table, show_value
 
 _DETAIL_CHARACTERS = 200
@@ -26,7 +25,7 @@ async def run(args: argparse.Namespace) -> None:
             state = await bus.history.state(args.entity, as_of=args.as_of, position=args.position)
             if args.cursor or args.slot not in (None, *state):
                 name = "--cursor" if args.cursor else "--slot"
-                raise InvalidArgument(f"{name}: goes with the changes; drop --as-of and --position")
+                raise InvalidArgument("goes with the changes; drop --as-of and --position", field=name)
             shown = {name: value for name, value in state.items() if args.slot in (None, name)}
             return show_json(shown) if args.json else show_value(shown)
         page = await bus.history.changes(args.entity, slot=args.slot, limit=args.limit, cursor=args.cursor)

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from acmi_bus.bus.core.settings import Settings
+from acmi_bus.bus import Settings
 from acmi_bus.cli.hosts.catalog import HOSTS, Host, Moment
 from acmi_bus.cli.hosts.link import Link, RedisLink, ServerLink
 from acmi_bus.cli.hosts.server_entry import read_entry, settings_of

@@ -19,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> None:
     # Before the ack, so that a refused command changes nothing.
     if args.limit < 1:
-        raise InvalidArgument("--limit: must be at least 1")
+        raise InvalidArgument("must be at least 1", field="--limit")
     if not args.wait >= 0:
-        raise InvalidArgument("--wait: must be 0 or more seconds")
+        raise InvalidArgument("must be 0 or more seconds", field="--wait")
     async with Bus.connect() as bus:
         inbox = bus.inbox(args.agent)
         if args.ack:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from acmi_bus.bus import Bus
-from acmi_bus.bus.recall.model_choice import configured_model
 from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json, show_table, show_value
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.limits import PAGE_ROWS
@@ -194,7 +193,7 @@ async def _stats(bus: Bus, args: argparse.Namespace) -> _Outcome:
 
 
 async def _embed(bus: Bus, args: argparse.Namespace) -> _Outcome:
-    count, model = await bus.memory.embed(), configured_model()
+    count, model = await bus.memory.embed(), (await bus.memory.stats())["embeddingModel"]
     return {"embedded": count, "model": model}, _say(f"Memories embedded with {model}: {count:,}.")
 
 
@@ -204,7 +203,7 @@ def _content(args: argparse.Namespace) -> str:
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig").strip()
     except UnicodeDecodeError:
-        raise InvalidArgument("content: stdin is not UTF-8") from None
+        raise InvalidArgument("stdin is not UTF-8", field="content") from None
 
 
 def _fields(args: argparse.Namespace) -> Any:

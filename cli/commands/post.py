@@ -43,11 +43,12 @@ async def run(args: argparse.Namespace) -> None:
             fence=args.fence,
         )
     if args.json:
-        return show_json({"ok": True, **asdict(posted)})
+        fields = asdict(posted)
+        return show_json({"ok": True, "open_requests": None} | fields.pop("notes") | fields)
     print(f"Posted at position {posted.position}, correlation id {plain(posted.event['correlationId'])}")
     for name in posted.unknown_mentions:
         print(f"No agent is called {plain(name)} yet; the mention waits until one appears.", file=sys.stderr)
-    if posted.open_requests is not None:
+    if "open_requests" in posted.notes:
         print("It answers nothing that is open. To answer one, pass its id as --parent:", file=sys.stderr)
-        for row in posted.open_requests:
+        for row in posted.notes["open_requests"]:
             print(f"  {plain(row['correlationId'])}  {plain(row['summary'])}", file=sys.stderr)

@@ -27,7 +27,7 @@ async def run(args: argparse.Namespace) -> None:
             return show_json({"ids": names}) if args.json else print(*map(plain, names), sep="\n")
         entity = f"registry:{ids.segment(args.id, 'id')}"
         documents = bus.signals if args.signals else bus.profile
-        key = ids.slot_key(entity, documents.slot)
+        key = ids.slot_key(entity, "signals" if args.signals else "profile")
         if args.action == "get":
             value = (await documents.read(entity)).value
             return show_json(value) if args.json else show_value(value)
@@ -44,9 +44,9 @@ async def run(args: argparse.Namespace) -> None:
 
 
 async def _names(bus: Bus) -> list[str]:
-    page = (await bus.entities.list("registry")).page
+    page = await bus.entities.list("registry")
     names = list(page.rows)
     while page.next_cursor:
-        page = (await bus.entities.list("registry", cursor=page.next_cursor)).page
+        page = await bus.entities.list("registry", cursor=page.next_cursor)
         names += page.rows
     return names

@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from acmi_bus.bus import Bus
-from acmi_bus.mcp_server.http.allowance import REQUESTS_A_SECOND
+from acmi_bus.mcp_server.http.rate_limiter import REQUESTS_PER_SECOND
 
 if TYPE_CHECKING:
     from starlette.routing import BaseRoute
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--rate-limit",
         metavar="N",
         type=int,
-        default=REQUESTS_A_SECOND,
+        default=REQUESTS_PER_SECOND,
         help="requests a second for each token; default: %(default)s",
     )
     parser.set_defaults(service_process=True)
@@ -58,6 +58,6 @@ async def run(args: argparse.Namespace) -> None:
                 addresses,
                 routes=_read_only_routes(bus),
                 work=None if args.no_workers else run_workers,
-                requests_a_second=args.rate_limit,
+                requests_per_second=args.rate_limit,
                 on_ready=lambda: print(f"acmi-bus: serving {addresses.url}/mcp", file=sys.stderr, flush=True),
             )

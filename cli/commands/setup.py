@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     url = None if args.remove else _url(args)
     hosts = [HOSTS[args.host]] if args.host else list(HOSTS.values())
     if not (hosts := [host for host in hosts if not _obstacle(host, project, url)]):
-        raise InvalidArgument(_obstacle(HOSTS[args.host], project, url))
+        raise InvalidArgument(str(_obstacle(HOSTS[args.host], project, url)))
     if args.remove:
         _remove(hosts[0], project)
         return

@@ -2,12 +2,12 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
-from acmi_bus.bus import Bus, Entry, InvalidArgument, posts
+from acmi_bus.bus import Bus, Entry, InvalidArgument, event_of
 from acmi_bus.cli.output import add_json_flag, event_line, show_json
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.events import TimelineAppended
 
-_ENTRIES_A_STEP = 1_000
+_ENTRIES_PER_STEP = 1_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace) -> None:
     if args.lines < 0:
-        raise InvalidArgument("--lines: must not be negative")
+        raise InvalidArgument("must not be negative", field="--lines")
     keys = [ids.slot_key(ids.thread(name, "entity"), "timeline") for name in args.entities]
 
     def show(event: Mapping[str, Any]) -> None:
@@ -45,7 +45,7 @@ async def run(args: argparse.Namespace) -> None:
 def _row(entry: Entry) -> dict[str, Any] | None:
     if entry.type != TimelineAppended.event_type:
         return None
-    event = posts.event_of(entry)
+    event = event_of(entry)
     return {**event, "timestamp": event["ts"], "source_key": entry.data["key"]}
 
 
@@ -65,7 +65,7 @@ async def _earlier(bus: Bus, keys: list[str], count: int, head: int) -> list[Any
             break
     # Most of a busy log may be signals and acks, so step back until there are enough events.
     while not keys and len(rows) < count and head:
-        start = max(head - _ENTRIES_A_STEP, 0)
+        start = max(head - _ENTRIES_PER_STEP, 0)
         rows += reversed(await _between(bus, start, head))
         head = start
     return rows[:count][::-1]

@@ -1,7 +1,6 @@
 import argparse
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.custody.reconciliation import Comparison
+from acmi_bus.bus import Bus, Comparison
 from acmi_bus.cli.output import add_json_flag, counted, show_json, show_table
 from acmi_bus.cli.progress import progress_bar
 

@@ -3,7 +3,7 @@ import sys
 from typing import Any
 
 from acmi_bus.bus import Bus
-from acmi_bus.bus.downstream.webhooks import ATTEMPTS, BACKOFF_S, Webhook
+from acmi_bus.bus.consumers.webhooks import ATTEMPTS, BACKOFF_S, Webhook
 from acmi_bus.cli.commands import consumer
 from acmi_bus.cli.output import show_json, show_table
 

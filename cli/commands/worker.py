@@ -1,8 +1,7 @@
 import argparse
 import sys
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.access.tenants import Tenants
+from acmi_bus.bus import Bus, Tenants
 from acmi_bus.workers.runner import run_workers
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from acmi_bus.bus.core.settings import Settings
+from acmi_bus.bus import Settings
 from acmi_bus.cli.hosts import server_entry
 from acmi_bus.cli.hosts.catalog import IDLE_S, SERVER_NAME, Files, Hooks, Host
 from acmi_bus.cli.hosts.config_file import ConfigFile, TextFile

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
 
-from acmi_bus.bus.core.settings import Settings
+from acmi_bus.bus import Settings
 from acmi_bus.cli.hosts.server_entry import mcp_url
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable
 
 if TYPE_CHECKING:
     from acmi_bus.bus import Bus
-    from acmi_bus.bus.glance import Glance
+    from acmi_bus.bus.overview.glance import Glance
 
 Reply = dict[str, Any]
 
@@ -43,8 +43,8 @@ class RedisLink:
         self._bus: Bus | None = None
 
     async def glance(self, cursor: str, timeout_s: float) -> "Glance":
-        from acmi_bus.bus.core.store import Store
-        from acmi_bus.bus.glance import glance
+        from acmi_bus.bus.overview.glance import glance
+        from acmi_bus.bus.redis.store import Store
 
         store = Store(replace(self._settings, timeout_s=timeout_s))
         try:
@@ -75,7 +75,7 @@ class ServerLink:
         self.identity = repr((mcp_url(url), token or agent))
         self._url = urlsplit(mcp_url(url))
         if self._url.scheme not in ("http", "https") or not self._url.hostname:
-            raise InvalidArgument("ACMI_URL: write it as https://bus.example.com")
+            raise InvalidArgument("write it as https://bus.example.com", field="ACMI_URL")
         connect = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
         self._connection = connect(self._url.netloc)
         self._timeout_s = 0.0

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from acmi_bus.bus.core.settings import Settings
+from acmi_bus.bus import Settings
 from acmi_bus.cli.hosts import notice
 from acmi_bus.cli.hosts.catalog import IDLE_S
 from acmi_bus.cli.hosts.ledger import Ledger, Session, digest, open_ledger
@@ -17,7 +17,7 @@ from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import BusError
 
 if TYPE_CHECKING:
-    from acmi_bus.bus.glance import Glance
+    from acmi_bus.bus.overview.glance import Glance
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +43,8 @@ class SessionMail:
     async def start(self) -> str:
         async with self._visit(patient=True) as (ledger, session, _):
             reply = await self._link.call("acmi_bootstrap", timelineLimit=5, max_bytes=_BRIEFING_BYTES)
-            text = notice.briefing(reply, notice.MOST_CHARACTERS * 6 // 10)
-            room = notice.MOST_CHARACTERS - notice.length(text)
+            text = notice.briefing(reply, notice.MAX_CHARACTERS * 6 // 10)
+            room = notice.MAX_CHARACTERS - notice.length(text)
             mail = await self._new_mail(ledger, session, _PAGE_AT_START, room)
             return f"{text}\n\n{mail}".strip()
 
@@ -58,7 +58,7 @@ class SessionMail:
             session.waiter = ""
             if glance and not glance.may_have_mail(position(session.shown)):
                 return ""
-            if not (text := await self._new_mail(ledger, session, _PAGE, notice.MOST_CHARACTERS)) and glance:
+            if not (text := await self._new_mail(ledger, session, _PAGE, notice.MAX_CHARACTERS)) and glance:
                 # It was not for us; do not look again.
                 session.shown = max(session.shown, str(glance.newest), key=position)
             return text
@@ -139,7 +139,7 @@ class SessionMail:
             if untold:
                 ledger.told += untold
                 more = len(messages) == _PAGE
-                return notice.mail(messages, [page["ack_token"]], more=more, room=notice.MOST_CHARACTERS)
+                return notice.mail(messages, [page["ack_token"]], more=more, room=notice.MAX_CHARACTERS)
 
     async def _page(self, session: Session, limit: int, *, direct_only: bool = False, wait: int = 0) -> Reply:
         """The mail after what the session was shown, or all of it if the log no longer holds that."""

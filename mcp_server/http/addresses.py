@@ -21,13 +21,15 @@ _NO_SUCH_INTERFACE = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 def listening(host: str, port: int) -> Iterator[list[socket.socket]]:
     """A socket on each address of `host`."""
     if not 0 <= port <= 65_535:
-        raise InvalidArgument("--port: must be from 0 to 65535")
+        raise InvalidArgument("must be from 0 to 65535", field="--port")
     with ExitStack() as stack:
         sockets: list[socket.socket] = []
         try:
             found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
-            raise InvalidArgument(f"--host: {quoted(host)} is not an address or a known name") from None
+            raise InvalidArgument(
+                f"{quoted(host)} is not an address or a known name", field="--host"
+            ) from None
         refusal = None
         for family, *_, address in dict.fromkeys(found):
             try:
@@ -64,7 +66,7 @@ def _origin(url: str, option: str) -> str:
     except ValidationError:
         parts = None
     if parts is None or parts.path.rstrip("/") not in ("", "/mcp") or parts.query or "@" in parts.netloc:
-        raise InvalidArgument(f"{option}: write it as https://bus.example.com, with no path")
+        raise InvalidArgument("write it as https://bus.example.com, with no path", field=option)
     return f"{parts.scheme}://{parts.netloc}"
 
 
@@ -79,7 +81,7 @@ class Addresses:
         self._public_host = urlsplit(self.public_url or "").netloc
         if self.public_url and not self.public_url.startswith("https:") and not _is_local(self._public_host):
             raise InvalidArgument(
-                "--public-url: must be https, or tokens would cross the network in the clear"
+                "must be https, or tokens would cross the network in the clear", field="--public-url"
             )
         self._origins = {_origin(origin, "--allow-origin") for origin in origins} | {self.public_url}
         self._on_loopback = all(ipaddress.ip_address(each.getsockname()[0]).is_loopback for each in sockets)

@@ -12,17 +12,17 @@ from starlette.types import Receive, Scope, Send
 
 from acmi_bus.bus import Bus, BusError, Unavailable
 from acmi_bus.mcp_server.http import oauth, pages
-from acmi_bus.mcp_server.http.allowance import Allowance
 from acmi_bus.mcp_server.http.endpoint import Endpoint, refuse
+from acmi_bus.mcp_server.http.exchange import HttpExchange, Refusal
 from acmi_bus.mcp_server.http.gate import Gate
+from acmi_bus.mcp_server.http.rate_limiter import RateLimiter
 from acmi_bus.mcp_server.http.sign_in import sign_in_routes
-from acmi_bus.mcp_server.http.visit import Refusal, Visit
 
 logger = logging.getLogger(__name__)
 
 MCP_PATHS = ("/mcp", "/mcp/")
 _FORM_BYTES = 65_536
-_PUBLIC_REQUESTS_A_SECOND = 50
+_PUBLIC_REQUESTS_PER_SECOND = 50
 # Whoever asked has not been identified, so this does not say where the store is.
 _NO_STORE = "the server cannot reach its store; try again shortly"
 
@@ -40,80 +40,80 @@ class App:
         self._pages = Starlette(routes=routes)
         self._sign_in = Router(sign_in_routes(gate))
         self._oauth = lru_cache(16)(lambda issuer: Router(oauth.oauth_routes(gate.verifier, issuer)))
-        self._public_allowance = Allowance(_PUBLIC_REQUESTS_A_SECOND)
+        self._public_allowance = RateLimiter(_PUBLIC_REQUESTS_PER_SECOND)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = Visit(scope, receive, send)
+        exchange = HttpExchange(scope, receive, send)
         try:
-            await self._route(visit, scope["path"])
+            await self._route(exchange, scope["path"])
         except Refusal as refusal:
-            await self._refuse(visit, refusal)
+            await self._refuse(exchange, refusal)
         except HTTPException as error:
-            await self._refuse(visit, Refusal(error.status_code, "invalid_argument", error.detail))
+            await self._refuse(exchange, Refusal(error.status_code, "invalid_argument", error.detail))
         except Unavailable as error:
             logger.warning("refused a request: %s", error)
-            await self._refuse(visit, Refusal(503, error.code, _NO_STORE, {"Retry-After": "1"}))
+            await self._refuse(exchange, Refusal(503, error.code, _NO_STORE, {"Retry-After": "1"}))
         except BusError as error:
-            await self._refuse(visit, Refusal(400, error.code, str(error)))
+            await self._refuse(exchange, Refusal(400, error.code, str(error)))
 
     def end_waits(self) -> None:
         """The server is stopping. Requests that have work to finish go on."""
         self._is_stopping = True
-        for visit in self._gate.visits:
-            if visit.is_waiting:
-                visit.interrupt(_stopping())
+        for exchange in self._gate.exchanges:
+            if exchange.is_waiting:
+                exchange.interrupt(_stopping())
 
-    async def _route(self, visit: Visit, path: str) -> None:
+    async def _route(self, exchange: HttpExchange, path: str) -> None:
         if path in ("/healthz", "/readyz"):
-            return await self._report_health(visit, path)
-        self._gate.check_host(visit)
+            return await self._report_health(exchange, path)
+        self._gate.check_host(exchange)
         if path not in oauth.CROSS_ORIGIN_PATHS:
-            self._gate.check_origin(visit)
+            self._gate.check_origin(exchange)
         if path in oauth.PATHS and self._endpoint:
-            return await self._serve_public(visit, await self._oauth_router(visit))
+            return await self._serve_public(exchange, await self._oauth_router(exchange))
         if path in ("/sign-in", "/sign-out"):
-            return await self._serve_public(visit, self._sign_in)
+            return await self._serve_public(exchange, self._sign_in)
         endpoint = self._endpoint if path in MCP_PATHS else None
-        await self._gate.identify(visit, for_page=endpoint is None)
-        with self._gate.admitted(visit):
-            await (endpoint.serve(visit) if endpoint else self._serve_page(visit))
+        await self._gate.identify(exchange, for_page=endpoint is None)
+        with self._gate.admitted(exchange):
+            await (endpoint.serve(exchange) if endpoint else self._serve_page(exchange))
 
-    async def _report_health(self, visit: Visit, path: str) -> None:
+    async def _report_health(self, exchange: HttpExchange, path: str) -> None:
         if path == "/readyz":
             if self._is_stopping:
                 raise _stopping()
             await self._home.log.head()
-        await visit.reply_json(200, b'{"ok":true}')
+        await exchange.reply_json(200, b'{"ok":true}')
 
-    async def _oauth_router(self, visit: Visit) -> Router:
-        if await self._gate.is_open_to(visit):
+    async def _oauth_router(self, exchange: HttpExchange) -> Router:
+        if await self._gate.is_open_to(exchange):
             raise Refusal(404, "not_found", "this server is open, so it has no OAuth")
-        if (issuer := self._gate.addresses.issuer(visit.host)) is None:
+        if (issuer := self._gate.addresses.issuer(exchange.host)) is None:
             raise Refusal(404, "not_found", "OAuth needs this server to be started with --public-url")
         return self._oauth(issuer)
 
-    async def _serve_public(self, visit: Visit, router: Router) -> None:
-        self._public_allowance.take((visit.scope["client"] or [""])[0])
-        await visit.read_body(_FORM_BYTES)
-        await router(visit.scope, visit.receive, visit.send)
+    async def _serve_public(self, exchange: HttpExchange, router: Router) -> None:
+        self._public_allowance.take((exchange.scope["client"] or [""])[0])
+        await exchange.read_body(_FORM_BYTES)
+        await router(exchange.scope, exchange.receive, exchange.send)
 
-    async def _serve_page(self, visit: Visit) -> None:
-        if visit.method not in ("GET", "HEAD"):
+    async def _serve_page(self, exchange: HttpExchange) -> None:
+        if exchange.method not in ("GET", "HEAD"):
             raise Refusal(405, "invalid_argument", "pages are read-only", {"Allow": "GET, HEAD"})
-        signed_in = visit.credential is not None and visit.credential[0] == "cookie"
-        visit.scope["state"] = {"bus": visit.bus, "signed_in": signed_in, "visit": visit}
-        await self._pages(visit.scope, visit.receive, visit.send)
+        signed_in = exchange.credential is not None and exchange.credential[0] == "cookie"
+        exchange.scope["state"] = {"bus": exchange.bus, "signed_in": signed_in, "exchange": exchange}
+        await self._pages(exchange.scope, exchange.receive, exchange.send)
 
-    async def _refuse(self, visit: Visit, refusal: Refusal) -> None:
-        if visit.has_replied:
-            if not visit.has_ended:
-                await visit.send({"type": "http.response.body"})
-        elif visit.scope["path"] in MCP_PATHS:
-            await refuse(visit, refusal)
-        elif refusal.status == 401 and "text/html" in visit.headers.get("accept", ""):
+    async def _refuse(self, exchange: HttpExchange, refusal: Refusal) -> None:
+        if exchange.has_replied:
+            if not exchange.has_ended:
+                await exchange.send({"type": "http.response.body"})
+        elif exchange.scope["path"] in MCP_PATHS:
+            await refuse(exchange, refusal)
+        elif refusal.status == 401 and "text/html" in exchange.headers.get("accept", ""):
             page = pages.sign_in()
             page.headers.update(refusal.headers)
-            await page(visit.scope, visit.receive, visit.send)
+            await page(exchange.scope, exchange.receive, exchange.send)
         else:
             body = to_json({"ok": False, "error": refusal.reason, "code": refusal.code})
-            await visit.reply_json(refusal.status, body, refusal.headers)
+            await exchange.reply_json(refusal.status, body, refusal.headers)

@@ -26,9 +26,9 @@ from pydantic_core import PydanticSerializationError, to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
+from acmi_bus.mcp_server.http.exchange import HttpExchange, Refusal
 from acmi_bus.mcp_server.http.streams import SESSION_HEADER, Streams, session_of, visit_of
 from acmi_bus.mcp_server.http.tool_call import plain_tool_call
-from acmi_bus.mcp_server.http.visit import Refusal, Visit
 from acmi_bus.mcp_server.pipes import parse_message
 from acmi_bus.mcp_server.plain_call import tool_result
 from acmi_bus.mcp_server.server import build_server
@@ -75,58 +75,58 @@ class Endpoint:
             "resultType": "complete",
             "_meta": {types.SERVER_INFO_META_KEY: self._server.server_info_stamp},
         }
-        self._open_waits: dict[tuple[str, types.RequestId], Visit] = {}
+        self._open_waits: dict[tuple[str, types.RequestId], HttpExchange] = {}
 
-    async def serve(self, visit: Visit) -> None:
-        if visit.method == "POST":
-            await self._post(visit)
-        elif visit.method == "GET" and visit.headers.get(SESSION_HEADER):
-            with _waiting(visit):
-                await self._streams.serve(visit)
+    async def serve(self, exchange: HttpExchange) -> None:
+        if exchange.method == "POST":
+            await self._post(exchange)
+        elif exchange.method == "GET" and exchange.headers.get(SESSION_HEADER):
+            with _waiting(exchange):
+                await self._streams.serve(exchange)
         else:  # DELETE too: there is no session to end
             raise Refusal(405, "invalid_argument", "POST one JSON-RPC message here", {"Allow": "POST"})
 
-    async def _post(self, visit: Visit) -> None:
+    async def _post(self, exchange: HttpExchange) -> None:
         # A form on another site cannot send this type without asking first.
-        if not visit.headers.get("content-type", "").lower().startswith("application/json"):
+        if not exchange.headers.get("content-type", "").lower().startswith("application/json"):
             raise Refusal(415, "invalid_argument", "Content-Type: must be application/json")
-        body = await visit.read_body(limits.REQUEST_BYTES)
-        revision = visit.headers.get("mcp-protocol-version", types.DEFAULT_NEGOTIATED_VERSION)
+        body = await exchange.read_body(limits.REQUEST_BYTES)
+        revision = exchange.headers.get("mcp-protocol-version", types.DEFAULT_NEGOTIATED_VERSION)
         is_modern = revision not in HANDSHAKE_PROTOCOL_VERSIONS
-        if call := plain_tool_call(visit, body, revision):
-            with self._cancellable(visit, call.id) if call.arguments.get("wait") else nullcontext():
-                result = tool_result(await self._toolbox.call(visit.bus, call.name, call.arguments))
+        if call := plain_tool_call(exchange, body, revision):
+            with self._cancellable(exchange, call.id) if call.arguments.get("wait") else nullcontext():
+                result = tool_result(await self._toolbox.call(exchange.bus, call.name, call.arguments))
             if is_modern:
                 result |= self._modern_fields
-            return await visit.reply_json(200, _reply(call.id, result=result))
-        visit.scope["state"] = {"visit": visit}
+            return await exchange.reply_json(200, _reply(call.id, result=result))
+        exchange.scope["state"] = {"exchange": exchange}
         if is_modern:
-            with _waiting(visit) if _waits(_request_in(body)) else nullcontext():
-                return await self.modern.handle_request(visit.scope, visit.receive, visit.send)
-        await self._post_older(visit, body, revision)
+            with _waiting(exchange) if _waits(_request_in(body)) else nullcontext():
+                return await self.modern.handle_request(exchange.scope, exchange.receive, exchange.send)
+        await self._post_older(exchange, body, revision)
 
-    async def _post_older(self, visit: Visit, body: bytes, revision: str) -> None:
+    async def _post_older(self, exchange: HttpExchange, body: bytes, revision: str) -> None:
         try:
             message = parse_message(body)
         except (ValueError, RecursionError) as error:
             code = types.INVALID_REQUEST if isinstance(error, ValidationError) else types.PARSE_ERROR
             problem = types.ErrorData(code=code, message="send one JSON-RPC message, as UTF-8 JSON")
-            return await visit.reply_json(400, _reply(None, error=problem))
+            return await exchange.reply_json(400, _reply(None, error=problem))
         if not isinstance(message, types.JSONRPCRequest):
-            self._notice(visit, message)
-            await Response(status_code=202)(visit.scope, visit.receive, visit.send)
+            self._notice(exchange, message)
+            await Response(status_code=202)(exchange.scope, exchange.receive, exchange.send)
         elif message.method == "initialize":
             session = {SESSION_HEADER: secrets.token_hex(16)}
-            await visit.reply_json(200, await self._answer(visit, message, revision), session)
+            await exchange.reply_json(200, await self._answer(exchange, message, revision), session)
         else:
-            with self._cancellable(visit, message.id) if _waits(message) else nullcontext():
-                await visit.reply_json(200, await self._answer(visit, message, revision))
+            with self._cancellable(exchange, message.id) if _waits(message) else nullcontext():
+                await exchange.reply_json(200, await self._answer(exchange, message, revision))
 
-    async def _answer(self, visit: Visit, request: types.JSONRPCRequest, revision: str) -> bytes:
+    async def _answer(self, exchange: HttpExchange, request: types.JSONRPCRequest, revision: str) -> bytes:
         try:
             result = await serve_one(
                 self._server,
-                _Exchange(request.id, ServerMessageMetadata(request_context=Request(visit.scope))),
+                _Exchange(request.id, ServerMessageMetadata(request_context=Request(exchange.scope))),
                 request.method,
                 request.params,
                 connection=Connection.from_envelope(revision, None, None),
@@ -137,48 +137,48 @@ class Endpoint:
         return _reply(request.id, result=result)
 
     @contextmanager
-    def _cancellable(self, visit: Visit, request_id: types.RequestId) -> Iterator[None]:
-        name = (session_of(visit) if visit.headers.get(SESSION_HEADER) else "", request_id)
-        self._open_waits[name] = visit
+    def _cancellable(self, exchange: HttpExchange, request_id: types.RequestId) -> Iterator[None]:
+        name = (session_of(exchange) if exchange.headers.get(SESSION_HEADER) else "", request_id)
+        self._open_waits[name] = exchange
         try:
-            with _waiting(visit):
+            with _waiting(exchange):
                 yield
         finally:
             self._open_waits.pop(name, None)
 
-    def _notice(self, visit: Visit, message: types.JSONRPCMessage) -> None:
+    def _notice(self, exchange: HttpExchange, message: types.JSONRPCMessage) -> None:
         """A cancellation ends a wait that this replica holds. A write always runs to its end."""
         if not isinstance(message, types.JSONRPCNotification) or message.method != "notifications/cancelled":
             return
         request_id = (message.params or {}).get("requestId")
-        if not isinstance(request_id, int | str) or not visit.headers.get(SESSION_HEADER):
+        if not isinstance(request_id, int | str) or not exchange.headers.get(SESSION_HEADER):
             return
-        if wait := self._open_waits.get((session_of(visit), request_id)):
+        if wait := self._open_waits.get((session_of(exchange), request_id)):
             wait.interrupt(Refusal(503, "unavailable", "the client cancelled this call"))
 
 
-async def refuse(visit: Visit, refusal: Refusal) -> None:
+async def refuse(exchange: HttpExchange, refusal: Refusal) -> None:
     """A tool call that the server could not serve fails as any other does, so that the agent sees why."""
     request = None
     with suppress(Refusal):
-        if refusal.status == 503 and visit.method == "POST":
-            request = _request_in(visit.body or await visit.read_body(limits.DOCUMENT_BYTES))
+        if refusal.status == 503 and exchange.method == "POST":
+            request = _request_in(exchange.body or await exchange.read_body(limits.DOCUMENT_BYTES))
     request_id = request.id if request else None
     if request and (tool := _tool(request)):
         text = to_json(
             {"ok": False, "error": refusal.reason, "code": refusal.code, "tool": ascii(tool[:100])[1:-1]}
         )
         result = tool_result(Answer(text.decode(), True)) | {"resultType": "complete"}
-        return await visit.reply_json(200, _reply(request_id, result=result))
+        return await exchange.reply_json(200, _reply(request_id, result=result))
     code = types.INTERNAL_ERROR if refusal.code == "unavailable" else types.INVALID_REQUEST
     error = types.ErrorData(code=code, message=refusal.reason, data={"code": refusal.code})
-    await visit.reply_json(refusal.status, _reply(request_id, error=error), refusal.headers)
+    await exchange.reply_json(refusal.status, _reply(request_id, error=error), refusal.headers)
 
 
 @contextmanager
-def _waiting(visit: Visit) -> Iterator[None]:
-    visit.is_waiting = True
-    watching = asyncio.create_task(visit.end_when_abandoned())
+def _waiting(exchange: HttpExchange) -> Iterator[None]:
+    exchange.is_waiting = True
+    watching = asyncio.create_task(exchange.end_when_abandoned())
     try:
         yield
     finally:

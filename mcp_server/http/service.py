@@ -2,22 +2,20 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import anyio
 import uvicorn
 from starlette.routing import BaseRoute
 
-from acmi_bus.bus import Bus, InvalidArgument
-from acmi_bus.bus.access.tenants import Tenants, Work
-from acmi_bus.bus.access.watchlists import Watchlists
+from acmi_bus.bus import Bus, InvalidArgument, Tenants
 from acmi_bus.mcp_server.http.addresses import BACKLOG, Addresses
-from acmi_bus.mcp_server.http.allowance import REQUESTS_A_SECOND
 from acmi_bus.mcp_server.http.app import App
 from acmi_bus.mcp_server.http.connection import BoundedConnection
 from acmi_bus.mcp_server.http.endpoint import Endpoint
 from acmi_bus.mcp_server.http.gate import Gate
+from acmi_bus.mcp_server.http.rate_limiter import REQUESTS_PER_SECOND
 from acmi_bus.mcp_server.http.streams import Streams
 from acmi_bus.mcp_server.toolbox import Toolbox
 from acmi_bus.mcp_server.toolsets import configured_tools
@@ -39,18 +37,18 @@ async def serve_http(
     addresses: Addresses,
     *,
     routes: Sequence[BaseRoute],
-    work: Work | None = None,
+    work: Callable[[Bus], Awaitable[None]] | None = None,
     with_mcp: bool = True,
-    requests_a_second: int = REQUESTS_A_SECOND,
+    requests_per_second: int = REQUESTS_PER_SECOND,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
     """Until cancelled. `routes` are served read-only behind the gate, and `work` runs for each tenant."""
-    if requests_a_second < 1:
-        raise InvalidArgument("--rate-limit: must be 1 or more")
+    if requests_per_second < 1:
+        raise InvalidArgument("must be 1 or more", field="--rate-limit")
     _allow_many_connections()
     async with Tenants(bus) as tenants:
-        gate = Gate(bus, tenants, addresses, requests_a_second)
-        streams = Streams(Watchlists(gate.verifier.vault))
+        gate = Gate(bus, tenants, addresses, requests_per_second)
+        streams = Streams(gate.verifier.watchlists)
         endpoint = Endpoint(Toolbox(configured_tools()), streams)
         app = App(bus, gate, endpoint if with_mcp else None, routes)
         async with endpoint.modern.run(), anyio.create_task_group() as tasks:

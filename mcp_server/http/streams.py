@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from acmi_bus.bus import Bus, BusError, InvalidArgument
 from acmi_bus.bus.access.watchlists import KEPT_S, Watchlists
-from acmi_bus.mcp_server.http.visit import Visit
+from acmi_bus.mcp_server.http.exchange import HttpExchange
 from acmi_bus.mcp_server.watching import Context, Watcher, check_room, current_state
 
 logger = logging.getLogger(__name__)
@@ -24,23 +24,25 @@ _HEADERS = [
 ]
 
 
-def visit_of(context: Context) -> Visit:
+def visit_of(context: Context) -> HttpExchange:
     assert context.request is not None
-    visit: Visit = context.request.scope["state"]["visit"]
-    return visit
+    exchange: HttpExchange = context.request.scope["state"]["exchange"]
+    return exchange
 
 
-def session_of(visit: Visit) -> str:
+def session_of(exchange: HttpExchange) -> str:
     """A session id is only a name, and each token has its own names."""
-    if not (session := visit.headers.get(SESSION_HEADER)):
-        raise InvalidArgument("Mcp-Session-Id: send the one that `initialize` gave, so updates can find you")
-    return f"{visit.account} {session}"
+    if not (session := exchange.headers.get(SESSION_HEADER)):
+        raise InvalidArgument(
+            "send the one that `initialize` gave, so updates can find you", field="Mcp-Session-Id"
+        )
+    return f"{exchange.account} {session}"
 
 
 class Streams:
     def __init__(self, watchlists: Watchlists) -> None:
         self._watchlists = watchlists
-        self._stale: dict[Visit, asyncio.Event] = {}
+        self._stale: dict[HttpExchange, asyncio.Event] = {}
 
     async def subscribe(self, bus: Bus, context: Context, uri: str) -> None:
         session, state = session_of(visit_of(context)), await current_state(bus, uri)
@@ -50,19 +52,19 @@ class Streams:
     async def unsubscribe(self, context: Context, uri: str) -> None:
         await self._watchlists.remove(session_of(visit_of(context)), uri)
 
-    async def serve(self, visit: Visit) -> None:
-        """Until the visit is interrupted."""
+    async def serve(self, exchange: HttpExchange) -> None:
+        """Until the exchange is interrupted."""
 
         async def write(chunk: bytes) -> None:
-            await visit.send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await exchange.send({"type": "http.response.body", "body": chunk, "more_body": True})
 
         async def notify(uri: str) -> None:
             notice = {"jsonrpc": "2.0", "method": "notifications/resources/updated", "params": {"uri": uri}}
             await write(b"event: message\ndata: %b\n\n" % to_json(notice))
 
-        await visit.send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+        await exchange.send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
         await write(b": listening\n\n")
-        stale = self._stale[visit] = asyncio.Event()
+        stale = self._stale[exchange] = asyncio.Event()
         stale.set()
         try:
             with closing(Watcher()) as watcher:
@@ -70,7 +72,7 @@ class Streams:
                     try:
                         await asyncio.wait_for(stale.wait(), _PING_S)
                         stale.clear()
-                        wanted = await self._watchlists.read(session_of(visit))
+                        wanted = await self._watchlists.read(session_of(exchange))
                     except TimeoutError:
                         await write(b": ping\n\n")
                     except BusError:
@@ -80,9 +82,9 @@ class Streams:
                         for uri in watcher.following.keys() - wanted.keys():
                             watcher.remove(uri)
                         for uri, state in wanted.items():
-                            watcher.add(visit.bus, uri, state, notify)
+                            watcher.add(exchange.bus, uri, state, notify)
         finally:
-            del self._stale[visit]
+            del self._stale[exchange]
 
     async def follow_watchlists(self) -> None:
         """Until cancelled: have the open streams read their lists again when any replica has changed one."""

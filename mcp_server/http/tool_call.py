@@ -9,11 +9,11 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSI
 from pydantic_core import from_json
 from starlette.requests import Request
 
-from acmi_bus.mcp_server.http.visit import Visit
+from acmi_bus.mcp_server.http.exchange import HttpExchange
 from acmi_bus.mcp_server.plain_call import ToolCall, plain_call
 
 
-def plain_tool_call(visit: Visit, body: bytes, revision: str) -> ToolCall | None:
+def plain_tool_call(exchange: HttpExchange, body: bytes, revision: str) -> ToolCall | None:
     try:
         message = from_json(body)
     except ValueError:
@@ -21,13 +21,13 @@ def plain_tool_call(visit: Visit, body: bytes, revision: str) -> ToolCall | None
     if revision in HANDSHAKE_PROTOCOL_VERSIONS:
         return plain_call(message, revision)
     call = plain_call(message, revision) if revision in MODERN_PROTOCOL_VERSIONS else None
-    return call if call and _has_modern_headers(visit, message) else None
+    return call if call and _has_modern_headers(exchange, message) else None
 
 
-def _has_modern_headers(visit: Visit, message: Mapping[str, Any]) -> bool:
-    accepts_json, _ = check_accept_headers(Request(visit.scope))
+def _has_modern_headers(exchange: HttpExchange, message: Mapping[str, Any]) -> bool:
+    accepts_json, _ = check_accept_headers(Request(exchange.scope))
     return (
         accepts_json
-        and len(visit.headers) == len(visit.scope["headers"])  # none is repeated
-        and isinstance(classify_inbound_request(message, headers=visit.headers), InboundModernRoute)
+        and len(exchange.headers) == len(exchange.scope["headers"])  # none is repeated
+        and isinstance(classify_inbound_request(message, headers=exchange.headers), InboundModernRoute)
     )

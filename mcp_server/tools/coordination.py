@@ -1,12 +1,8 @@
 """Claims, the fleet and history."""
 
-from typing import Annotated, Any, Literal, Unpack
+from typing import Annotated, Any, Literal, Unpack, get_args
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.coordination import fleet
-from acmi_bus.bus.coordination.claim_results import Claim
-from acmi_bus.bus.coordination.history import Slot
-from acmi_bus.bus.core.change import WriteOptions
+from acmi_bus.bus import Bus, Claim, FleetSection, Slot, WriteOptions
 from acmi_bus.mcp_server.arguments import MaxBytes, When, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections
 from acmi_bus.mcp_server.tool import Reply, Tools
@@ -61,7 +57,7 @@ async def acmi_claim(
     }
     for name, actions in _TAKEN_BY.items():
         if given[name] and action not in actions:
-            raise InvalidArgument(f"{name}: goes with action {' or '.join(actions)}, not {action}")
+            raise InvalidArgument(f"goes with action {' or '.join(actions)}, not {action}", field=name)
     claims, wait_s = bus.claims, min(wait, limits.WAIT_SECONDS)
     ttl_s = CLAIM_SECONDS if ttl is None else ttl
     if action == "list":
@@ -90,7 +86,9 @@ async def acmi_claim(
         )
         return _next_reply(claim, max_bytes)
     if resource is None:
-        raise InvalidArgument("resource: is required to acquire; action 'next' picks a work item for you")
+        raise InvalidArgument(
+            "is required to acquire; action 'next' picks a work item for you", field="resource"
+        )
     claim = await claims.acquire(
         resource, agent=agent_id, project=project, ttl_s=ttl_s, takeover=takeover, wait_s=wait_s, **options
     )
@@ -114,7 +112,7 @@ def _renewed_reply(renewed: list[Claim], max_bytes: int) -> Reply:
 @tools.that("reads")
 async def acmi_fleet(
     bus: Bus,
-    section: fleet.Section | None = None,
+    section: FleetSection | None = None,
     stalled_after: Annotated[str, doc("48h by default")] | None = None,
     limit: int = 50,
     cursor: str | None = None,
@@ -135,7 +133,7 @@ async def acmi_fleet(
             lambda _: fetch(section, cursor),
             max_bytes,
         )
-    pages = {name: getattr(overview, name) for name in fleet.SECTIONS}
+    pages = {name: getattr(overview, name) for name in get_args(FleetSection)}
     sections = [Section(name, page.rows, fetch(name), bool(page.next_cursor)) for name, page in pages.items()]
     return fit_sections({"now": overview.now, "counts": overview.counts}, sections, max_bytes)
 
@@ -156,13 +154,13 @@ async def acmi_history(
     entity = f"{namespace}:{id}"
     again = {"namespace": namespace, "id": id, "slot": slot, "max_bytes": limits.MAX_REPLY_BYTES}
     if as_of is None and position is None:
-        page = await bus.history.changes(entity, slot=slot, limit=limit, cursor=cursor, most_bytes=max_bytes)
+        page = await bus.history.changes(entity, slot=slot, limit=limit, cursor=cursor, max_bytes=max_bytes)
         larger = call("acmi_history", **again, limit=1, cursor=cursor)
         return fit_page(page, lambda rows: {"changes": rows}, lambda _: larger, max_bytes)
     state = await bus.history.state(entity, as_of=as_of, position=position)
     if cursor is not None or slot not in (None, *state):
         raise InvalidArgument(
-            f"{'cursor' if cursor else 'slot'}: goes with the changes; drop asOf and position"
+            "goes with the changes; drop asOf and position", field="cursor" if cursor else "slot"
         )
     larger = call("acmi_history", **again, asOf=as_of, position=position)
     sections = [Section(name, value, larger) for name, value in state.items() if slot in (None, name)]

@@ -2,9 +2,7 @@
 
 from typing import Annotated, Any, Unpack
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.core.change import WriteOptions
-from acmi_bus.bus.documents import Documents, Mode
+from acmi_bus.bus import Bus, Mode, Profiles, Signals, WriteOptions
 from acmi_bus.mcp_server.arguments import Confirm, MaxBytes, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections, fit_value, merged_event_call
 from acmi_bus.mcp_server.tool import Reply, Tools
@@ -27,11 +25,13 @@ def timeline_section(entity: str, name: str, events: list[Any]) -> Section:
     return Section(name, events, call("acmi_cat", keys=[entity]), incomplete=len(events) >= limits.PAGE_ROWS)
 
 
-async def _read(documents: Documents, entity: str, max_bytes: int, expected_version: int | None) -> Reply:
+async def _read(
+    documents: Profiles | Signals, slot: str, entity: str, max_bytes: int, expected_version: int | None
+) -> Reply:
     if expected_version is not None:
-        raise InvalidArgument(f"{documents.field}: is required with expectedVersion; to read, give neither")
+        raise InvalidArgument("is required with expectedVersion; to read, give neither", field=slot)
     value, version = await documents.read(entity)
-    return fit_sections({"version": version}, [document_section(entity, documents.field, value)], max_bytes)
+    return fit_sections({"version": version}, [document_section(entity, slot, value)], max_bytes)
 
 
 @tools.that("overwrites")
@@ -48,7 +48,7 @@ async def acmi_profile(
     """Write who or what an entity is: facts that rarely change. Omit `profile` to read it."""
     entity = f"{namespace}:{id}"
     if profile is None:
-        return await _read(bus.profile, entity, max_bytes, expected_version)
+        return await _read(bus.profile, "profile", entity, max_bytes, expected_version)
     written = await bus.profile.write(
         entity, profile, mode=mode, expected_version=expected_version, **options
     )
@@ -70,7 +70,7 @@ async def acmi_signal(
     """Write an entity's current state (status, focus, blockers), merged by key. Omit `signals` to read it."""
     entity = f"{namespace}:{id}"
     if signals is None and not unset:
-        return await _read(bus.signals, entity, max_bytes, expected_version)
+        return await _read(bus.signals, "signals", entity, max_bytes, expected_version)
     return await write_signals(bus, entity, signals, mode, unset, expected_version, options)
 
 
@@ -85,7 +85,7 @@ async def write_signals(
 ) -> dict[str, Any]:
     if signals is None and (mode == "replace" or not unset):
         raise InvalidArgument(
-            "signals: is required; to only remove keys, give `unset` and leave mode at merge"
+            "is required; to only remove keys, give `unset` and leave mode at merge", field="signals"
         )
     written = await bus.signals.write(
         entity, signals or {}, mode=mode, unset=unset or (), expected_version=expected_version, **options
@@ -107,18 +107,18 @@ async def acmi_get(
     """Read an entity's profile, signals and last 10 events; or one key, in parts if it is large."""
     if key is not None:
         if namespace is not None or id is not None:
-            raise InvalidArgument("key: give either key, or namespace and id")
+            raise InvalidArgument("give either key, or namespace and id", field="key")
         return await _get_key(bus, key, ts, limit, cursor, max_bytes)
     if namespace is None or id is None:
         raise InvalidArgument(
-            f"{'id' if namespace else 'namespace'}: is required; give namespace and id, or key"
+            "is required; give namespace and id, or key", field="id" if namespace else "namespace"
         )
     if ts is not None or cursor is not None:
         raise InvalidArgument(
-            f"{'ts' if cursor is None else 'cursor'}: goes with key, not with namespace and id"
+            "goes with key, not with namespace and id", field="ts" if cursor is None else "cursor"
         )
     entity = f"{namespace}:{id}"
-    view = await bus.entities.get(entity, events=10 if limit is None else limit, most_bytes=2 * max_bytes)
+    view = await bus.entities.get(entity, events=10 if limit is None else limit, max_bytes=2 * max_bytes)
     sections = [
         document_section(entity, "profile", view["profile"]),
         document_section(entity, "signals", view["signals"]),
@@ -133,7 +133,7 @@ async def _get_key(
     is_timeline = ids.split_key(ids.acmi_key(key))[1] == "timeline"
     if ts is not None:
         if not is_timeline:
-            raise InvalidArgument("ts: goes with the key of a timeline")
+            raise InvalidArgument("goes with the key of a timeline", field="ts")
         page = await bus.timeline.search([key], since=ts, until=ts, limit=limits.PAGE_ROWS)
         rest = call("acmi_cat", keys=[key], since=str(ts), until=str(ts), cursor=page.next_cursor)
         note = {"truncated": {"value": rest}} if page.next_cursor else {}
@@ -163,9 +163,7 @@ async def acmi_list(
     """List the ids in a namespace, to find which agents, threads or users exist."""
     listing = await bus.entities.list(namespace, limit=limit, cursor=cursor)
     larger = call("acmi_list", namespace=namespace, cursor=cursor)
-    return fit_page(
-        listing.page, lambda rows: {"ids": rows, "count": listing.total}, lambda _: larger, max_bytes
-    )
+    return fit_page(listing, lambda rows: {"ids": rows, "count": listing.total}, lambda _: larger, max_bytes)
 
 
 @tools.that("overwrites")

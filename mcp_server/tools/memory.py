@@ -2,8 +2,7 @@
 
 from typing import Annotated, Any, Literal, Unpack
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.core.change import WriteOptions
+from acmi_bus.bus import Bus, WriteOptions
 from acmi_bus.mcp_server.arguments import Confirm, MaxBytes, doc
 from acmi_bus.mcp_server.budget import call, fit_page, fit_value
 from acmi_bus.mcp_server.tool import Reply, Tools
@@ -187,7 +186,7 @@ async def graph_query(
     relationship_diagnostics: provenance.responds_to values with no edge."""
     if operation == "add_edge":
         if source is None or target is None:
-            raise InvalidArgument(f"{'target' if source else 'source'}: is required for add_edge")
+            raise InvalidArgument("is required for add_edge", field="target" if source else "source")
         return await memory_link(bus, source, target, type or RESPONDS_TO, **options)
     larger = call("graph_query", operation=operation, id=id, cursor=cursor, max_bytes=REPLY_BYTES)
     if operation == "schema":
@@ -208,7 +207,7 @@ async def graph_query(
             max_bytes,
         )
     if id is None:
-        raise InvalidArgument(f"id: is required for {operation}")
+        raise InvalidArgument(f"is required for {operation}", field="id")
     if operation == "neighbors":
         edges = await bus.memory.graph.edges(id, limit=limit, cursor=cursor)
         return fit_page(edges, lambda rows: {"id": id, "neighbors": rows}, lambda _: larger, max_bytes)

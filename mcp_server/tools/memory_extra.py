@@ -4,8 +4,7 @@ from typing import Annotated, Any, Unpack, cast
 
 from pydantic.alias_generators import to_snake
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.core.change import WriteOptions
+from acmi_bus.bus import Bus, WriteOptions
 from acmi_bus.mcp_server.arguments import MaxBytes, doc
 from acmi_bus.mcp_server.budget import call, fit_page
 from acmi_bus.mcp_server.tool import Reply, Tools
@@ -148,9 +147,9 @@ def _link(number: int, item: Object) -> tuple[str, str, str]:
     }
     if unknown := given.keys() - _LINK_FIELDS:
         raise InvalidArgument(
-            f"links.{number}: {quoted(unknown.pop())} is not one of {', '.join(_LINK_FIELDS)}"
+            f"{quoted(unknown.pop())} is not one of {', '.join(_LINK_FIELDS)}", field=f"links.{number}"
         )
     for field in _LINK_FIELDS:
         if not isinstance(given.get(field), str):
-            raise InvalidArgument(f"links.{number}.{field}: is required, as text")
+            raise InvalidArgument("is required, as text", field=f"links.{number}.{field}")
     return given["source_memory_id"], given["target_memory_id"], given["relationship"]

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from acmi_bus.bus.core.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.mcp_server.budget import Call, call, clip, fit_rows
 from acmi_bus.schemas.limits import REPLY_BYTES
+from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.values import check_count
 
 FIRST_PART = "start"

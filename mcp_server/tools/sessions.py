@@ -2,15 +2,14 @@
 
 from typing import Annotated, Any, Literal, Unpack
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.coordination.fleet import BRIEFED_ROWS
-from acmi_bus.bus.core.change import WriteOptions
+from acmi_bus.bus import Bus, WriteOptions
 from acmi_bus.mcp_server.arguments import AnyJson, MaxBytes, doc
 from acmi_bus.mcp_server.budget import Call, Section, call, fit_sections
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.mcp_server.tools.entities import document_section
 from acmi_bus.mcp_server.tools.threads import mail_reply
 from acmi_bus.schemas import ids
+from acmi_bus.schemas.coordination import BRIEFED_ROWS
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.limits import REPLY_BYTES
 from acmi_bus.schemas.times import iso
@@ -32,7 +31,7 @@ async def acmi_bootstrap(
 ) -> Reply:
     """Call this first in every session. Returns who you are, your last rollup, unread mail, claims,
     handoffs, active work and memories, and subscribes you to the fleet's thread."""
-    briefing = await bus.sessions.bootstrap(agent_id, timeline_limit=timeline_limit, most_bytes=2 * max_bytes)
+    briefing = await bus.sessions.bootstrap(agent_id, timeline_limit=timeline_limit, max_bytes=2 * max_bytes)
     agent, mail = briefing.agent_id, briefing.inbox
     entity = f"agent:{agent}"
     timelines = list(
@@ -60,7 +59,7 @@ async def acmi_bootstrap(
     ]
     fixed = {
         "agent_id": agent,
-        "tenant": bus.engine.settings.tenant,
+        "tenant": bus.settings.tenant,
         "bootstrapped_at": iso(briefing.bootstrapped_at),
     }
     return fit_sections(fixed, urgent + others, max_bytes, urgent=len(urgent))
@@ -95,7 +94,9 @@ async def acmi_active(
         context = await bus.subscriptions.all(agent)
         return fit_sections({}, [document_section(f"agent:{agent}", "active_context", context)], max_bytes)
     if thread_key is None:
-        raise InvalidArgument(f"threadKey: is required to {action}; action 'list' shows the current ones")
+        raise InvalidArgument(
+            f"is required to {action}; action 'list' shows the current ones", field="thread_key"
+        )
     reply = {"action": action, "threadKey": ids.thread(thread_key)}
     if action == "add":
         return reply | {
@@ -111,6 +112,6 @@ async def acmi_rollup_set(
 ) -> Reply:
     """Before a session ends, leave a summary (shipped, next steps, blockers) for your next bootstrap."""
     if not isinstance(rollup, dict | list):
-        raise InvalidArgument('rollup: must be a JSON object, such as {"summary": "..."}')
+        raise InvalidArgument('must be a JSON object, such as {"summary": "..."}', field="rollup")
     written = await bus.rollups.set(agent_id, rollup, **options)
     return {"key": written.key, "position": written.position}

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Unpack
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.core.change import WriteOptions
-from acmi_bus.bus.inbox import Mail, Order
+from acmi_bus.bus import Bus, Mail, Order, WriteOptions
 from acmi_bus.mcp_server.arguments import MaxBytes, doc
 from acmi_bus.mcp_server.budget import event_call, fit_page, fit_rows
 from acmi_bus.mcp_server.tool import Reply, Tools
-from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.limits import REPLY_BYTES
-from acmi_bus.schemas.values import Segment, check_count
+from acmi_bus.schemas.values import Segment
 
 tools = Tools()
 
@@ -35,14 +32,11 @@ async def acmi_inbox(
     **options: Unpack[WriteOptions],
 ) -> Reply:
     """Read your mail, oldest first; call it when a reply shows `unread`. Mail stays until you ack it."""
-    inbox = bus.inbox(agent_id)
     order: Order = "direct_only" if direct_only else "oldest"
-    check_count(limit, "limit")  # before the ack, so that a refused call changes nothing
-    inbox.parse_cursor(cursor, order)
-    if wait < 0:
-        raise InvalidArgument("wait: must be 0 or more seconds")
-    acked = {"position": await inbox.ack(ack, **options)} if ack else {}
-    mail = await inbox.read(limit=limit, order=order, wait_s=wait, cursor=cursor, most_bytes=max_bytes)
+    mail = await bus.inbox(agent_id).read(
+        limit=limit, order=order, wait_s=wait, cursor=cursor, ack=ack, max_bytes=max_bytes, **options
+    )
+    acked = {"position": mail.acked_at} if ack else {}
     events = [message.event for message in mail.messages]
 
     def reply(shown: list[Any]) -> dict[str, Any]:
@@ -62,5 +56,5 @@ async def acmi_chain(
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
     """Trace a decision or handoff: every event linked to a correlationId, from its root, across entities."""
-    chain = await bus.chains.get(correlation_id, limit=limit, cursor=cursor, most_bytes=max_bytes)
-    return fit_page(chain.page, lambda rows: {"root": chain.root, "events": rows}, event_call, max_bytes)
+    chain = await bus.chains.get(correlation_id, limit=limit, cursor=cursor, max_bytes=max_bytes)
+    return fit_page(chain, lambda rows: {"root": chain.root, "events": rows}, event_call, max_bytes)

@@ -4,9 +4,7 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import AfterValidator
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.core.change import WriteOptions
-from acmi_bus.bus.timelines import Posted
+from acmi_bus.bus import Bus, Posted, WriteOptions
 from acmi_bus.mcp_server.arguments import AnyJson, MaxBytes, When, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections, merged_event_call
 from acmi_bus.mcp_server.tool import Reply, Tools
@@ -39,12 +37,12 @@ def posted_reply(fixed: dict[str, Any], posted: Posted) -> Reply:
     sections = [Section("event", posted.event, whole)]
     if posted.unknown_mentions:
         sections.append(Section("unknown_mentions", posted.unknown_mentions, whole))
-    if posted.open_requests is not None:
+    if "open_requests" in posted.notes:
         fixed["warning"] = (
             "stored, but it answers nothing open; post it again with one of these correlationIds"
         )
         name = "needs_human" if posted.event["kind"] == "hitl-resolved" else "open_handoffs"
-        sections.append(Section(name, posted.open_requests, call("acmi_fleet")))
+        sections.append(Section(name, posted.notes["open_requests"], call("acmi_fleet")))
     return fit_sections(fixed, sections, REPLY_BYTES)
 
 
@@ -87,6 +85,6 @@ async def acmi_cat(
         tag=tag or None,
         query=query,
         cursor=cursor,
-        most_bytes=max_bytes,
+        max_bytes=max_bytes,
     )
     return fit_page(page, lambda rows: {"events": rows, "count": len(rows)}, merged_event_call, max_bytes)

@@ -2,10 +2,7 @@
 
 from typing import Annotated, Any, Unpack
 
-from acmi_bus.bus import Bus
-from acmi_bus.bus.core.change import WriteOptions
-from acmi_bus.bus.documents import Mode
-from acmi_bus.bus.work import Planned
+from acmi_bus.bus import Bus, Mode, Planned, WriteOptions
 from acmi_bus.mcp_server.arguments import MaxBytes, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections
 from acmi_bus.mcp_server.tool import Reply, Tools
@@ -36,7 +33,7 @@ async def acmi_work_create(
 ) -> Reply:
     """Open a work item: a task, ticket, deal or project."""
     if profile is None and title is None:
-        raise InvalidArgument("profile: is required; a title alone will do")
+        raise InvalidArgument("is required; a title alone will do", field="profile")
     if title is not None:
         profile = (profile or {}) | {"title": title}
     created = await bus.work.create(
@@ -85,7 +82,7 @@ async def acmi_work_signal(
 @tools.that("reads")
 async def acmi_work_get(bus: Bus, id: Segment, limit: int = 50, max_bytes: MaxBytes = REPLY_BYTES) -> Reply:
     """Read a work item whole: profile, signals, latest events and sessions."""
-    item, entity = await bus.work.get(id, events=limit, most_bytes=2 * max_bytes), f"work:{id}"
+    item, entity = await bus.work.get(id, events=limit, max_bytes=2 * max_bytes), f"work:{id}"
     sessions = Section(
         "sessions",
         item.sessions.rows if item.sessions else [],
@@ -116,6 +113,4 @@ async def acmi_work_list(
     """List work item ids: all, or those of a status or an owner."""
     listing = await bus.work.list(status=status, owner=owner, limit=limit, cursor=cursor)
     larger = call("acmi_work_list", status=status, owner=owner, cursor=cursor)
-    return fit_page(
-        listing.page, lambda rows: {"ids": rows, "count": listing.total}, lambda _: larger, max_bytes
-    )
+    return fit_page(listing, lambda rows: {"ids": rows, "count": listing.total}, lambda _: larger, max_bytes)

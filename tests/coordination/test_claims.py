@@ -92,7 +92,7 @@ async def test_a_claim_lost_between_the_check_and_the_append_still_refuses_the_w
     await until_lapsed(bus)
 
     with pytest.raises(Moved):
-        await bus.write(Change([AgentJoined(agent="late")], [held]))
+        await bus._handle.writer.write(Change([AgentJoined(agent="late")], [held]))
 
 
 async def test_expiry_follows_the_clock_of_redis(bus, monkeypatch):

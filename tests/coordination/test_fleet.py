@@ -1,9 +1,10 @@
 import pytest
 
-from acmi_bus.bus.coordination.fleet import SECTIONS
-from acmi_bus.bus.coordination.items import UNESCALATED
 from acmi_bus.bus.coordination.presence import WRITES
+from acmi_bus.bus.coordination.work.items import UNESCALATED
 from acmi_bus.bus.core.caller import Caller
+from acmi_bus.bus.legacy.adoption import Adoption
+from acmi_bus.bus.overview.fleet import SECTIONS
 from support.processes import cli_json, run_cli
 
 
@@ -28,7 +29,7 @@ async def test_any_write_shows_its_agent_as_alive(bus):
 async def test_an_agent_is_silent_after_15_minutes_unless_it_waits(bus, server):
     for name, minutes in (("recent", 14), ("silent", 16), ("waiting", 16), ("with-token", 16)):
         await bus.sessions.spawn(name)
-        await bus.engine.views.read()
+        await bus._handle.engine.views.current()
         server.client.zincrby(WRITES, -minutes * 60_000, name)
     head = await bus.log.head()
 
@@ -111,7 +112,7 @@ async def test_an_adopted_item_shows_as_stalled_but_is_escalated_only_once_the_f
     await bus.work.create("native", {})
     for name in ("old", "resumed", "native"):
         server.client.set(f"acmi:work:{name}:profile", '{"title":"By acmi-mcp"}')
-        await bus.adoption.document(f"acmi:work:{name}:profile")
+        await bus._handle.part(Adoption).document(f"acmi:work:{name}:profile")
     await bus.timeline.append("work:resumed", source="a", summary="picking this up")
 
     assert (await bus.fleet.sweep(stalled_after="0s")).stalled_work == 2

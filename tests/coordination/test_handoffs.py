@@ -47,7 +47,7 @@ async def test_an_answer_need_not_repeat_the_parent_that_its_id_already_has(bus)
 
     for name in ("begun", "acked"):
         completed = await post(bus, "handoff-complete", f"{name}-child", source="b")
-        assert (completed.event["parentCorrelationId"], completed.open_requests) == (name, None)
+        assert (completed.event["parentCorrelationId"], completed.notes) == (name, {})
     assert await open_ids(bus) == []
 
 
@@ -85,10 +85,10 @@ async def test_an_answer_that_matches_nothing_is_stored_but_completing_after_an_
 
     typo = await post(bus, "handoff-ack", "reveiw", source="b")
 
-    assert [row["correlationId"] for row in typo.open_requests] == ["review", "other"]
+    assert [row["correlationId"] for row in typo.notes["open_requests"]] == ["review", "other"]
     assert (await bus.timeline.read("thread:t"))[-1] == typo.event
     for kind in ("handoff-ack", "handoff-complete"):
-        assert (await post(bus, kind, "review", source="b")).open_requests is None
+        assert (await post(bus, kind, "review", source="b")).notes == {}
 
 
 async def test_a_handoff_stays_visible_behind_any_traffic_and_on_a_tight_budget(bus, tools):

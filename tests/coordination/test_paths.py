@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 import pytest
 
 from acmi_bus.bus import InvalidArgument
-from acmi_bus.bus.coordination.resources import fixed_folders, normalised, overlap
+from acmi_bus.bus.coordination.claims.resources import fixed_folders, normalised, overlap
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from acmi_bus.bus import Conflict, InvalidArgument, NotFound
+from acmi_bus.bus.legacy.adoption import Adoption
 
 
 async def taken(bus, agent="a", **filters):
@@ -117,7 +118,7 @@ async def test_a_batch_creates_a_plan_but_never_a_cycle(bus):
         await bus.batch(work.create("x", {}, depends_on=["y"]), work.create("z", {}, depends_on=["x"]))
     with pytest.raises(InvalidArgument):
         await bus.batch(work.create("p", {}, depends_on=["q"]), work.create("q", {}, depends_on=["p"]))
-    assert (await work.list()).page.rows == ["a", "b", "c", "y"]
+    assert (await work.list()).rows == ["a", "b", "c", "y"]
 
 
 async def test_finishing_one_item_frees_hundreds(bus):
@@ -182,10 +183,10 @@ async def test_items_that_acmi_mcp_wrote_count_once_adopted(bus, server):
     for name, status in (("todo", "open"), ("shipped", "done"), ("with:colon", "open")):
         server.client.set(f"acmi:work:{name}:profile", json.dumps({"title": name}))
         server.client.set(f"acmi:work:{name}:signals", json.dumps({"status": status}))
-        await bus.adoption.document(f"acmi:work:{name}:profile")
+        await bus._handle.part(Adoption).document(f"acmi:work:{name}:profile")
     server.client.set("acmi:work:base:signals", '{"status":"done"}')
     server.client.set("acmi:work:junk:signals", b"\xff not json")
-    await bus.adoption.document("acmi:work:junk:signals")
+    await bus._handle.part(Adoption).document("acmi:work:junk:signals")
 
     created = await bus.work.create("new", {}, depends_on=["base"])
 

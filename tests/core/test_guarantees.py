@@ -60,7 +60,7 @@ async def test_tenants_see_nothing_of_each_other(settings, server):
         await two.signals.set("agent:b", "k", 1, idempotency_key="k")
         assert await two.inbox("b").unread() == 0
         assert await two.timeline.size("thread:agent-coordination") == 0
-        assert (await two.chains.get("c")).page.rows == []
+        assert (await two.chains.get("c")).rows == []
     assert {key.split(b":")[0] for key in server.client.scan_iter()} == {b"one", b"two"}
 
 

@@ -107,7 +107,7 @@ async def compare(model, bus):
         assert [event["summary"] for event in await bus.timeline.read(entity)] == model.timelines[entity]
         exists = model.timelines[entity] or any(name == entity for name, _ in model.documents)
         namespace, name = entity.split(":")
-        assert (name in (await bus.entities.list(namespace)).page.rows) == bool(exists)
+        assert (name in (await bus.entities.list(namespace)).rows) == bool(exists)
     for agent in AGENTS:
         messages = (await bus.inbox(agent).read(limit=1000)).messages
         assert [(each.event["summary"], each.event["direct"]) for each in messages] == [
@@ -117,7 +117,7 @@ async def compare(model, bus):
     for summary in list(model.parents)[-3:]:
         chain, root = await bus.chains.get(summary, limit=1000), model.root(summary)
         assert chain.root == root
-        assert [row["summary"] for row in chain.page.rows] == [
+        assert [row["summary"] for row in chain.rows] == [
             each for each in model.parents if model.root(each) == root
         ]
 

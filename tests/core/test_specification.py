@@ -130,7 +130,7 @@ async def test_throwaway_buses_share_nothing_and_leave_nothing():
     async with Bus.temporary() as one, Bus.temporary() as other:
         await one.signals.set("agent:a", "k", 1)
         assert await other.signals.all("agent:a") == {}
-    assert not one.engine.settings.home.exists()
+    assert not one.settings.home.exists()
 
 
 def test_the_blocking_twin_calls_iterates_and_batches():

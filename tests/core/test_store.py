@@ -39,7 +39,7 @@ async def test_five_hosts_that_start_at_once_share_one_private_store(laptop):
 async def test_the_embedded_store_comes_back_with_its_data(laptop):
     async with Bus.connect(settings=Settings.from_env(laptop)) as bus:
         await bus.signals.set("agent:a", "before", 1)
-        assert await bus.engine.store.call("CONFIG", "GET", "port") == [b"port", b"0"]
+        assert await bus._handle.engine.store.call("CONFIG", "GET", "port") == [b"port", b"0"]
         os.kill(server_pid(laptop), signal.SIGKILL)
         await bus.signals.set("agent:a", "after", 2)
         assert await bus.signals.all("agent:a") == {"before": 1, "after": 2}
@@ -50,7 +50,7 @@ async def test_the_embedded_store_comes_back_with_its_data(laptop):
 
 async def test_with_no_server_program_the_error_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("acmi_bus.bus.core.embedded._ALSO_SEARCHED", [])
+    monkeypatch.setattr("acmi_bus.bus.redis.embedded._ALSO_SEARCHED", [])
     async with Bus.connect() as bus:
         with pytest.raises(Unavailable, match=r"`.*(install|add|-S) .*(redis|valkey)"):
             await bus.log.head()
@@ -86,7 +86,7 @@ async def test_a_wrong_password_is_named_and_never_shown():
         ) as bus:
             with pytest.raises(Unavailable, match="password") as refusal:
                 await bus.log.head()
-    assert "hunter2" not in f"{refusal.value} {bus.engine.settings}"
+    assert "hunter2" not in f"{refusal.value} {bus.settings}"
 
 
 def test_an_upstash_config_means_that_database_over_tls():

@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 import redis
 
-from acmi_bus.bus import Bus, InvalidArgument, Settings, Unavailable, adoption, foreign
+from acmi_bus.bus import Bus, InvalidArgument, Settings, Unavailable
+from acmi_bus.bus.legacy import adoption, foreign
 from support.mcp_client import in_process_tools
 from support.processes import cli_json, environment, run_cli
 from support.stores import contents, populate
@@ -62,8 +63,8 @@ async def assert_adopted(bus):
     assert [event["summary"] for event in await bus.timeline.read("thread:t")] == ["s", "hi", "plain"]
     assert [event["summary"] for event in await bus.timeline.read("work:w")] == ["twice", "twice"]
     assert [event["summary"] for event in await bus.timeline.read("work:v")] == ["streamed"]
-    assert (await bus.entities.list("agent")).page.rows == ["a", "client:duane", "gone", "list", "undefined"]
-    assert sorted(row["depth"] for row in (await bus.chains.get("leaf")).page.rows) == [0, 0, 1]
+    assert (await bus.entities.list("agent")).rows == ["a", "client:duane", "gone", "list", "undefined"]
+    assert sorted(row["depth"] for row in (await bus.chains.get("leaf")).rows) == [0, 0, 1]
     assert (await bus.work.get("w")).sessions.rows == ["s1"]
     assert (await bus.custody.verify()).differences == []
 
@@ -236,7 +237,7 @@ async def test_a_repeat_does_not_bring_back_what_was_deleted(bus, old):
     for key in ("acmi:agent:a:profile", "acmi:counter", THREAD):
         await bus.keys.delete(key)
     await bus.custody.purge()
-    old.zadd(THREAD, {"written since": bus.engine.views.now_ms() + 60_000})
+    old.zadd(THREAD, {"written since": bus.now_ms() + 60_000})
 
     again = await bus.custody.adopt(old.url, prefer_source=True)
 

@@ -7,6 +7,7 @@ import pytest
 
 from acmi_bus.bus import Bus, Conflict, InvalidArgument
 from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.redis import reads
 from acmi_bus.schemas.events import AgentJoined
 from support.processes import cli_json, run_cli
 from support.stores import contents, log_and_views, populate
@@ -30,7 +31,7 @@ async def test_a_restored_tenant_has_the_same_log_views_and_read_marks(bus, empt
         *(bus.timeline.append("thread:x", source="a", summary="\u2028\r\n") for _ in range(2100))
     )
     await bus.profile.set("user:big", {"text": "x" * 1_000_000, "huge": 10**4000, "tiny": 5e-324})
-    await bus.engine.views.read()
+    await bus._handle.engine.views.current()
     backup = await exported(bus)
 
     assert await empty.custody.restore(io.BytesIO(backup)) == await bus.log.head()
@@ -47,7 +48,7 @@ async def test_deleted_content_is_not_exported_even_if_the_views_forgot_the_dele
     await bus.profile.set("agent:a", {"key": "hunter2"})
     await bus.profile.delete("agent:a")
     await bus.profile.set("agent:a", {"key": "safe"})
-    await bus.engine.views.read()
+    await bus._handle.engine.views.current()
     server.client.delete("acmi-bus:floors")
     backup = await exported(bus)
     assert b"hunter2" not in backup
@@ -92,7 +93,7 @@ async def test_histories_are_never_mixed(bus, empty, server):
         await empty.custody.restore(io.BytesIO(backup))
 
     await empty.signals.update("agent:old", {"a": 1})
-    await empty.engine.views.read()
+    await empty._handle.engine.views.current()
     before = contents(server.client)
     with pytest.raises(Conflict, match="cannot be mixed"):
         await empty.custody.restore(io.BytesIO(backup))
@@ -101,14 +102,14 @@ async def test_histories_are_never_mixed(bus, empty, server):
 
 async def test_a_write_that_lands_during_an_import_wins(bus, empty, monkeypatch):
     await populate(bus)
-    send = empty.engine.store.pipeline
+    send = empty._handle.engine.store.pipeline
 
     async def write_just_before_the_swap(commands, **options):
         if "new:acmi-bus:heads" in commands[0] and "new:acmi-bus:custody" in commands[0]:
             await empty.timeline.append("thread:x", source="a", summary="acknowledged")
         return await send(commands, **options)
 
-    monkeypatch.setattr(empty.engine.store, "pipeline", write_just_before_the_swap)
+    monkeypatch.setattr(empty._handle.engine.store, "pipeline", write_just_before_the_swap)
     with pytest.raises(Conflict, match="during the import"):
         await empty.custody.restore(io.BytesIO(await exported(bus)))
     assert await empty.log.head() == await empty.timeline.size("thread:x") == 1
@@ -119,8 +120,8 @@ async def test_a_decision_made_before_an_import_is_made_again(bus, empty):
     backup, seen = await exported(bus), []
 
     async def decide():
-        snapshot = await empty.engine.views.read(("GET", "acmi:agent:a:profile"))
-        seen.append(snapshot.replies[0])
+        snapshot = await empty._handle.engine.views.read(reads.string("acmi:agent:a:profile"))
+        seen.append(snapshot.value)
         if len(seen) == 1:
             await empty.custody.restore(io.BytesIO(backup))
         return Change([AgentJoined(agent="a")], [snapshot.unchanged("acmi:agent:a:profile")])

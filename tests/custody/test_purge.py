@@ -5,8 +5,8 @@ import pytest
 import redis
 
 from acmi_bus.bus import Bus, Settings, Unavailable
-from acmi_bus.bus.core.embedded import EmbeddedServer
 from acmi_bus.bus.core.projector import Projector
+from acmi_bus.bus.redis.embedded import EmbeddedServer
 from support.processes import cli_json, environment, eventually, run_cli
 from support.redis_server import RedisServer
 from support.stores import contents, log_and_views, populate
@@ -15,7 +15,7 @@ SECRET = "hunter2"
 
 
 async def leak_everywhere_and_delete(bus):
-    store = bus.engine.store
+    store = bus._handle.engine.store
     await bus.sessions.bootstrap("reader")
     await bus.subscriptions.add("reader", "leak")
     await bus.profile.set("service:db", {"password": SECRET}, idempotency_key="once")
@@ -31,7 +31,7 @@ async def leak_everywhere_and_delete(bus):
         tags=[SECRET],
         ts=5,
     )
-    await bus.engine.views.read()
+    await bus._handle.engine.views.current()
     await store.call("SET", "acmi:service:db:profile", f"a script's {SECRET}")
     await bus.custody.rebuild()  # sets it aside
     await store.call("SET", "acmi:unlogged", SECRET)
@@ -67,7 +67,7 @@ async def test_after_a_purge_the_secret_is_nowhere_in_the_embedded_store(tmp_pat
     (embedded.folder / "temp-rewriteaof-bg-7.aof").write_text(SECRET)  # as a kill during a rewrite leaves
     try:
         async with Bus.connect(settings=Settings(home=home)) as bus:
-            await bus.engine.store.call("CONFIG", "SET", "rdbcompression", "no")
+            await bus._handle.engine.store.call("CONFIG", "SET", "rdbcompression", "no")
             await populate(bus)
             await leak_everywhere_and_delete(bus)
             head = await bus.log.head()
@@ -113,7 +113,7 @@ async def test_all_that_is_not_deleted_stays(bus, server):
     before = log_and_views(server.client)
     await leak_everywhere_and_delete(bus)
     await bus.profile.set("service:db", {"password": "written after the deletion"})
-    await bus.engine.views.read()
+    await bus._handle.engine.views.current()
     server.client.set("acmi:service:db:profile", "set aside after the deletion")
     await bus.custody.rebuild()
     server.client.hset("acmi-bus:floors", "acmi:agent:coder:profile", 999)  # the log, not a view, decides
@@ -162,8 +162,8 @@ async def test_a_commit_prepared_before_a_purge_cannot_bring_the_secret_back(
     bus, server, settings, monkeypatch
 ):
     async with Bus.connect(settings=settings) as other:
-        engine, prepared, purged = other.engine, asyncio.Event(), asyncio.Event()
-        monkeypatch.setattr(bus.engine.log, "on_append", lambda *_: None)
+        engine, prepared, purged = other._handle.engine, asyncio.Event(), asyncio.Event()
+        monkeypatch.setattr(bus._handle.engine.log, "on_append", lambda *_: None)
         await bus.timeline.append("thread:leak", source="a", summary=SECRET)
         send = engine.store.pipeline
 

@@ -198,7 +198,7 @@ async def test_a_job_that_lost_the_lock_changes_nothing(bus, server):
 
 async def test_two_jobs_do_not_run_at_once(bus, monkeypatch):
     monkeypatch.setattr(workspace, "_LOCK_MS", 0)
-    await bus.engine.store.call("HSET", "acmi-bus:custody", "holder", "x", "expires_at", 2**50)
+    await bus._handle.engine.store.call("HSET", "acmi-bus:custody", "holder", "x", "expires_at", 2**50)
     with pytest.raises(Conflict, match="is running"):
         await bus.custody.verify()
 
@@ -226,7 +226,7 @@ async def test_a_trimmed_log_is_never_taken_for_the_truth(bus, server, tmp_path)
 
 async def test_a_long_replay_carries_state_from_batch_to_batch(bus, server):
     await asyncio.gather(*(bus.signals.update(f"agent:a{n // 700}", {str(n): n}) for n in range(3500)))
-    await bus.engine.views.read()
+    await bus._handle.engine.views.current()
     before = log_and_views(server.client)
     only_the_log_left(server.client)
     await bus.custody.rebuild()
@@ -236,8 +236,8 @@ async def test_a_long_replay_carries_state_from_batch_to_batch(bus, server):
 
 async def test_views_of_an_older_version_are_rebuilt_and_newer_ones_left_alone(bus, server):
     await populate(bus)
-    before, (views, fanout) = log_and_views(server.client), bus.engine.groups
-    upgraded = Engine(bus.engine.settings, [replace(views, version=views.version + 1), fanout])
+    before, (views, fanout) = log_and_views(server.client), bus._handle.engine.groups
+    upgraded = Engine(bus.settings, [replace(views, version=views.version + 1), fanout])
     server.client.sadd("acmi-bus:families", "acmi-bus:retired")
     server.client.hset("acmi-bus:retired:view", "a", "b")
     async with Bus(upgraded, bus.caller) as newer:

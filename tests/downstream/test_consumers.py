@@ -10,9 +10,10 @@ import anyio
 import pytest
 
 from acmi_bus.bus import BlockingBus, Bus, Conflict, Forbidden, InvalidArgument, NotFound, Unavailable
+from acmi_bus.bus.consumers import delivery as delivery
+from acmi_bus.bus.consumers import progress
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.entry import Mark
-from acmi_bus.bus.downstream import courier, progress
 from support.background import in_background
 from support.processes import cli_json, eventually, run_cli
 from support.redis_server import RedisServer
@@ -117,7 +118,7 @@ async def test_a_failing_event_holds_up_the_rest_until_it_is_parked(bus, server)
 
 
 async def test_pauses_grow_up_to_a_limit():
-    retries = courier.Retries(None, 1, 2, 60)
+    retries = delivery.Retries(None, 1, 2, 60)
     pauses = [retries.pause_s(attempts, ValueError()) for attempts in (1, 2, 3, 10, 10**6)]
     assert 1 <= pauses[0] < 2 <= pauses[1] < 4 <= pauses[2] < pauses[3] == pauses[4] == 60
 
@@ -141,7 +142,7 @@ async def parked_attempts(bus, expected):
 
 
 async def test_a_consumer_with_no_room_to_park_waits_rather_than_drop(bus, monkeypatch):
-    monkeypatch.setattr(courier, "MOST_PARKED", 1)
+    monkeypatch.setattr(delivery, "MAX_PARKED", 1)
     await post(bus, "one", "two", "three")
     recorder = Recorder("one", "two")
     async with in_background(bus.consumers.run("c", recorder.handle, attempts=1, backoff_s=0.001)):
@@ -250,7 +251,7 @@ async def test_a_handler_that_hangs_has_failed(bus):
 
 
 async def test_a_slow_handler_does_not_get_what_was_deleted_since_its_batch_was_read(bus, monkeypatch):
-    monkeypatch.setattr(courier, "_STEP_S", 0)
+    monkeypatch.setattr(delivery, "_STEP_S", 0)
     await post(bus, "one")
     await post(bus, "secret", entity="thread:b")
     seen = []

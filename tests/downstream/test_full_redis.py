@@ -67,8 +67,10 @@ async def test_webhooks_say_why_they_wait_and_repeat_nothing(bus, server):
 
 async def test_the_mirror_says_why_it_waits_and_then_catches_up(bus, server):
     await bus.work.create("a", {"title": "A"})
-    with NotionServer(requests_a_minute=60_000) as notion:
-        settings = NotionSettings(TOKEN, notion.parent, notion.url, interval_s=0.05, requests_a_minute=60_000)
+    with NotionServer(requests_per_minute=60_000) as notion:
+        settings = NotionSettings(
+            TOKEN, notion.parent, notion.url, interval_s=0.05, requests_per_minute=60_000
+        )
         async with in_background(mirror_to_notion(bus, settings)):
             await eventually(lambda: notion.rows() and not server.client.exists("acmi-bus:jobs:notion"))
             set_full(server, True)

@@ -19,14 +19,16 @@ WORK = "acmi-bus work items"
 
 @pytest.fixture
 def notion():
-    with NotionServer(requests_a_minute=60_000) as notion:
+    with NotionServer(requests_per_minute=60_000) as notion:
         yield notion
 
 
 @pytest.fixture
 def mirroring(bus, notion):
     def start(on=bus, **changes):
-        settings = NotionSettings(TOKEN, notion.parent, notion.url, interval_s=0.05, requests_a_minute=60_000)
+        settings = NotionSettings(
+            TOKEN, notion.parent, notion.url, interval_s=0.05, requests_per_minute=60_000
+        )
         return in_background(mirror_to_notion(on, replace(settings, **changes)))
 
     return start

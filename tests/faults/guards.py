@@ -2,7 +2,8 @@
 
 import hashlib
 
-from acmi_bus.bus.core import log, store, views
+from acmi_bus.bus.core import log, views
+from acmi_bus.bus.redis import store
 
 # name: the script, the guard's text, and what takes its place
 GUARDS = {

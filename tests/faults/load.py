@@ -49,7 +49,7 @@ async def under_load(bus):
 
 async def assert_views_match_log(bus):
     """The summaries on THREAD, which the log, the timeline and the reader's inbox must agree on."""
-    rows = await bus.engine.store.call("XRANGE", bus.engine.log.key, "-", "+")
+    rows = await bus._handle.engine.store.call("XRANGE", bus._handle.engine.log.key, "-", "+")
     events = [json.loads(fields[5])["data"] for _, fields in rows]
     logged = [event["event"]["summary"] for event in events if event.get("key") == f"acmi:{THREAD}:timeline"]
     assert [event["summary"] for event in await bus.timeline.read(THREAD)] == logged

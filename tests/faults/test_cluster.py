@@ -23,7 +23,7 @@ async def test_tenants_spread_over_the_shards_and_see_nothing_of_each_other(clus
     for tenant in "abc":
         async with Bus.connect(cluster.url, tenant=tenant) as bus:
             await bus.profile.set(f"agent:{tenant}", {"tenant": tenant})
-            assert (await bus.entities.list("agent")).page.rows == [tenant]
+            assert (await bus.entities.list("agent")).rows == [tenant]
             assert await bus.log.head() == 1
     assert {cluster.holder_of(tenant) for tenant in "abc"} == set(cluster.shards)
     assert cluster.holder_of("a").client.exists("{a}:acmi:agent:a:profile")

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from acmi_bus.bus import Bus, Settings
-from acmi_bus.bus.core.url import parse_url
+from acmi_bus.bus.redis.url import parse_url
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable
 from acmi_bus.workers.job_queue import JobQueue
 from support.processes import eventually
@@ -46,7 +46,7 @@ def secure(tmp_path_factory):
 async def test_a_restricted_user_works_over_mutual_tls_with_any_password(secure):
     async with Bus.connect(secure, tenant="blue") as bus:
         await bus.subscriptions.add("reader", "thread:t")
-        with bus.engine.listener.watch() as watch:
+        with bus._handle.engine.listener.watch() as watch:
             assert await watch.wait(["thread:t"], 30)  # subscribed
             await bus.timeline.append("thread:t", source="writer", summary="hello")
             assert await watch.wait(["thread:t"], 30)

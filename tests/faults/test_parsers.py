@@ -11,11 +11,11 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from acmi_bus.bus.coordination import resources
-from acmi_bus.bus.core.paging import decode_cursor, encode_cursor
-from acmi_bus.bus.core.url import parse_url
+from acmi_bus.bus.coordination.claims import resources
+from acmi_bus.bus.redis.url import parse_url
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import BusError, InvalidArgument
+from acmi_bus.schemas.paging import decode_cursor, encode_cursor
 from acmi_bus.schemas.times import LATEST_MS, iso, moment_ms
 
 seeded = settings(

@@ -10,7 +10,7 @@ from faults.proxy import Proxy
 from faults.servers import DURABLE, paused
 
 from acmi_bus.bus import Bus, Settings
-from acmi_bus.bus.coordination.holdings import held_key
+from acmi_bus.bus.coordination.claims.holdings import held_key
 from acmi_bus.bus.core.projector import Projector
 from acmi_bus.schemas.errors import Unavailable
 from support.processes import eventually
@@ -76,10 +76,10 @@ async def test_a_write_is_not_sent_again_after_a_sleep_that_outlasts_its_marker(
 async def test_a_projector_that_stalls_mid_batch_while_another_takes_over_changes_nothing(bus, proxy, fate):
     await bus.subscriptions.add("reader", THREAD)
     async with Bus.connect(proxy.url) as slow:
-        engine = slow.engine
+        engine = slow._handle.engine
         fetched, woken = stall_commits(engine.store)
         for group in engine.groups:  # so that the writer leaves its events to a worker
-            await bus.engine.store.call("SET", f"acmi-bus:lease:{group.name}", "slow")
+            await bus._handle.engine.store.call("SET", f"acmi-bus:lease:{group.name}", "slow")
         await bus.timeline.size(THREAD)
         projector = Projector(engine.store, engine.log, engine.groups, "")
         async with anyio.create_task_group() as tasks:
@@ -94,9 +94,9 @@ async def test_a_projector_that_stalls_mid_batch_while_another_takes_over_change
             await post(bus, "late")
             await bus.signals.update("agent:a", {"step": 2})
             assert await bus.signals.get("agent:a", "step") == 2
-            checkpoints = await bus.engine.store.call("HGETALL", "acmi-bus:checkpoints")
+            checkpoints = await bus._handle.engine.store.call("HGETALL", "acmi-bus:checkpoints")
             tasks.cancel_scope.cancel() if fate == "killed" else woken.set()
-    assert await bus.engine.store.call("HGETALL", "acmi-bus:checkpoints") == checkpoints
+    assert await bus._handle.engine.store.call("HGETALL", "acmi-bus:checkpoints") == checkpoints
     assert (await assert_views_match_log(bus))[-2:] == ["early", "late"]
     assert await bus.signals.get("agent:a", "step") == 2
 
@@ -130,7 +130,7 @@ async def test_a_waiter_gets_mail_that_came_while_its_connection_was_down(bus, p
 
 
 async def test_a_write_that_lands_during_a_catch_up_is_projected_too(bus, server):
-    ready, woken = stall_commits(bus.engine.store)
+    ready, woken = stall_commits(bus._handle.engine.store)
     await post(bus, "first")
     await ready.wait()
     await post(bus, "second")

@@ -50,7 +50,7 @@ async def test_the_primary_is_found_while_one_sentinel_hangs_and_kept_while_all_
         async with Bus.connect(url, tenant="quiet") as bus:
             await bus.signals.set("agent:a", "step", 1)
             with paused(second.process), paused(third.process):
-                bus.engine.store.topology.doubt()
+                bus._handle.engine.store.topology.doubt()
                 await bus.signals.set("agent:a", "step", 2)
             assert await bus.signals.get("agent:a", "step") == 2
 

@@ -340,7 +340,7 @@ def test_a_notice_stays_within_the_hosts_limit_and_says_what_it_cut(filler):
     message = dict.fromkeys(["source", "source_key", "kind", "correlationId"], filler * 200)
     message |= {"summary": filler * 100_000, "payload": {"a": 1}, "direct": True}
 
-    text = notice.mail([message] * 20, ["t" * 60] * 2, more=True, room=notice.MOST_CHARACTERS)
+    text = notice.mail([message] * 20, ["t" * 60] * 2, more=True, room=notice.MAX_CHARACTERS)
 
     assert len(text.encode("utf-16-le")) // 2 <= 10_000  # hosts count as JavaScript does
     assert [json.loads(line)["truncated"] for line in text.split("\n")[1:-1]] == [True] * 20

@@ -6,8 +6,8 @@ import pytest
 from acmi_bus.bus import Bus
 from acmi_bus.bus.core.change import Change
 from acmi_bus.bus.memory import keys, learning
-from acmi_bus.bus.recall.activation import DAY_MS, HOUR_MS
-from acmi_bus.bus.recall.weights import MAX_WEIGHT, MIN_WEIGHT
+from acmi_bus.bus.memory.index.activation import DAY_MS, HOUR_MS
+from acmi_bus.bus.memory.index.weights import MAX_WEIGHT, MIN_WEIGHT
 from acmi_bus.schemas.errors import Conflict
 from acmi_bus.schemas.memory import MemoryImported
 from benchmarks.recall_quality import feedback_stream
@@ -27,7 +27,7 @@ async def aged(bus, name, content, age_ms, memory_class="semantic", activation=0
         at_ms=then,
         revision=0,
     )
-    await bus.write(Change([event]))
+    await bus._handle.writer.write(Change([event]))
 
 
 async def recalled(bus, query):

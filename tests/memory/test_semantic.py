@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from acmi_bus.bus import Bus
-from acmi_bus.bus.recall.embedder import Embedder
-from acmi_bus.bus.recall.model_choice import DEFAULT_MODEL
-from acmi_bus.bus.recall.vectors import Vectors, quantize
+from acmi_bus.bus.memory.index.embedder import Embedder
+from acmi_bus.bus.memory.index.model_choice import DEFAULT_MODEL
+from acmi_bus.bus.memory.index.vectors import Vectors, quantize
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable
 from support.processes import eventually
 

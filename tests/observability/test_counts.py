@@ -2,7 +2,7 @@ from collections import Counter
 
 from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.projection import Group
-from acmi_bus.bus.measures import counts
+from acmi_bus.bus.overview.measures import counts
 
 
 async def populate(bus):

@@ -12,7 +12,7 @@ async def test_the_simulated_fleet_keeps_shipping_past_the_end_of_its_script(bus
 
     async with in_background(Simulation(bus, step_s=0.001).run()):
         await eventually(has_shipped_enough, timeout_s=120)
-    kinds = {event["kind"] for event in (await bus.chains.get("index-104")).page.rows}
+    kinds = {event["kind"] for event in (await bus.chains.get("index-104")).rows}
     assert {"handoff", "handoff-complete", "hitl-required", "hitl-resolved", "shipped"} <= kinds
     assert not (await bus.as_operator().custody.verify()).differences
 

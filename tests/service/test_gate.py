@@ -4,7 +4,7 @@ import pytest
 
 from acmi_bus.bus import InvalidArgument
 from acmi_bus.mcp_server.http.addresses import Addresses, listening
-from acmi_bus.mcp_server.http.allowance import BURST_S
+from acmi_bus.mcp_server.http.rate_limiter import BURST_S
 from support.http_client import NEWEST, OLDER, bearer, http_tools, rpc, tool_call, tool_reply
 from support.processes import eventually
 from support.service import serving

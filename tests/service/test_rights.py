@@ -98,7 +98,7 @@ async def test_whatever_a_token_writes_has_its_agent_as_author(service, operator
         assert listed == {name for name, _ in every_call(world)}, "add a call of the new tool"
         for name, arguments in every_call(world):
             await getattr(tools, name)(**arguments)
-    assert {entry.author for entry in (await operator.engine.log.tail(before)).entries()} == {"coder"}
+    assert {entry.author for entry in (await operator._handle.engine.log.tail(before)).entries()} == {"coder"}
 
 
 @pytest.mark.parametrize("agent", ["boss", "newcomer"])
@@ -116,7 +116,7 @@ async def test_a_read_only_token_changes_nothing_with_any_tool(service, operator
 @pytest.mark.parametrize("tenant", ["of its own", None])
 async def test_another_tenant_sees_and_changes_nothing(deployment, operator, world, tenant):
     before = await operator.log.head()
-    own = operator.engine.settings.tenant
+    own = operator.settings.tenant
     token = create_token(deployment.env, "boss", *["--tenant", f"{own}-b"] * bool(tenant))
     async with http_tools(deployment.replicas[0], token) as tools:
         for name, arguments in every_call(world):

@@ -22,7 +22,7 @@ def test_the_command_creates_lists_and_revokes(env):
 
 
 async def test_no_secret_reaches_redis_or_the_log(server, bus):
-    new, verifier = await bus.tokens.create("coder"), Verifier(bus.engine)
+    new, verifier = await bus.tokens.create("coder"), Verifier(bus._handle.engine)
     cookie = await verifier.grants.begin(new.token, "cookie", read_only=True)
     stored = b"".join(path.read_bytes() for path in server.folder.glob("appendonlydir/*"))
     assert new.token.id.encode() in stored
@@ -64,7 +64,7 @@ async def test_a_token_cannot_manage_tokens(bus):
 
 
 async def test_the_number_of_tenants_is_bounded(bus, monkeypatch):
-    monkeypatch.setattr(tokens, "MOST_TENANTS", 2)
+    monkeypatch.setattr(tokens, "MAX_TENANTS", 2)
     for tenant in ("a", "b", "a"):
         await bus.tokens.create("coder", tenant=tenant)
     with pytest.raises(TooLarge, match="tenant"):
@@ -72,7 +72,7 @@ async def test_the_number_of_tenants_is_bounded(bus, monkeypatch):
 
 
 async def test_a_full_redis_still_takes_a_revocation(server, bus):
-    new, verifier = await bus.tokens.create("coder"), Verifier(bus.engine)
+    new, verifier = await bus.tokens.create("coder"), Verifier(bus._handle.engine)
     assert await verifier.verify("token", new.secret) == new.token
     server.client.config_set("maxmemory", 1)
     try:
@@ -91,15 +91,18 @@ async def test_a_rebuild_and_a_purge_leave_tokens_alone(bus, env):
 
 
 async def test_of_many_racing_uses_of_a_code_at_most_one_wins(bus):
-    lent = Verifier(bus.engine).grants
+    lent = Verifier(bus._handle.engine).grants
     code = await lent.begin((await bus.tokens.create("coder")).token, "code", read_only=False)
     spent = await asyncio.gather(*(lent.spend("code", code) for _ in range(20)))
     assert sum(voucher is not None for voucher in spent) == 1
 
 
 async def test_a_token_can_store_only_so_many_secrets(server, bus, monkeypatch):
-    monkeypatch.setattr(grants, "MOST_SECRETS_A_TOKEN", 2)
-    lent, (one, other) = Verifier(bus.engine).grants, [(await bus.tokens.create(name)).token for name in "ab"]
+    monkeypatch.setattr(grants, "MAX_SECRETS_PER_TOKEN", 2)
+    lent, (one, other) = (
+        Verifier(bus._handle.engine).grants,
+        [(await bus.tokens.create(name)).token for name in "ab"],
+    )
     for token in (one, one, other):
         await lent.begin(token, "cookie", read_only=True)
     before = server.client.dbsize()
@@ -109,8 +112,8 @@ async def test_a_token_can_store_only_so_many_secrets(server, bus, monkeypatch):
 
 
 async def test_registrations_crowd_out_only_unapproved_clients(bus, monkeypatch):
-    monkeypatch.setattr(clients, "MOST_UNAPPROVED", 2)
-    known = Verifier(bus.engine).clients
+    monkeypatch.setattr(clients, "MAX_UNAPPROVED", 2)
+    known = Verifier(bus._handle.engine).clients
     await known.keep("approved", "{}", "token id")
     for name in "abc":
         await known.register(name, "{}")

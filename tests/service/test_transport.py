@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from acmi_bus.mcp_server.http.gate import MOST_HELD_BYTES_A_TOKEN
+from acmi_bus.mcp_server.http.gate import MAX_HELD_BYTES_PER_TOKEN
 from acmi_bus.schemas import limits
 from support.http_client import NEWEST, OLDER, bearer, http_tools, plain_http, rpc, tool_call, tool_reply
 from support.processes import eventually, run_cli
@@ -99,7 +99,7 @@ async def test_a_wait_on_one_replica_is_woken_through_another(
     one, two = deployment.replicas
     call = tool_call("acmi_inbox", {"wait": 50}, token=await token_for("reviewer"), revision=revision)
     waiting = asyncio.create_task(http.post(one.mcp_url, **call))
-    await eventually(lambda: listeners(deployment.redis, operator.engine.settings.tenant))
+    await eventually(lambda: listeners(deployment.redis, operator.settings.tenant))
     post = tool_call("acmi_event", EVENT | {"summary": "@reviewer ready"}, token=await token_for("coder"))
     tool_reply(await http.post(two.mcp_url, **post))
     assert [message["summary"] for message in tool_reply(await waiting)["messages"]] == ["@reviewer ready"]
@@ -115,7 +115,7 @@ async def test_a_client_that_left_is_not_granted_the_claim_it_waited_for(
         waiting = asyncio.create_task(
             leaving.post(service.mcp_url, **tool_call("acmi_claim", acquire, token=token, revision=revision))
         )
-        await eventually(lambda: listeners(deployment.redis, operator.engine.settings.tenant))
+        await eventually(lambda: listeners(deployment.redis, operator.settings.tenant))
         waiting.cancel()
         await asyncio.wait([waiting])
     listing = tool_call("acmi_claim", {"action": "list"}, token=token)
@@ -132,7 +132,7 @@ async def test_a_cancellation_ends_a_wait(deployment, service, operator, http, t
     waiting = asyncio.create_task(
         http.post(service.mcp_url, **tool_call("acmi_inbox", {"wait": 50}, token=token, headers=session))
     )
-    await eventually(lambda: listeners(deployment.redis, operator.engine.settings.tenant))
+    await eventually(lambda: listeners(deployment.redis, operator.settings.tenant))
     notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
     assert (await http.post(service.mcp_url, json=notice, headers=bearer(token) | session)).status_code == 202
     assert "cancelled" in tool_reply(await waiting)["error"]
@@ -219,7 +219,7 @@ async def test_one_token_cannot_fill_the_servers_memory_with_requests_that_stay_
     async with plain_http() as leaving:
         waits = [
             asyncio.create_task(leaving.post(service.mcp_url, content=largest, headers=call["headers"]))
-            for _ in range(MOST_HELD_BYTES_A_TOKEN // limits.REQUEST_BYTES + 1)
+            for _ in range(MAX_HELD_BYTES_PER_TOKEN // limits.REQUEST_BYTES + 1)
         ]
         refused = await next(asyncio.as_completed(waits))
         assert (refused.status_code, "large requests" in refused.text) == (429, True)

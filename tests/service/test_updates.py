@@ -6,7 +6,7 @@ import pytest
 from mcp.shared.exceptions import MCPError
 
 from acmi_bus.mcp_server import watching
-from acmi_bus.mcp_server.watching import MOST_RESOURCES
+from acmi_bus.mcp_server.watching import MAX_RESOURCES
 from support.http_client import bearer, http_tools, rpc
 
 ENTITY, INBOX = "acmi://entity/work/login", "acmi://inbox/coder"
@@ -21,7 +21,7 @@ async def updated_uris(stream):
 
 
 async def test_a_listener_hears_of_its_own_tenants_changes_only(service, operator, token_for):
-    stranger = await token_for("lead", tenant=f"{operator.engine.settings.tenant}-other")
+    stranger = await token_for("lead", tenant=f"{operator.settings.tenant}-other")
     async with (
         http_tools(service, await token_for("coder")) as tools,
         http_tools(service, stranger) as elsewhere,
@@ -63,7 +63,7 @@ async def test_an_inbox_is_heard_again_after_the_log_was_lost(bus, server):
 
 async def test_nobody_listens_to_anothers_inbox_or_to_too_much(service, http, token_for):
     token = await token_for("other")
-    many = [f"acmi://entity/work/{number}" for number in range(MOST_RESOURCES + 1)]
+    many = [f"acmi://entity/work/{number}" for number in range(MAX_RESOURCES + 1)]
     async with http_tools(service, token) as tools:
         for uris, reason in (([INBOX], "belongs to 'other'"), (many, "at most")):
             with pytest.raises(MCPError, match=reason):

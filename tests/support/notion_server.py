@@ -66,9 +66,9 @@ class NotionServer(LoopbackServer):
         ("PATCH", r"pages/([^/]+)", "update_page"),
     )
 
-    def __init__(self, requests_a_minute=180, latency_s=0):
+    def __init__(self, requests_per_minute=180, latency_s=0):
         super().__init__()
-        self.requests_a_minute, self.latency_s = requests_a_minute, latency_s
+        self.requests_per_minute, self.latency_s = requests_per_minute, latency_s
         self.pages, self.databases, self.sources = {}, {}, {}
         self.parent = self.new_parent()
         self.requests = []  # (operation, status)
@@ -140,7 +140,7 @@ class NotionServer(LoopbackServer):
         with self.lock:
             now_s, (opened_s, used) = time.monotonic(), self._window
             self._window = opened_s, used = (opened_s, used + 1) if now_s < opened_s + 60 else (now_s, 1)
-        if used > self.requests_a_minute:
+        if used > self.requests_per_minute:
             raise Refusal(429, retry_after=math.ceil(opened_s + 60 - now_s))
 
     def _lookup(self, table, object_id):

@@ -25,7 +25,7 @@ CHANGE_WITH_THE_CLOCK = ("activation", "suppressed", "age_s", "age_ms", "overdue
 
 
 async def write_everything(bus):
-    store, coder = bus.engine.store, bus.as_agent("coder")
+    store, coder = bus._handle.engine.store, bus.as_agent("coder")
     await store.call("SET", "acmi:agent:old:profile", '{ "name": "Old" }')
     await store.call("ZADD", "acmi:thread:old:timeline", 1000, '{"message":"hi"}', 2000, b"\xff")
     await bus.custody.adopt()
@@ -70,7 +70,9 @@ async def write_everything(bus):
         "activation": 0.5,
         "inhibition": 0,
     }
-    await coder.write(Change([MemoryImported(key="memory:imported", content="Old.", revision=2, **standing)]))
+    await coder._handle.writer.write(
+        Change([MemoryImported(key="memory:imported", content="Old.", revision=2, **standing)])
+    )
     await coder.memory.update("fix", {"metadata": {"ticket": 7}})
     await coder.memory.feedback("fix", True)
     await coder.memory.suppress("imported")
@@ -86,7 +88,7 @@ async def visible_state(bus):
     state = {
         "head": await bus.log.head(),
         "lists": {
-            name: (await bus.entities.list(name)).page.rows for name in ("agent", "thread", "work", "service")
+            name: (await bus.entities.list(name)).rows for name in ("agent", "thread", "work", "service")
         },
         "entities": {name: await bus.entities.get(name, events=100) for name in ENTITIES},
         "version": (await bus.signals.read("agent:coder")).version,
@@ -98,7 +100,7 @@ async def visible_state(bus):
         "inboxes": {
             name: [each.event for each in (await bus.inbox(name).read()).messages] for name in AGENTS
         },
-        "chain": (await bus.chains.get("b")).page.rows,
+        "chain": (await bus.chains.get("b")).rows,
         "handoffs": fleet.handoffs.rows,
         "memories": {name: await bus.memory.get(name) for name in MEMORIES},
         "edges": {name: (await bus.memory.graph.edges(name)).rows for name in MEMORIES},

@@ -17,7 +17,7 @@ async def populate(bus):
     await bus.timeline.append(
         thread, source="coder", summary="and this", correlation_id="b", parent_correlation_id="a"
     )
-    await bus.engine.views.read()
+    await bus._handle.engine.views.current()
 
 
 def contents(client, prefix=""):

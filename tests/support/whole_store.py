@@ -38,7 +38,7 @@ async def _consume(bus):
 
 async def _work_until_killed(bus, env):
     """Leaves a webhook with one event delivered and one being retried, and rows in the Notion mirror."""
-    with Endpoint() as endpoint, NotionServer(requests_a_minute=60_000) as notion:
+    with Endpoint() as endpoint, NotionServer(requests_per_minute=60_000) as notion:
         endpoint.reply = lambda summary: (200 if summary == "delivered" else 503, {}, {})
         await bus.as_operator().webhooks.add("ci", endpoint.url, thread="thread:builds")
         mirror = {"TOKEN": TOKEN, "PARENT_PAGE": notion.parent, "API_URL": notion.url}

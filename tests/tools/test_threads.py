@@ -54,7 +54,7 @@ async def test_a_long_wait_is_clamped_and_a_cancelled_one_leaks_nothing(tools, b
     await asyncio.sleep(0.05)
     waiting.cancel()
     await asyncio.wait([waiting])
-    assert not bus.engine.listener._watches
+    assert not bus._handle.engine.listener._watches
     await tools.acmi_event(**FLEET, source="a", summary="@b hello")
     mail = await tools.acmi_inbox(agentId="b", wait=3600)
     assert summaries(mail) == ["@b hello"]

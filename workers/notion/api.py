@@ -43,9 +43,9 @@ class Refused(NotionFailed):
 class Pace:
     """Allows a short burst. That and a minute of the steady rate together stay within the limit."""
 
-    def __init__(self, requests_a_minute: int) -> None:
-        self._gap_s = 60 / (requests_a_minute * (1 - _BURST_SHARE))
-        self._burst_s = (requests_a_minute * _BURST_SHARE - 1) * self._gap_s
+    def __init__(self, requests_per_minute: int) -> None:
+        self._gap_s = 60 / (requests_per_minute * (1 - _BURST_SHARE))
+        self._burst_s = (requests_per_minute * _BURST_SHARE - 1) * self._gap_s
         self._next_turn_s = -math.inf
 
     def wait_s(self, now_s: float) -> float:
@@ -68,7 +68,7 @@ class Api:
             log_level=logging.ERROR,
         )
         self._timeout_s = settings.request_timeout_s
-        self._pace = Pace(settings.requests_a_minute)
+        self._pace = Pace(settings.requests_per_minute)
 
     async def call(self, endpoint: Callable[..., Any], *path: str, **fields: Any) -> dict[str, Any]:
         await asyncio.sleep(self._pace.wait_s(time.monotonic()))

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from acmi_bus.bus.downstream.notion_state import Database, NotionState
+from acmi_bus.bus.consumers.notion_state import Database, NotionState
 from acmi_bus.workers.notion.api import Api, NotionFailed, Refused, Unclear
 from acmi_bus.workers.notion.columns import COLUMNS, DATABASES, KEY, rich_text
 from acmi_bus.workers.notion.settings import NotionSettings

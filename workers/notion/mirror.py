@@ -8,12 +8,10 @@ from contextlib import suppress
 
 import anyio
 
-from acmi_bus.bus import Bus, Entry, InvalidArgument
-from acmi_bus.bus.core import telemetry
-from acmi_bus.bus.downstream import keys
-from acmi_bus.bus.downstream.notion_state import CONSUMER, Behind, NotionState
-from acmi_bus.bus.downstream.selection import key_of
-from acmi_bus.bus.entities import LISTED_SLOTS
+from acmi_bus.bus import Bus, Entry, InvalidArgument, telemetry
+from acmi_bus.bus.consumers import keys
+from acmi_bus.bus.consumers.notion_state import CONSUMER, Behind, NotionState
+from acmi_bus.bus.consumers.selection import key_of
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import ClaimAcquired, ClaimLapsed, ClaimReleased
 from acmi_bus.schemas.errors import Unavailable
@@ -30,7 +28,7 @@ logger = logging.getLogger(__name__)
 _JOB_S = 5.0  # then it makes way for a new job, so that a long backlog never meets arq's timeout
 _ROW_S = 40.0
 _JOB_TIMEOUT_S = 50.0
-_ROWS_A_LOOK = 200
+_ROWS_PER_LOOK = 200
 _LONGEST_PAUSE_S = 60.0
 _CHANGES_OF_HOLDER = {event.event_type for event in (ClaimAcquired, ClaimReleased, ClaimLapsed)}
 
@@ -44,8 +42,8 @@ class Mirror:
     def __init__(self, bus: Bus, settings: NotionSettings, api: Api) -> None:
         self._bus = bus
         self._interval_s = settings.interval_s
-        self._state = NotionState(bus.engine)
-        self._databases = Databases(api, self._state, settings, bus.engine.settings.tenant)
+        self._state = NotionState(bus._handle.engine)
+        self._databases = Databases(api, self._state, settings, bus.settings.tenant)
         self._rows = Rows(api, self._state, self._databases, settings.doubt_s)
         self._may_be_behind = asyncio.Event()
         self._failures = 0
@@ -85,7 +83,7 @@ class Mirror:
 
     async def _write_rows(self) -> None:
         deadline_s = time.monotonic() + _JOB_S
-        while behind := await self._state.behind(_ROWS_A_LOOK):
+        while behind := await self._state.behind(_ROWS_PER_LOOK):
             now_s = time.time()
             if not (due := [each for each in behind if each.row.not_before_s <= now_s]):
                 raise Retry(min(min(each.row.not_before_s for each in behind) - now_s, self._interval_s))
@@ -117,7 +115,7 @@ class Mirror:
         else:
             if is_written:
                 await self._state.settle(behind, through)
-                waited_ms = self._bus.engine.views.now_ms() - latest.at
+                waited_ms = self._bus.now_ms() - latest.at
                 telemetry.record("delivery", ("notion",), max(waited_ms, 0) / 1000)
             else:
                 await self._state.save_row(entity, row)
@@ -149,7 +147,7 @@ def _mirrored(entry: Entry) -> str | None:
         entity: str | None = entry.data["resource"] if entry.data["resource"].startswith("work:") else None
     else:
         entity, slot = ids.split_key(key_of(entry))
-        entity = entity if slot in LISTED_SLOTS else None
+        entity = entity if slot in ids.LISTED_SLOTS else None
     if entity and entity.partition(":")[0] in columns.DATABASES:
         with suppress(InvalidArgument):  # another program's id, such as one with a colon
             return ids.entity(entity)

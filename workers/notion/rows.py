@@ -4,7 +4,7 @@ import time
 from typing import Any
 from urllib.parse import unquote
 
-from acmi_bus.bus.downstream.notion_state import Database, NotionState, Row
+from acmi_bus.bus.consumers.notion_state import Database, NotionState, Row
 from acmi_bus.workers.notion import columns
 from acmi_bus.workers.notion.api import Api, NotionFailed, Refused, Unclear
 from acmi_bus.workers.notion.databases import Databases

@@ -18,7 +18,7 @@ class NotionSettings:
     parent: str
     api_url: str = "https://api.notion.com"
     interval_s: float = 10  # the least time between two updates of one row
-    requests_a_minute: int = 180
+    requests_per_minute: int = 180
     request_timeout_s: float = 15
     doubt_s: float = 120  # how long an unanswered request may still take effect; Notion allows one 60 s
 
@@ -33,11 +33,13 @@ class NotionSettings:
         if not token or not parent:
             raise InvalidArgument("set both ACMI_NOTION_TOKEN and ACMI_NOTION_PARENT_PAGE, or neither")
         if not re.fullmatch(r"[\w.-]+", token, re.ASCII):
-            raise InvalidArgument("ACMI_NOTION_TOKEN: give the token alone, with no quotes or spaces")
+            raise InvalidArgument("give the token alone, with no quotes or spaces", field="ACMI_NOTION_TOKEN")
         if api_url and not re.fullmatch(r"https?://\S+", api_url):
-            raise InvalidArgument(f"ACMI_NOTION_API_URL: write it as {cls.api_url}")
+            raise InvalidArgument(f"write it as {cls.api_url}", field="ACMI_NOTION_API_URL")
         if interval and not (re.fullmatch(r"[0-9]*\.?[0-9]+", interval) and 0 < float(interval) <= 86_400):
-            raise InvalidArgument("ACMI_NOTION_INTERVAL_SECONDS: must be a number over 0, at most 86400")
+            raise InvalidArgument(
+                "must be a number over 0, at most 86400", field="ACMI_NOTION_INTERVAL_SECONDS"
+            )
         return cls(
             token, _page_id(parent), api_url.rstrip("/") or cls.api_url, float(interval or cls.interval_s)
         )
@@ -51,6 +53,6 @@ def _page_id(link_or_id: str) -> str:
     peeked = parse_qs(link.query).get("p")  # a page opened over a database
     if not (found := _PAGE_ID.search(peeked[0] if peeked else link.path)):
         raise InvalidArgument(
-            "ACMI_NOTION_PARENT_PAGE: give the page's link (Share, Copy link) or its 32-character id"
+            "give the page's link (Share, Copy link) or its 32-character id", field="ACMI_NOTION_PARENT_PAGE"
         )
     return str(UUID(found[1]))

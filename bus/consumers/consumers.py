@@ -1,0 +1,216 @@
+"""Consumers: your own code, given every event of the log in order, at least once."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, Unpack
+
+import anyio.to_thread
+from typing_extensions import TypedDict
+
+from acmi_bus.bus.consumers import hindrance, keys, notion_state
+from acmi_bus.bus.consumers.delivery import Delivery, Retries
+from acmi_bus.bus.consumers.progress import ConsumerState, Parked, Progress, Start, check_name
+from acmi_bus.bus.consumers.runner import Runner
+from acmi_bus.bus.consumers.selection import Patterns, Selection
+from acmi_bus.bus.consumers.webhooks import CONSUMER_PREFIX, Webhook, Webhooks
+from acmi_bus.bus.core import keys as core_keys
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.projection import FANOUT
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import together
+from acmi_bus.schemas.errors import Conflict, InvalidArgument, NotFound, TooLarge, Unavailable, quoted
+
+MAX_CONSUMERS = 1_000
+
+_LONGEST_PAUSE_S = 60
+
+
+class ConsumerOptions(TypedDict, total=False):
+    types: Patterns  # such as "timeline.appended" or "memory.*"; by default all
+    entities: Patterns  # such as "thread:releases" or "work:*"; by default all, and events of no entity
+    start: Start  # where a new consumer begins; by default "beginning"
+    attempts: int | None  # before an event is parked; by default 5. None: never park
+    backoff_s: float  # the first pause, which doubles up to a minute; by default 0.5
+    timeout_s: float | None  # after which an async handler is cancelled, and has failed; by default 600
+    follow: bool  # False: return once the events that exist now are delivered
+    lease_s: float  # how long a runner that died keeps a standby waiting; by default 15
+
+
+class ConsumerStatus(TypedDict):
+    name: str
+    position: int  # nothing up to here is owed to it, except what it has parked
+    lag: int  # events of the log past `position`
+    lag_s: float  # the age of the first of them
+    parked: int
+    running: bool
+    error: str | None  # why it is held up
+
+
+class Consumers(Capability):
+    """Your own code, given every event of the log in order, at least once."""
+
+    _webhooks = Part(Webhooks)
+
+    async def run(
+        self, name: str, handler: Callable[[Entry], object], **options: Unpack[ConsumerOptions]
+    ) -> None:
+        """Call `handler` with each event, until cancelled. A second runner of one name stands by.
+
+        If it raises, the event is tried again and at last parked. A plain function runs in a thread.
+        """
+        await self._run(name, _awaitable(handler), None, options)
+
+    async def run_batches(
+        self, name: str, handler: Callable[[Sequence[Entry]], object], **options: Unpack[ConsumerOptions]
+    ) -> None:
+        """Like `run`, with up to 1,000 events a call. The events of a batch that fails come again singly."""
+        deliver_all = _awaitable(handler)
+        await self._run(name, lambda entry: deliver_all([entry]), deliver_all, options)
+
+    async def _run(
+        self,
+        name: str,
+        deliver: Callable[[Entry], Awaitable[object]],
+        deliver_all: Callable[[Sequence[Entry]], Awaitable[object]] | None,
+        options: ConsumerOptions,
+    ) -> None:
+        self._caller.check_writer()
+        if unknown := options.keys() - ConsumerOptions.__optional_keys__:
+            raise InvalidArgument("is not an argument of this call", field=unknown.pop())
+        if not 0.1 <= (lease_s := options.get("lease_s", 15)) <= 86_400:
+            raise InvalidArgument("must be from 0.1 to 86,400 seconds", field="lease_s")
+        progress = Progress(self._engine, check_name(name))
+        selection = Selection(self._handle, options.get("types"), options.get("entities"))
+        retries = Retries(
+            options.get("attempts", 5),
+            options.get("backoff_s", 0.5),
+            2,
+            _LONGEST_PAUSE_S,
+            options.get("timeout_s", 600),
+        )
+        if name not in (names := await self._names()) and len(names) >= MAX_CONSUMERS:
+            raise TooLarge(
+                f"there are {MAX_CONSUMERS:,} consumers, which is the limit; remove one", field="name"
+            )
+        delivery = Delivery(self._handle, progress, selection.read, retries, deliver, deliver_all)
+        runner = Runner(self._engine, progress, delivery, lease_s)
+        await runner.run(options.get("start", "beginning"), follow=options.get("follow", True))
+
+    async def parked(self, name: str) -> Sequence[Parked]:
+        """Oldest first. `bus.log.read(position - 1, 1)` gives the event itself."""
+        progress, _ = await self._find(name)
+        return await progress.parked()
+
+    async def retry(self, name: str, *positions: int) -> int:
+        """Have the runner try these parked events once more; without any, all of them, and whatever it is
+        pausing at. Returns how many are parked among them."""
+        self._caller.check_writer()
+        progress, state = await self._find(name)
+        chosen = await _choose(progress, positions)
+        await progress.ask_retry(chosen)
+        if state.failure and not positions:
+            await progress.save(state, state.trail[0], state.failure._replace(retry_at_s=0))
+        await progress.wake()
+        return len(chosen)
+
+    async def discard(self, name: str, *positions: int) -> int:
+        """Give up on these parked events, or on all. They stay in the log."""
+        self._caller.check_writer()
+        progress, _ = await self._find(name)
+        chosen = await _choose(progress, positions)
+        await progress.unpark(chosen)
+        return len(chosen)
+
+    async def reset(self, name: str, start: Start) -> int:
+        """Move the checkpoint, also while the consumer runs. Returns the new position."""
+        self._caller.check_writer()
+        progress, _ = await self._find(name)
+        trail = await progress.trail_at(start)
+        await progress.place(trail, replace=True)
+        # Those will come again in their turn.
+        await progress.unpark(
+            [n["position"] for n in await progress.parked() if n["position"] > trail[0].position]
+        )
+        await progress.wake()
+        return trail[0].position
+
+    async def remove(self, name: str) -> None:
+        """Forget a consumer's checkpoint and parked events."""
+        self._caller.check_writer()
+        progress, _ = await self._find(name)
+        if any(webhook.consumer == name for webhook in await self._webhooks.list()):
+            raise InvalidArgument(f"{name!r} is a webhook; use `acmi-bus webhook remove`", field="name")
+        store = self._engine.store
+        if await store.call("EXISTS", store.prefix + keys.lease(name)):
+            raise Conflict(f"the consumer {name!r} is running; stop it first", field="name")
+        if name == notion_state.CONSUMER:
+            await notion_state.NotionState(self._engine).forget()
+        await progress.forget()
+
+    async def list(self) -> Sequence[ConsumerStatus]:
+        """Every consumer by name, with the webhooks and the Notion mirror."""
+        if not (names := await self._names()):
+            return []
+        webhooks = {webhook.consumer: webhook for webhook in await self._webhooks.list()}
+        rows = await asyncio.gather(*(self._status(name, webhooks.get(name)) for name in names))
+        return [row for row in rows if row is not None]
+
+    async def _status(self, name: str, webhook: Webhook | None) -> ConsumerStatus | None:
+        if (state := await Progress(self._engine, name).load()) is None:
+            return None
+        store, log = self._engine.store, self._engine.log
+        position, error = state.position, state.failure.error if state.failure else None
+        head = await log.head()
+        if webhook is not None:
+            with suppress(Unavailable):  # the views are far behind; so is the webhook, then
+                owed = (await self._webhooks.owed(webhook, position)).positions
+                position = owed[0] - 1 if owed else head
+        elif name == notion_state.CONSUMER:
+            oldest, notion_error = await notion_state.NotionState(self._engine).backlog()
+            position, error = min(position, oldest - 1 if oldest else position), error or notion_error
+        if position < head and (webhook or name == notion_state.CONSUMER):
+            error = await hindrance.read(store, keys.WEBHOOK_QUEUE if webhook else keys.NOTION_QUEUE) or error
+        lease = core_keys.lease(FANOUT) if webhook else keys.lease(name)  # any worker delivers webhooks
+        running, now_ms = await store.fetch(together(reads.test("EXISTS", lease), reads.CLOCK_MS))
+        return {
+            "name": name,
+            "position": position,
+            "lag": max(head - position, 0),
+            "lag_s": await log.age_s(position + 1, now_ms) if position < head else 0.0,
+            "parked": state.parked,
+            "running": running,
+            "error": error,
+        }
+
+    async def _names(self) -> Sequence[str]:
+        return sorted(await self._engine.store.fetch(reads.names("HKEYS", keys.CONSUMERS)))
+
+    async def _find(self, name: str) -> tuple[Progress, ConsumerState]:
+        check_name(name.removeprefix(CONSUMER_PREFIX))
+        progress = Progress(self._engine, name)
+        if (state := await progress.load()) is None:
+            raise NotFound(f"there is no consumer {quoted(name)}; see `acmi-bus consumer list`", field="name")
+        return progress, state
+
+
+async def _choose(progress: Progress, positions: Sequence[int]) -> Sequence[int]:
+    parked = {note["position"] for note in await progress.parked()}
+    if missing := set(positions) - parked:
+        raise NotFound(f"{progress.name!r} has no parked event at {quoted(min(missing))}", field="position")
+    return sorted(set(positions) or parked)
+
+
+def _awaitable(handler: Callable[[Any], object]) -> Callable[[Any], Awaitable[object]]:
+    if not callable(handler):
+        raise InvalidArgument("must be a function", field="handler")
+    if inspect.iscoroutinefunction(handler):
+        return handler
+
+    async def in_thread(argument: Any) -> object:
+        result = await anyio.to_thread.run_sync(handler, argument)
+        return await result if inspect.isawaitable(result) else result
+
+    return in_thread

@@ -1,0 +1,201 @@
+"""Webhooks: the URLs that an operator has registered, and the events that each is owed."""
+
+import base64
+import re
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from pydantic_core import from_json, to_json
+
+from acmi_bus.bus.consumers import keys
+from acmi_bus.bus.consumers.delivery import Batch, Delivery, Retries
+from acmi_bus.bus.consumers.progress import Progress, Start, check_name
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.entries import Entries
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.mail.feeds import Feeds
+from acmi_bus.bus.mail.keys import feed_key
+from acmi_bus.bus.redis import reads
+from acmi_bus.schemas import ids
+from acmi_bus.schemas.errors import Conflict, InvalidArgument, NotFound, TooLarge, quoted
+
+MAX_WEBHOOKS = 100
+CONSUMER_PREFIX = "webhook:"
+REGISTRY_CHANGED = "#webhooks:"  # a wake-up's name
+ATTEMPTS, BACKOFF_S = 10, 1.0
+
+_LONGEST_PAUSE_S = 3_600
+_URL_CHARACTERS = 2_048
+_OLD_SECRET_MS = 24 * 3_600_000
+_READ_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Webhook:
+    name: str
+    url: str = field(repr=False)  # its path or its login is often a credential
+    secret: str = field(repr=False)
+    thread: str | None
+    inbox: str | None
+    attempts: int
+    backoff_s: float
+    old_secret: str | None = field(default=None, repr=False)
+    old_secret_until: int = 0
+
+    @property
+    def consumer(self) -> str:
+        """Its name in `bus.consumers`, which shows its lag and retries what it has parked."""
+        return CONSUMER_PREFIX + self.name
+
+    @property
+    def origin(self) -> str:
+        """The part of the URL that is safe to show."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+    @property
+    def retries(self) -> Retries:
+        return Retries(self.attempts, self.backoff_s, 4, _LONGEST_PAUSE_S)
+
+    def secrets_at(self, now_ms: int) -> list[str]:
+        overlaps = self.old_secret and now_ms < self.old_secret_until
+        return [self.secret, self.old_secret] if overlaps and self.old_secret else [self.secret]
+
+
+class Owed(NamedTuple):
+    positions: list[int]
+    feeds: list[str]  # where more can come from
+
+
+class Webhooks(Capability):
+    """URLs that are sent events. Only the operator changes them, and a worker makes the deliveries."""
+
+    _entries = Part(Entries)
+    _feeds = Part(Feeds)
+
+    async def add(
+        self,
+        name: str,
+        url: str,
+        *,
+        thread: str | None = None,
+        inbox: str | None = None,
+        start: Start = "now",
+        attempts: int = ATTEMPTS,
+        backoff_s: float = BACKOFF_S,
+    ) -> Webhook:
+        """Send `url` every event of a thread (or any entity), or of an agent's inbox."""
+        self._caller.check_operator()
+        if (thread is None) == (inbox is None):
+            raise InvalidArgument("give either a thread or an inbox", field="thread")
+        webhook = Webhook(
+            check_name(name),
+            _checked_url(url),
+            _new_secret(),
+            None if thread is None else ids.thread(thread, "thread"),
+            None if inbox is None else ids.agent(inbox, "inbox"),
+            attempts,
+            backoff_s,
+        )
+        _ = webhook.retries  # refuses bad ones
+        taken = Conflict(
+            f"the webhook {name!r} exists; remove it first, or choose another name", field="name"
+        )
+        registered = await self.list()
+        if any(other.name == name for other in registered):
+            raise taken
+        if len(registered) >= MAX_WEBHOOKS:
+            raise TooLarge(
+                f"there are {MAX_WEBHOOKS} webhooks, which is the limit; remove one first", field="name"
+            )
+        progress, stored = Progress(self._engine, webhook.consumer), to_json(webhook)
+        await progress.place(await progress.trail_at(start), replace=True)
+        _, found = await self._engine.store.pipeline(
+            [("HSETNX", self._key, name, stored), ("HGET", self._key, name)]
+        )
+        if found != stored:
+            raise taken
+        await progress.wake(REGISTRY_CHANGED)
+        return webhook
+
+    async def rotate(self, name: str) -> Webhook:
+        """Make a new secret. For a day, deliveries carry a signature by the old one as well."""
+        self._caller.check_operator()
+        webhook, until = await self.get(name), self._engine.views.now_ms() + _OLD_SECRET_MS
+        webhook = replace(webhook, secret=_new_secret(), old_secret=webhook.secret, old_secret_until=until)
+        await self._engine.store.call("HSET", self._key, name, to_json(webhook))
+        return webhook
+
+    async def remove(self, name: str) -> None:
+        self._caller.check_operator()
+        webhook = await self.get(name)
+        await Progress(self._engine, webhook.consumer).forget()
+        await self._engine.store.call("HDEL", self._key, name)
+
+    async def get(self, name: str) -> Webhook:
+        stored = await self._engine.store.call("HGET", self._key, check_name(name))
+        if stored is None:
+            raise NotFound(f"there is no webhook {quoted(name)}; see `acmi-bus webhook list`", field="name")
+        return Webhook(**from_json(stored))
+
+    async def list(self) -> Sequence[Webhook]:
+        stored = reads.pairs(await self._engine.store.call("HGETALL", self._key))
+        return [Webhook(**from_json(fields)) for _, fields in sorted(stored)]
+
+    def delivery(self, webhook: Webhook, deliver: Callable[[Entry], Awaitable[None]]) -> Delivery:
+        progress = Progress(self._engine, webhook.consumer)
+        return Delivery(self._handle, progress, partial(self._batch, webhook), webhook.retries, deliver)
+
+    async def owed(self, webhook: Webhook, after: int, count: int = 1) -> Owed:
+        """From the fan-out's feeds, so a webhook costs nothing for events that are not its own."""
+        if webhook.thread is not None:
+            rows = await self._get(reads.feed(feed_key(webhook.thread), after + 1, "+", count))
+            return Owed([row.position for row in rows], [webhook.thread])
+        direct, broadcast, feeds, _ = await self._feeds.unread(
+            str(webhook.inbox), count, after=after, acked=True
+        )
+        return Owed(sorted(direct + broadcast)[:count], feeds)
+
+    async def _batch(self, webhook: Webhook, after: int, count: int) -> Batch | None:
+        positions = (await self.owed(webhook, after, min(count, _READ_AT_ONCE))).positions
+        if not positions:
+            return None
+        entries = await self._entries.at(positions)
+        # A failover between the two reads could have put other events at those positions.
+        confirmed = (await self.owed(webhook, after, len(entries))).positions
+        if confirmed != positions[: len(entries)]:
+            return await self._batch(webhook, after, count)
+        return Batch(
+            [entry for entry in await self._entries.undeleted(entries) if "event" in entry.data],
+            entries[-1].mark,
+        )
+
+    @property
+    def _key(self) -> str:
+        return self._engine.store.prefix + keys.WEBHOOKS
+
+
+def _new_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
+
+
+def _checked_url(url: str) -> str:
+    """The error never repeats the URL."""
+    import httpx
+
+    url = url.strip()
+    try:
+        parsed = httpx.URL(url)
+        is_usable = parsed.scheme in ("http", "https") and parsed.host and urlsplit(url).port != 0
+    except (httpx.InvalidURL, ValueError):
+        is_usable = False
+    if not is_usable or re.search(r"\s", url) or len(url) > _URL_CHARACTERS:
+        raise InvalidArgument(
+            f"write it as https://host/path, with no spaces and at most {_URL_CHARACTERS:,} characters",
+            field="url",
+        )
+    return url

@@ -1,0 +1,305 @@
+"""Claims: one holder at a time for a name or a path."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any, Unpack
+
+import anyio
+
+from acmi_bus.bus.coordination.claims import resources
+from acmi_bus.bus.coordination.claims.free_cache import FreeClaimCache, KnownFree
+from acmi_bus.bus.coordination.claims.holdings import (
+    EXPIRIES,
+    FREED,
+    Holding,
+    subjects_of,
+)
+from acmi_bus.bus.coordination.claims.results import Claim, Released, granted_by, refused
+from acmi_bus.bus.coordination.claims.search import ClaimSearch
+from acmi_bus.bus.coordination.presence import Presence
+from acmi_bus.bus.core import telemetry
+from acmi_bus.bus.core.batch import current_slot
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.change import Change, WriteOptions, guess_then
+from acmi_bus.bus.core.indexes import first_number
+from acmi_bus.bus.core.lease import renewing
+from acmi_bus.bus.core.log import Condition
+from acmi_bus.bus.core.views import Snapshot
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.coordination import (
+    CLAIM_SECONDS,
+    LONGEST_CLAIM_SECONDS,
+    ClaimAcquired,
+    ClaimReleased,
+    ClaimRenewed,
+    ClaimRow,
+)
+from acmi_bus.schemas.errors import BusError, Conflict, Fenced, InvalidArgument, quoted
+from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.times import iso
+from acmi_bus.schemas.values import check_count, check_wait
+
+logger = logging.getLogger(__name__)
+
+_RENEWALS_PER_TTL = 3
+
+
+class ResourceClaims(Capability):
+    _free = Part(FreeClaimCache)
+    _presence = Part(Presence)
+    _search = Part(ClaimSearch)
+
+    async def acquire(
+        self,
+        resource: str,
+        *,
+        agent: str | None = None,
+        project: str | None = None,
+        ttl_s: float = CLAIM_SECONDS,
+        takeover: bool = False,
+        wait_s: float = 0,
+        **options: Unpack[WriteOptions],
+    ) -> Claim:
+        """A held claim is not granted again, even to its holder, unless that passes `takeover`."""
+        agent, resource, project = (
+            self._caller.acting_as(agent),
+            resources.normalised(resource),
+            checked_project(project),
+        )
+        event = ClaimAcquired(resource=resource, project=project, holder=agent, ttl_ms=checked_ttl_ms(ttl_s))
+        await self._check_claimable(resource)
+        subjects = subjects_of(resource, project)
+
+        def grant(basis: KnownFree) -> Change[KnownFree | Claim]:
+            return Change([event], [Condition(basis.mark, subjects)], subjects, author=agent, result=basis)
+
+        async def guess() -> Change[KnownFree | Claim] | None:
+            basis = await self._free.find(resource, project)
+            return None if basis is None else grant(basis)
+
+        async def decide() -> Change[KnownFree | Claim]:
+            snapshot = await self._search.rivals(resource, project)
+            basis = self._free.note_fresh_read(snapshot.mark)
+            live = [rival for rival in snapshot.value if rival.expires_at > snapshot.now_ms]
+            others = [rival for rival in live if rival.holder != agent]
+            if in_the_way := others or ([] if takeover else live):
+                return refusing(refused(event, in_the_way[0], snapshot))
+            return Change.join([*(rival.ending(snapshot) for rival in snapshot.value), grant(basis)])
+
+        async def attempt() -> Claim:
+            receipt = await self._write(
+                guess_then(guess, decide), ("acquire", vars(event), takeover), options
+            )
+            if isinstance(receipt.result, Claim):
+                return receipt.result
+            *endings, granted = receipt.entries
+            if receipt.result is not None and current_slot.get() is None:
+                self._free.note_grant(granted, receipt.result)
+            replaced = [entry.data["resource"] for entry in endings if entry.type == ClaimReleased.event_type]
+            return replace(granted_by(granted), replaced=replaced)
+
+        return await self._waiting(attempt, agent, wait_s)
+
+    async def renew(
+        self,
+        resource: str | None = None,
+        *,
+        agent: str | None = None,
+        project: str | None = None,
+        ttl_s: float | None = None,
+        fence: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Claim:
+        """Extend a claim, by default for as long as before. Its `fence` alone is enough to name it."""
+        ttl_ms = None if ttl_s is None else checked_ttl_ms(ttl_s)
+
+        async def decide() -> Change:
+            snapshot, claim = await self._search.own(resource, agent, checked_project(project), fence)
+            if claim is None or claim.expires_at <= snapshot.now_ms:
+                cause = f"lapsed at {iso(claim.expires_at)}" if claim else "has lapsed or been released"
+                raise Fenced(
+                    f"this claim {cause}; acquire it again", field="resource" if resource else "fence"
+                )
+            return _renewal(claim, snapshot, ttl_ms)
+
+        request = ("renew", resource, agent, project, ttl_ms, fence)
+        return granted_by(
+            (await self._write(decide, request, {"idempotency_key": idempotency_key})).entries[0]
+        )
+
+    async def renew_all(
+        self,
+        agent: str | None = None,
+        *,
+        project: str | None = None,
+        ttl_s: float | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> list[Claim]:
+        """Extend an agent's live claims: the 1,000 that expire soonest, if it has more."""
+        holder, ttl_ms = self._caller.acting_as(agent), None if ttl_s is None else checked_ttl_ms(ttl_s)
+
+        async def decide() -> Change:
+            snapshot = await self._search.held_by(holder)
+            live = [claim for claim in snapshot.value if project in (None, claim.project)]
+            return Change.join([_renewal(claim, snapshot, ttl_ms) for claim in live])
+
+        receipt = await self._write(decide, ("renew", holder, project, ttl_ms), options)
+        return list(map(granted_by, receipt.entries))
+
+    async def release(
+        self,
+        resource: str | None = None,
+        *,
+        agent: str | None = None,
+        project: str | None = None,
+        fence: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Released:
+        """Give a claim up. It is no error if it has already ended, unless another has taken its place."""
+
+        async def decide() -> Change[Holding]:
+            snapshot, claim = await self._search.own(resource, agent, checked_project(project), fence)
+            return replace(claim.ending(snapshot), author=claim.holder, result=claim) if claim else Change([])
+
+        request = ("release", resource, agent, project, fence)
+        receipt = await self._write(decide, request, {"idempotency_key": idempotency_key})
+        if not receipt.entries:
+            return Released(resource and resources.normalised(resource), False, receipt.position)
+        ended = receipt.entries[0]
+        if receipt.result is not None and current_slot.get() is None:  # a batch may go on to claim it
+            self._free.note_release(ended)
+        return Released(ended.data["resource"], ended.type == ClaimReleased.event_type, ended.position)
+
+    async def list(
+        self,
+        *,
+        holder: str | None = None,
+        project: str | None = None,
+        resource: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[ClaimRow]:
+        """Live claims, soonest to expire first. With `resource`, those that would be in its way."""
+        return await self._search.listed(
+            holder and ids.agent(holder, "holder"),
+            checked_project(project),
+            resource and resources.normalised(resource),
+            check_count(limit, "limit"),
+            cursor,
+        )
+
+    @asynccontextmanager
+    async def hold(
+        self,
+        resource: str,
+        *,
+        agent: str | None = None,
+        project: str | None = None,
+        ttl_s: float = CLAIM_SECONDS,
+        takeover: bool = False,
+        wait_s: float = 0,
+    ) -> AsyncIterator[Claim]:
+        """`acquire`, then `keep`. Raises Conflict if the claim is not granted."""
+        claim = await self.acquire(
+            resource, agent=agent, project=project, ttl_s=ttl_s, takeover=takeover, wait_s=wait_s
+        )
+        async with self.keep(claim):
+            yield claim
+
+    @asynccontextmanager
+    async def keep(self, claim: Claim) -> AsyncIterator[Claim]:
+        """Renew a claim during the block, and release it after.
+
+        If it is lost meanwhile, `claim.lost` turns true and leaving the block raises Fenced.
+        """
+        if not claim:
+            raise Conflict(f"{claim.reason}", field="resource")
+        ended = asyncio.Event()
+
+        async def renew() -> bool:
+            claim.lost = self._engine.views.now_ms() >= (claim.expires_at or 0)  # stands if Redis is away
+            try:
+                claim.expires_at = (await self.renew(fence=claim.fence, agent=claim.holder)).expires_at
+                claim.lost = False
+            except Fenced:
+                claim.lost = await self._was_lost(claim)
+                ended.set()
+            except Conflict as error:
+                logger.warning("could not renew %s: %s", claim.resource, error)
+            return not ended.is_set()
+
+        try:
+            async with renewing(str(claim.resource), renew, claim.ttl_s / _RENEWALS_PER_TTL):
+                yield claim
+        finally:
+            with anyio.CancelScope(shield=True):
+                try:
+                    if not ended.is_set():
+                        released = (await self.release(fence=claim.fence, agent=claim.holder)).released
+                        claim.lost = not released and await self._was_lost(claim)
+                except BusError as error:
+                    logger.warning("could not release %s, so it will lapse: %s", claim.resource, error)
+        if claim.lost:
+            raise Fenced(f"the claim on {claim.resource} was lost while it was in use")
+
+    async def _was_lost(self, claim: Claim) -> bool:
+        """Of a claim that has ended: False if it was released, or its job finished under it."""
+        snapshot = await self._search.rivals(claim.resource or "", claim.project)
+        if any(rival.holder == claim.holder for rival in snapshot.value):  # lapsed, or taken over
+            return True
+        return snapshot.now_ms >= (claim.expires_at or 0) and not await self._ended_with_its_job(claim)
+
+    async def _check_claimable(self, resource: str) -> None:
+        """For a subclass that knows a kind of resource."""
+
+    async def _ended_with_its_job(self, claim: Claim) -> bool:
+        return False
+
+    async def _waiting(self, attempt: Callable[[], Awaitable[Claim]], agent: str, wait_s: float) -> Claim:
+        deadline_s = time.monotonic() + check_wait(wait_s)
+        with self._engine.listener.watch() as watch:
+            while not (claim := await attempt()) and (left_s := deadline_s - time.monotonic()) > 0:
+                await self._presence.note_wait(agent)
+                # Nothing announces an expiry, so look again when one is due.
+                snapshot = await self._read(first_number(EXPIRIES))
+                if snapshot.value is not None:
+                    left_s = min(
+                        left_s, max((claim.expires_at or snapshot.value) - snapshot.now_ms, 1) / 1000
+                    )
+                await watch.wait([FREED], min(left_s, limits.WAIT_SECONDS))
+        if claim.holder is not None:
+            telemetry.record("claim", ("granted" if claim else "conflict",))
+        return claim
+
+
+def refusing(refusal: Claim) -> Change:
+    """A lost race is no error, except in a batch, whose other writes must not go ahead."""
+    if current_slot.get() is not None:
+        raise Conflict(f"nothing of the batch was written, because {refusal.reason}")
+    return Change([], result=refusal)
+
+
+def checked_project(project: str | None) -> str | None:
+    return None if project is None else ids.label(project, "project").strip()
+
+
+def checked_ttl_ms(ttl_s: float) -> int:
+    if not isinstance(ttl_s, int | float) or not 0 < ttl_s <= LONGEST_CLAIM_SECONDS:
+        raise InvalidArgument(
+            f"{quoted(ttl_s)} must be seconds, over 0 and at most {LONGEST_CLAIM_SECONDS:,} (30 days)",
+            field="ttl_s",
+        )
+    return max(round(ttl_s * 1000), 1)
+
+
+def _renewal(claim: Holding, snapshot: Snapshot[Any], ttl_ms: int | None) -> Change:
+    event = ClaimRenewed(**claim.identity, fence=claim.fence, ttl_ms=ttl_ms or claim.ttl_ms)
+    still_held = snapshot.unchanged(claim.subject, before_ms=claim.expires_at)
+    # Essential, or a full Redis would cost every agent its claims.
+    return Change(
+        [event], [still_held], subjects_of(claim.resource, claim.project), essential=True, author=claim.holder
+    )

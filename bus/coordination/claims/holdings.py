@@ -1,0 +1,190 @@
+"""The view of claims. One past its expiry counts for nothing, and stays here until its lapse is logged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic_core import from_json
+
+from acmi_bus.bus.coordination.claims import resources
+from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.indexes import padded
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core.views import Snapshot
+from acmi_bus.bus.mail.notices import notice
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import Read
+from acmi_bus.schemas import ids
+from acmi_bus.schemas.coordination import ClaimAcquired, ClaimLapsed, ClaimReleased, ClaimRenewed, ClaimRow
+from acmi_bus.schemas.times import iso
+
+CLAIMS = "acmi-bus:claims"  # hash: name -> Holding
+FENCES = "acmi-bus:claims:fences"  # hash: fence -> Holding
+EXPIRIES = "acmi-bus:claims:expiries"  # rows: expiry, name
+PATHS = "acmi-bus:claims:paths"  # rows: project, fixed folder, resource
+
+FREED = "#freed"  # wakes those who wait for a claim or for work
+DEADLINES = "#deadlines"  # wakes the sweep, when there may be a new first deadline
+
+holdings = Projection()
+
+
+def held_key(agent: str) -> str:
+    return f"acmi-bus:claims:of:{agent}"  # sorted set: name -> expiry
+
+
+def name_of(resource: str, project: str | None) -> str:
+    """Only a path belongs to a project; on anything else the project is a label."""
+    return f"{resource}\t{project or ''}" if resource.startswith(resources.PATH) else resource
+
+
+def subject_of(name: str) -> str:
+    return f"the claim on {name}"
+
+
+def project_subject(project: str | None) -> str:
+    return f"the paths of project {project or '(none)'}"
+
+
+def subjects_of(resource: str, project: str | None) -> list[str]:
+    """What a grant or a renewal moves. Paths overlap, so all those of a project are decided in turn."""
+    own = subject_of(name_of(resource, project))
+    return [own, project_subject(project)] if resource.startswith(resources.PATH) else [own]
+
+
+@dataclass(frozen=True)
+class Holding:
+    resource: str
+    project: str | None
+    holder: str
+    fence: str
+    ttl_ms: int
+    acquired_at: int
+    expires_at: int
+
+    @classmethod
+    def parse(cls, stored: bytes) -> "Holding":
+        return cls(**from_json(stored))
+
+    @property
+    def name(self) -> str:
+        return name_of(self.resource, self.project)
+
+    @property
+    def subject(self) -> str:
+        return subject_of(self.name)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The fields that every event of this claim has."""
+        return {"resource": self.resource, "project": self.project, "holder": self.holder}
+
+    def row(self) -> ClaimRow:
+        row: ClaimRow = {
+            "resource": self.resource,
+            "holder": self.holder,
+            "acquired_at": self.acquired_at,
+            "expires_at": self.expires_at,
+        }
+        if self.project:
+            row["project"] = self.project
+        return row
+
+    def ending(self, snapshot: Snapshot[Any]) -> Change:
+        """A release; or, past its expiry, the lapse and the mail that tells its holder."""
+        conditions = [snapshot.unchanged(self.subject)]
+        if snapshot.now_ms < self.expires_at:
+            return Change([ClaimReleased(**self.identity)], conditions, [self.subject], essential=True)
+        mail = notice(
+            f"agent:{self.holder}",
+            [self.holder],
+            kind="claim-lapsed",
+            summary=f"Your claim on {self.resource} lapsed at {iso(self.expires_at)}, "
+            "and others may take it. Acquire it again before you go on.",
+            payload=self.row(),
+        )
+        events = [ClaimLapsed(**self.identity), *mail.events]
+        return Change(events, conditions, [self.subject], mail.adopt, essential=True)
+
+
+def read_holding(name: str) -> Read[Holding | None]:
+    """Lapsed or not, as in the reads below."""
+    return reads.field(CLAIMS, name, Holding.parse)
+
+
+def holding_by_fence(fence: str) -> Read[Holding | None]:
+    return reads.field(FENCES, ids.label(fence, "fence"), Holding.parse)
+
+
+def read_holdings_in_order(names: Sequence[str]) -> Read[list[Holding | None]]:
+    return reads.fields(CLAIMS, names, Holding.parse)
+
+
+def read_holdings(names: Sequence[str]) -> Read[list[Holding]]:
+    return read_holdings_in_order(names).then(lambda found: list(filter(None, found)))
+
+
+def live_names(agent: str, now_ms: int, count: int) -> Read[list[str]]:
+    """Of an agent's claims, soonest to expire first."""
+    return reads.names("ZRANGE", held_key(agent), now_ms, "+inf", "BYSCORE", "LIMIT", 0, count)
+
+
+def live_row(claim: Holding | None, now_ms: int) -> ClaimRow | None:
+    return claim.row() if claim and claim.expires_at > now_ms else None
+
+
+def fence_of(entry: Entry) -> str:
+    return f"{entry.position}-{entry.stamp}"
+
+
+def _rows(claim: Holding) -> list[tuple[str, str]]:
+    rows = [(EXPIRIES, f"{padded(claim.expires_at)}\t{claim.name}")]
+    if claim.resource.startswith(resources.PATH):
+        folder = resources.fixed_folders(claim.resource)[-1]
+        rows.append((PATHS, f"{claim.project or ''}\t{folder}\t{claim.resource}"))
+    return rows
+
+
+def _put(view: Draft, claim: Holding) -> None:
+    view.wake(DEADLINES)
+    view.put(CLAIMS, claim.name, vars(claim))
+    view.put(FENCES, claim.fence, vars(claim))
+    view.index(held_key(claim.holder), claim.name, claim.expires_at)
+    for key, row in _rows(claim):
+        view.index(key, row)
+
+
+def _take_out(view: Draft, entry: Entry) -> Holding | None:
+    stored = view.get(CLAIMS, name_of(entry.data["resource"], entry.data.get("project")))
+    if stored is None:
+        return None
+    claim = Holding(**stored)
+    view.remove(CLAIMS, claim.name)
+    view.remove(FENCES, claim.fence)
+    view.unindex(held_key(claim.holder), claim.name)
+    for key, row in _rows(claim):
+        view.unindex(key, row)
+    return claim
+
+
+@holdings.on(ClaimAcquired)
+def _acquire(view: Draft, entry: Entry) -> None:
+    # Whatever claim came before was ended by an event of its own.
+    data, ttl_ms = entry.data, entry.data["ttl_ms"]
+    identity = data["resource"], data.get("project"), data["holder"]
+    _put(view, Holding(*identity, fence_of(entry), ttl_ms, entry.at, entry.at + ttl_ms))
+
+
+@holdings.on(ClaimRenewed)
+def _renew(view: Draft, entry: Entry) -> None:
+    if claim := _take_out(view, entry):
+        ttl_ms = entry.data["ttl_ms"]
+        _put(view, replace(claim, ttl_ms=ttl_ms, expires_at=entry.at + ttl_ms))
+
+
+@holdings.on(ClaimReleased, ClaimLapsed)
+def _end(view: Draft, entry: Entry) -> None:
+    _take_out(view, entry)
+    view.wake(FREED)

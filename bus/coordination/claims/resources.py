@@ -1,0 +1,84 @@
+"""What can be claimed, and when two paths overlap. Where that is in doubt, they do."""
+
+import posixpath
+import re
+import unicodedata
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import takewhile
+
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.errors import InvalidArgument, quoted
+
+PATH, WORK = "path:", "work:"
+
+_KIND = re.compile(r"(?:acmi:(?=work:))?(path:|work:)", re.IGNORECASE | re.ASCII)
+_ESCAPED_BRACKETS = re.compile(r"\\\[([^\\/]*)\\\]")  # as a shell writes app/[id]; no Windows separators
+_ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/|file:/")
+_WILDCARD = re.compile(r"[*?]")
+# Classes and alternatives are read as `*`: shells disagree about them, and `[id]` is also a plain name.
+_CHOICE = re.compile(r"(?:[\[{]|[@!+*?]\().*[\]})]")
+_CHOICE_OF_PATHS = re.compile(r"(?:\{[^}/]*|[@!+*?]\([^)/]*)/.*|\{[^}/]*\{.*")
+
+
+def normalised(resource: str) -> str:
+    text = unicodedata.normalize("NFC", ids.label(resource, "resource", limits.KEY_CHARACTERS).strip())
+    if (kind := _KIND.match(text)) is None:
+        return text
+    if kind[1].lower() == WORK:  # an id stays as it was typed, as in every other call
+        return WORK + ids.segment(resource.lstrip()[kind.end() :], "resource (id)")
+    path = _ESCAPED_BRACKETS.sub(r"[\1]", text[kind.end() :].strip()).replace("\\", "/")
+    if not path:
+        raise InvalidArgument(
+            "name a file, folder or glob, such as path:src/; path:. is everything", field="resource"
+        )
+    path = posixpath.normpath("/".join(part.strip() for part in path.split("/")))
+    if _ABSOLUTE.match(f"{path}/"):
+        raise InvalidArgument(
+            f"{quoted(path)} is absolute; give it relative to the repository's root", field="resource"
+        )
+    if path.partition("/")[0] == "..":
+        raise InvalidArgument(
+            f"{quoted(path)} leaves the repository; give it relative to the root", field="resource"
+        )
+    return PATH + path
+
+
+def work_id(resource: str) -> str | None:
+    return resource.removeprefix(WORK) if resource.startswith(WORK) else None
+
+
+@lru_cache(maxsize=1024)
+def _segments(resource: str) -> tuple[str, ...]:
+    # In lower case, because many file systems ignore it.
+    path = _CHOICE_OF_PATHS.sub("**", resource.removeprefix(PATH).lower())
+    parts = [] if path == "." else path.split("/")
+    return tuple("**" if "**" in part else _CHOICE.sub("*", part).replace("**", "*") for part in parts)
+
+
+def fixed_folders(resource: str) -> list[str]:
+    """The root, then each deeper prefix up to the first wildcard. All that is covered lies under the last."""
+    folders = [""]
+    for segment in takewhile(lambda segment: not _WILDCARD.search(segment), _segments(resource)):
+        folders.append(f"{folders[-1]}{segment}/")
+    return folders
+
+
+def overlap(one: str, other: str) -> bool:
+    """Any name may be a folder, so a path also covers whatever is below the things that it matches."""
+    for first, second in zip(_segments(one), _segments(other), strict=False):
+        if "**" in (first, second):
+            return True
+        if not _may_match_alike(first, second):
+            return False
+    return True
+
+
+def _may_match_alike(first: str, second: str) -> bool:
+    first_parts, second_parts = _WILDCARD.split(first), _WILDCARD.split(second)
+    if len(first_parts) == 1 or len(second_parts) == 1:
+        name, pattern = (first, second) if len(first_parts) == 1 else (second, first)
+        return name == pattern or fnmatchcase(name, pattern)
+    short_start, long_start = sorted((first_parts[0], second_parts[0]), key=len)
+    short_end, long_end = sorted((first_parts[-1], second_parts[-1]), key=len)
+    return long_start.startswith(short_start) and long_end.endswith(short_end)

@@ -1,0 +1,82 @@
+"""What a caller is told about a claim."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from acmi_bus.bus.coordination.claims.holdings import Holding, fence_of
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.views import Snapshot
+from acmi_bus.schemas.coordination import ClaimAcquired, NextItem
+from acmi_bus.schemas.times import iso
+
+
+@dataclass
+class Claim:
+    """True if granted. Otherwise `reason` says why not, and `holder` who is in the way."""
+
+    granted: bool
+    resource: str | None = None
+    project: str | None = None
+    holder: str | None = None
+    fence: str | None = None
+    expires_at: int | None = None
+    position: int = 0
+    reason: str | None = None
+    item: NextItem | None = None  # from `next`
+    replaced: Sequence[str] = ()  # the resources whose claims a takeover ended
+    lost: bool = False  # set by `hold` and `keep`
+    ttl_s: float = field(default=0, repr=False)
+
+    def __bool__(self) -> bool:
+        return self.granted
+
+    def summary(self) -> dict[str, Any]:
+        """As a tool or a command reports it."""
+        always = ("granted", "resource", "holder", "fence", "expires_at", "position")
+        if_any = ("project", "reason", "replaced")
+        return {
+            name: value for name, value in vars(self).items() if name in always or (name in if_any and value)
+        }
+
+
+@dataclass(frozen=True)
+class Released:
+    resource: str | None
+    released: bool  # False if the claim had already ended
+    position: int
+
+
+def granted_by(entry: Entry) -> Claim:
+    data = entry.data
+    return Claim(
+        True,
+        data["resource"],
+        data.get("project"),
+        data["holder"],
+        data.get("fence") or fence_of(entry),
+        entry.at + data["ttl_ms"],
+        entry.position,
+        ttl_s=data["ttl_ms"] / 1000,
+    )
+
+
+def refused(wanted: ClaimAcquired, rival: Holding, snapshot: Snapshot[Any]) -> Claim:
+    what = (
+        wanted.resource
+        if rival.resource == wanted.resource
+        else f"{wanted.resource} overlaps {rival.resource}, which"
+    )
+    reason = f"{what} is held by {rival.holder!r} until {iso(rival.expires_at)}"
+    if rival.holder == wanted.holder:
+        reason += "; that is you or another session of yours, so renew it, or pass takeover to end that claim"
+    return Claim(
+        False,
+        wanted.resource,
+        wanted.project,
+        rival.holder,
+        None,
+        rival.expires_at,
+        snapshot.mark.position,
+        reason,
+    )

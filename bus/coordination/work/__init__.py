@@ -1,0 +1,1 @@
+"""Work items, and the queue that hands them out."""

@@ -1,0 +1,196 @@
+"""Work items: entities of the `work` namespace, with their dependencies and sessions."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from acmi_bus.bus.coordination.claims.holdings import live_row, read_holding
+from acmi_bus.bus.coordination.work.items import LISTED, Item, document_keys, facts_in, read_item
+from acmi_bus.bus.coordination.work.queue import WorkQueue, checked_dependencies
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.change import Change, WriteOptions
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entries import Entries
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.adoption import visible_document
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.state.document_writes import DocumentWrites, checked_write
+from acmi_bus.bus.state.documents import Signals, Written
+from acmi_bus.bus.state.entities import Entities
+from acmi_bus.bus.state.keyspace import Keyspace
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.coordination import ClaimRow, DependenciesSet
+from acmi_bus.schemas.errors import Conflict, NotFound
+from acmi_bus.schemas.events import ProfileWritten, SignalsWritten, WorkCreated, WorkSessionAdded
+from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.values import check_count, digest
+from acmi_bus.schemas.views import TimelineEvent
+
+_EVENTS_PER_CREATION = 5  # profile, signals, the end of a claim with its mail, and WorkCreated
+
+work_sessions = Projection()
+
+
+@work_sessions.on(WorkSessionAdded)
+def _add_session(view: Draft, entry: Entry) -> None:
+    view.add(entry.data["key"], entry.data["session_id"])
+
+
+@dataclass(slots=True)
+class WorkItem:
+    work_id: str
+    profile: Any
+    signals: Any
+    timeline: list[TimelineEvent]  # newest first
+    sessions: Page[str] | None
+    depends_on: list[str]
+    blocked_by: list[str]  # the dependencies that are not done
+    claim: ClaimRow | None
+
+
+@dataclass(frozen=True, slots=True)
+class Planned(Written):
+    unknown_dependencies: list[str]  # they block the item until they have been created and done
+
+
+class Work(Capability):
+    """Work items, and what each depends on."""
+
+    _entities = Part(Entities)
+    _entries = Part(Entries)
+    _keys = Part(Keyspace)
+    _queue = Part(WorkQueue)
+    _signals = Part(Signals)
+    _writes = Part(DocumentWrites)
+
+    async def create(
+        self,
+        work_id: str,
+        profile: dict[str, Any],
+        *,
+        signals: dict[str, Any] | None = None,
+        depends_on: Sequence[str] = (),
+        **options: Unpack[WriteOptions],
+    ) -> Planned:
+        """For an id that exists, a call that would change the item is refused, unless it is the original."""
+        entity, queue = f"work:{ids.segment(work_id, 'work_id')}", self._queue
+        profile_key, signals_key = document_keys(work_id)
+        self._caller.check_key(profile_key)
+        profile_event = checked_write(ProfileWritten, profile_key, profile, "profile", "replace")
+        signals_event = (
+            None
+            if signals is None
+            else checked_write(SignalsWritten, signals_key, signals, "signals", "merge")
+        )
+        needed = checked_dependencies(depends_on)
+        created = WorkCreated(id=work_id, depends_on=needed or None)
+
+        async def decide() -> Change:
+            snapshot = await self._read(together(visible_document(profile_key), read_item(work_id)))
+            visible, item = snapshot.value
+            existing = await foreign.value_of(self._engine.store, profile_key, visible)
+            if existing is not None:
+                present = await self._signals.all(entity) if signals else {}
+                now = [existing, present, item.depends_on]
+                if digest(now) == digest([profile, present | (signals or {}), needed or item.depends_on]):
+                    return Change([])
+                if digest(await self._as_created(work_id, item)) == digest([profile, signals or {}, needed]):
+                    return Change([])
+                raise Conflict(
+                    f"work item {work_id!r} exists, and differs; choose another id, or change its "
+                    "profile, signals or dependencies",
+                    field="work_id",
+                )
+            changes = [Change([profile_event], [snapshot.unchanged(profile_event.key)])]
+            if signals_event is not None:
+                changes.append(await self._writes.decide(signals_event, "signals", options.get("fence")))
+            return Change.join([*changes, await queue.without_cycle(work_id, needed), Change([created])])
+
+        receipt = await self._write(decide, (vars(created), profile, signals), options)
+        return Planned(profile_key, receipt.position, await queue.unknown(needed))
+
+    async def _as_created(self, work_id: str, item: Item) -> Sequence[Any] | None:
+        """The profile, signals and dependencies of the call that created an item, if one did."""
+        if not item.opened:
+            return None
+        positions = list(range(item.opened, item.opened + _EVENTS_PER_CREATION))
+        entries = await self._entries.undeleted_at(positions, limits.BATCH_BYTES)
+        profile_key, signals_key = document_keys(work_id)
+        values: dict[tuple[str, str | None], Any] = {}
+        for entry in entries:
+            if entry.type == WorkCreated.event_type and entry.data["id"] == work_id:
+                return [
+                    values.get((ProfileWritten.event_type, profile_key)),
+                    values.get((SignalsWritten.event_type, signals_key), {}),
+                    entry.data.get("depends_on", []),
+                ]
+            values[entry.type, entry.data.get("key")] = entry.data.get("value")
+        return None
+
+    async def depend(
+        self, work_id: str, depends_on: Sequence[str], **options: Unpack[WriteOptions]
+    ) -> Planned:
+        """Replace an item's dependencies."""
+        event = DependenciesSet(
+            id=ids.segment(work_id, "work_id"), depends_on=checked_dependencies(depends_on)
+        )
+        queue, key = self._queue, document_keys(work_id)[0]
+        self._caller.check_key(key)
+        await queue.unknown([work_id])  # adopts it, if acmi-mcp wrote it
+
+        async def decide() -> Change:
+            snapshot = await self._read(read_item(work_id))
+            if snapshot.value.profile is None:
+                raise NotFound(f"there is no work item {work_id!r}; create it first", field="work_id")
+            checked = await queue.without_cycle(work_id, event.depends_on)
+            return Change.join([Change([event], [snapshot.unchanged(key)]), checked])
+
+        receipt = await self._write(decide, vars(event), options)
+        return Planned(key, receipt.position, await queue.unknown(event.depends_on))
+
+    async def get(
+        self, work_id: str, *, events: int = 50, max_bytes: int = limits.MAX_REPLY_BYTES
+    ) -> WorkItem:
+        entity = f"work:{ids.segment(work_id, 'work_id')}"
+        view, sessions, snapshot = await asyncio.gather(
+            self._entities.get(entity, events=events, max_bytes=max_bytes),
+            self._keys.get(ids.slot_key(entity, "sessions"), limit=limits.PAGE_ROWS),
+            self._read(together(read_item(work_id), read_holding(entity))),
+        )
+        item, claim = snapshot.value
+        return WorkItem(
+            work_id,
+            view["profile"],
+            view["signals"],
+            view["timeline_recent"],
+            sessions.page,
+            item.depends_on,
+            item.blocked_by,
+            live_row(claim, snapshot.now_ms),
+        )
+
+    async def list(
+        self,
+        *,
+        status: str | None = None,
+        owner: str | None = None,
+        limit: int = limits.PAGE_ROWS,
+        cursor: str | None = None,
+    ) -> Page[str]:
+        """Ids, sorted. An item with no status counts as `open`."""
+        if status is None and owner is None:
+            return await self._entities.list("work", limit=limit, cursor=cursor)
+        given = {name: value for name, value in (("status", status), ("owner", owner)) if value is not None}
+        wanted = facts_in({name: ids.label(value, name) for name, value in given.items()})
+        prefix, limit = f"{wanted.get('status', '')}\t{wanted.get('owner', '')}", check_count(limit, "limit")
+        first, end = f"{prefix}\t", f"{prefix}\n"
+        listed = rows_between(LISTED, max(row_after(cursor), first), end, limit + 1)
+        found, total = await self._get(
+            together(listed, reads.number("ZLEXCOUNT", LISTED, f"({first}", f"({end}"))
+        )
+        return page_of(found, [row.last for row in found], limit, total)

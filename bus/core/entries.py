@@ -1,0 +1,48 @@
+"""Reading the log's entries by position, and leaving out those that were deleted."""
+
+from collections.abc import Sequence
+
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.log import entries_at
+from acmi_bus.bus.redis import reads
+from acmi_bus.schemas import limits
+from acmi_bus.schemas.events import Erased
+
+_ENTRIES_PER_FETCH = 100
+
+
+class Entries(Capability):
+    async def at(self, positions: Sequence[int], max_bytes: int = limits.MAX_REPLY_BYTES) -> list[Entry]:
+        """The entries at these positions, in that order, deleted or not; fewer once past `max_bytes`."""
+        entries: list[Entry] = []
+        while len(entries) < len(positions) and max_bytes > 0:
+            wanted = positions[len(entries) : len(entries) + _ENTRIES_PER_FETCH]
+            found, size_bytes = await self._get(entries_at(wanted, min(max_bytes, limits.MIB)), fresh=False)
+            entries += found
+            max_bytes -= size_bytes
+        return entries
+
+    async def undeleted_at(
+        self, positions: Sequence[int], max_bytes: int = limits.MAX_REPLY_BYTES
+    ) -> list[Entry]:
+        return await self.undeleted(await self.at(positions, max_bytes))
+
+    async def undeleted(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Without those that were erased, or whose key has been deleted since."""
+        floors = await self.floors(list({key for entry in entries if (key := entry.data.get("key"))}))
+        return [
+            entry
+            for entry in entries
+            if entry.type != Erased.event_type and entry.position > floors.get(entry.data.get("key", ""), 0)
+        ]
+
+    async def floors(self, owners: Sequence[str], *, fresh: bool = True) -> dict[str, int]:
+        """The position at which each of these keys was last deleted, if it ever was."""
+        floors: dict[str, int] = {}
+        for start in range(0, len(owners), limits.PAGE_ROWS):
+            some = owners[start : start + limits.PAGE_ROWS]
+            found = await self._get(reads.fields(keys.FLOORS, some, int), fresh=fresh)
+            floors |= {key: floor for key, floor in zip(some, found, strict=True) if floor}
+        return floors

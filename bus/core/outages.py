@@ -1,0 +1,32 @@
+"""Waiting out an outage, for work that goes on for as long as the process does."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from acmi_bus.schemas.errors import Unavailable, UpgradeRequired
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 2.0
+_WARN_EVERY_S = 60
+
+
+async def outlast_outages(name: str, work: Callable[[], Awaitable[T]]) -> T:
+    """Run `work` again for as long as the store is unavailable. Any other error, a bug too, is raised."""
+    pause_s, warn_at_s = _FIRST_PAUSE_S, 0.0
+    while True:
+        try:
+            return await work()
+        except UpgradeRequired:
+            raise
+        except Unavailable as error:
+            if (now_s := time.monotonic()) >= warn_at_s:
+                logger.warning("%s is waiting for the bus: %s", name, error)
+                pause_s, warn_at_s = _FIRST_PAUSE_S, now_s + _WARN_EVERY_S
+        await asyncio.sleep(pause_s)
+        pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)

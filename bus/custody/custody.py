@@ -1,0 +1,86 @@
+"""Looking after the store as a whole: verify, rebuild, back up, restore, purge and adopt."""
+
+from contextlib import AbstractAsyncContextManager
+
+from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.custody import backup, purge, reconciliation
+from acmi_bus.bus.custody.backup import Exported, File
+from acmi_bus.bus.custody.migration import Migration, adopt
+from acmi_bus.bus.custody.purge import Purge
+from acmi_bus.bus.custody.reconciliation import Comparison
+from acmi_bus.bus.custody.workspace import OnProgress, Workspace, unreported
+
+
+class Custody(Capability):
+    """Verify, rebuild, back up, restore, purge and adopt.
+
+    All of it is safe on a bus in use, and safe to run again after an interruption.
+    """
+
+    async def verify(self, *, on_progress: OnProgress | None = None) -> Comparison:
+        """Compare every view with a replay of the log. `differences` is empty when they are equal."""
+        async with self._workspace(on_progress) as space:
+            return await reconciliation.verify(space)
+
+    async def rebuild(self, *, force: bool = False, on_progress: OnProgress | None = None) -> Comparison:
+        """Make the views equal to a replay of the log. `differences` lists what was mended.
+
+        Unless `force`, it is refused if the log has lost events that the views hold.
+        """
+        async with self._workspace(on_progress) as space:
+            return await reconciliation.rebuild(space, force=force)
+
+    async def export(
+        self, file: File, *, overwrite: bool = False, on_progress: OnProgress | None = None
+    ) -> Exported:
+        """Write the log as it now stands to a path or a binary stream, without deleted content.
+
+        Unless `overwrite`, only an earlier backup of the same log is replaced.
+        """
+        self._caller.check_operator()
+        return await backup.export(self._engine, file, on_progress or unreported, overwrite=overwrite)
+
+    async def restore(self, file: File, *, on_progress: OnProgress | None = None) -> int:
+        """Import a backup into this tenant, which must be empty. Returns the number of events."""
+        self._caller.check_operator()
+        return await backup.restore(self._engine, file, on_progress or unreported)
+
+    async def preview_purge(self, *, on_progress: OnProgress | None = None) -> Purge:
+        self._caller.check_operator()
+        return await purge.preview(self._engine, on_progress or unreported)
+
+    async def purge(self, *, on_progress: OnProgress | None = None) -> Purge:
+        """Erase what has been deleted, for good. `left_to_do` names any copy that is out of our reach."""
+        async with self._workspace(on_progress) as space:
+            return await purge.purge(space)
+
+    async def adopt(
+        self,
+        url: str | None = None,
+        *,
+        prefix: str | None = None,
+        dry_run: bool = False,
+        prefer_source: bool = False,
+        convert: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> Migration:
+        """Turn acmi-mcp's keys into events: those in this Redis, or in the one at `url`, which is only read.
+
+        `prefix` is what stands in their names where ours have `acmi:`. A value that has changed on both
+        sides stays as it is here, unless `prefer_source`. In place, no key changes its type unless `convert`.
+        """
+        self._caller.check_operator()
+        report = on_progress or unreported
+        return await adopt(
+            self._handle,
+            url,
+            prefix,
+            dry_run=dry_run,
+            prefer_source=prefer_source,
+            convert=convert,
+            report=report,
+        )
+
+    def _workspace(self, on_progress: OnProgress | None) -> AbstractAsyncContextManager[Workspace]:
+        self._caller.check_operator()
+        return Workspace.open(self._engine, on_progress)

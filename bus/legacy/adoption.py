@@ -1,0 +1,205 @@
+"""Brings what other programs wrote under ACMI's keys into the log, before the bus builds on it."""
+
+import base64
+import hashlib
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core.chunks import chunks
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core.registry import AdoptionRule
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.foreign import Member
+from acmi_bus.bus.legacy.members import is_ours
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import OtherType, Read, together
+from acmi_bus.bus.redis.store import Script
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.errors import Conflict, Unavailable
+from acmi_bus.schemas.events import KeyDeleted, MemberAdopted, ValueAdopted
+
+_CONVERT = Script(__file__, "convert.lua")
+
+TIMELINE_SLOTS = ("timeline", "spawns")
+
+_CONVERSION_ATTEMPTS = 5
+_RUN_BYTES, _MEMBER_OVERHEAD_BYTES = 8 * limits.MIB, 200
+_MEMBERS_PER_WRITE = 500
+_BYTES_PER_WRITE = limits.BATCH_BYTES // 8  # leaves room for JSON's escapes
+
+adopted_members = Projection()
+
+
+def _digests_key(key: str) -> str:
+    return f"acmi-bus:adopted:{key}"
+
+
+def adopted_bytes(entry: Entry) -> bytes:
+    text: str = entry.data["text"]
+    return base64.b64decode(text) if entry.data.get("encoding") else text.encode()
+
+
+def _as_text(raw: bytes) -> dict[str, Any]:
+    try:
+        return {"text": raw.decode()}
+    except UnicodeDecodeError:
+        return {"text": base64.b64encode(raw).decode(), "encoding": "base64"}
+
+
+def value_adopted(key: str, value: bytes) -> ValueAdopted:
+    return ValueAdopted(key=key, **_as_text(value))
+
+
+def _digest(value: bytes, score: str | None, field: str | None) -> str:
+    return hashlib.blake2b(f"{score and float(score)} {field} ".encode() + value, digest_size=12).hexdigest()
+
+
+def _field(member: Member) -> str | None:
+    return None if member.field is None else reads.text(member.field)
+
+
+@adopted_members.on(MemberAdopted)
+def _keep(view: Draft, entry: Entry) -> None:
+    key, value = entry.data["key"], adopted_bytes(entry)
+    score, field = entry.data.get("score"), entry.data.get("field")
+    view.put(_digests_key(key), _digest(value, score, field), b"1")
+    view.add(keys.OWNED, key)
+    if ids.split_key(key)[1] == "active_context":
+        return  # the fan-out writes it, beside the subscriptions
+    if score is not None:
+        view.index(key, value, score)
+    elif field is not None:
+        view.put(key, field, value)
+    else:
+        view.add(key, value)
+
+
+@adopted_members.on(KeyDeleted)
+def _forget(view: Draft, entry: Entry) -> None:
+    view.drop(_digests_key(entry.data["target"]))
+
+
+class DocumentState(NamedTuple):
+    visible: bytes | OtherType | None  # under its ACMI key
+    logged: bytes | None  # as the log has it
+    version: int
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.visible not in (None, self.logged)
+
+
+def visible_document(key: str) -> Read[bytes | OtherType | None]:
+    return reads.string(key).or_other_type()
+
+
+def document_state(key: str) -> Read[DocumentState]:
+    logged, version = reads.field(keys.DOCUMENTS, key, bytes), reads.position(keys.VERSIONS, key)
+    return together(visible_document(key), logged, version).then(DocumentState._make)
+
+
+class Adoption(Capability, AdoptionRule):
+    async def document(self, key: str) -> int:
+        """Adopt a profile, signals or rollup if it is not what the log says. Returns the events written."""
+
+        async def decide() -> Change:
+            snapshot = await self._read(document_state(key))
+            value, logged, _ = snapshot.value
+            if isinstance(value, OtherType):
+                value = await foreign.document(self._engine.store, self._engine.store.prefix + key)
+            elif value is None or value == logged:
+                return Change([])
+            return Change([value_adopted(key, value)], [snapshot.unchanged(key)])
+
+        return len((await self._handle.writer.write_now(decide)).entries)
+
+    async def collection(self, key: str) -> int:
+        """Adopt the members that the log does not hold yet. Returns the events written."""
+        store, is_timeline = self._engine.store, ids.split_key(key)[1] in TIMELINE_SLOTS
+        if is_timeline:
+            await self._make_sorted_set(store.prefix + key)
+        found = (foreign.timeline if is_timeline else foreign.members)(store, store.prefix + key)
+        return await self.members(key, (member async for member in found if not is_ours(member.value)))
+
+    async def members(self, key: str, members: AsyncIterable[Member], *, dry_run: bool = False) -> int:
+        count, floor = 0, await self._get(reads.position(keys.FLOORS, key))
+        async for run in _sorted_runs(members):
+            for chunk in _chunks(run):
+                count += await self._write_members(key, chunk, floor, dry_run)
+        return count
+
+    async def _write_members(self, key: str, members: Sequence[Member], floor: int, dry_run: bool) -> int:
+        by_digest = {_digest(member.value, member.score, _field(member)): member for member in members}
+        subject = f"adoption:{key}"
+
+        async def decide() -> Change:
+            snapshot = await self._read(
+                together(
+                    reads.fields(_digests_key(key), list(by_digest), bool), reads.position(keys.FLOORS, key)
+                )
+            )
+            known, now_floor = snapshot.value
+            if now_floor != floor:
+                return Change([])  # deleted since these members were read
+            events = [
+                MemberAdopted(key=key, score=member.score, field=_field(member), **_as_text(member.value))
+                for member, adopted in zip(by_digest.values(), known, strict=True)
+                if not adopted
+            ]
+            return Change(events, [snapshot.unchanged(subject)], touches=[subject])
+
+        return len(
+            (await decide()).events if dry_run else (await self._handle.writer.write_now(decide)).entries
+        )
+
+    async def _make_sorted_set(self, key: str) -> None:
+        """In one step, so that neither a crash nor a late push can leave part of a list behind."""
+        store = self._engine.store
+        for _ in range(_CONVERSION_ATTEMPTS):
+            outline = await store.call(*_CONVERT([key], []))
+            if outline is None:
+                return
+            converted, count = f"{store.prefix}acmi-bus:converting:{secrets.token_hex(8)}", 0
+            try:
+                async for run in _sorted_runs(foreign.timeline(store, key)):
+                    for chunk in _chunks(run):
+                        scored = [part for member in chunk for part in (member.score or 0, member.value)]
+                        await store.pipeline([("ZADD", converted, *scored), ("EXPIRE", converted, 600)])
+                        count += len(chunk)
+            except Unavailable:
+                if await store.call("TYPE", key) == b"zset":
+                    return  # another process converted it while we read
+                raise
+            places = [key, converted, store.prefix + keys.ASIDE, self._engine.log.key]
+            if await store.call(*_CONVERT(places, [outline, count])):
+                return
+        raise Conflict(
+            f"another program keeps writing to {key} as a list or a stream; stop it, then try again"
+        )
+
+
+async def _sorted_runs(members: AsyncIterable[Member]) -> AsyncIterator[list[Member]]:
+    """Up to 8 MiB of members at a time, each run oldest first, since chains are shown in log order."""
+    run: list[Member] = []
+    size_bytes = 0
+    async for member in members:
+        run.append(member)
+        size_bytes += len(member.value) + _MEMBER_OVERHEAD_BYTES
+        if size_bytes > _RUN_BYTES:
+            yield sorted(run, key=_time)
+            run, size_bytes = [], 0
+    yield sorted(run, key=_time)
+
+
+def _time(member: Member) -> float:
+    return float(member.score or 0)
+
+
+def _chunks(members: Sequence[Member]) -> Iterator[list[Member]]:
+    return chunks(members, lambda member: len(member.value), _MEMBERS_PER_WRITE, _BYTES_PER_WRITE)

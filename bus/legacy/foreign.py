@@ -1,0 +1,134 @@
+"""Reading keys that other programs wrote, whatever shape they gave them."""
+
+import hashlib
+from collections import Counter
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple, cast
+
+from pydantic_core import from_json, to_json
+
+from acmi_bus.bus.redis.reads import OtherType, pairs, text
+from acmi_bus.bus.redis.store import Store
+from acmi_bus.schemas.errors import InvalidArgument
+from acmi_bus.schemas.times import moment_ms
+from acmi_bus.schemas.views import TimelineEvent
+
+Row = tuple[bytes, ...]
+
+_CHUNK = 500
+_SCANS = {"set": "SSCAN", "hash": "HSCAN", "zset": "ZSCAN"}
+_BITS_AS_BLANKS = bytes.maketrans(b"01", b" \t")  # JSON allows trailing blanks, so they can number repeats
+
+
+class Member(NamedTuple):
+    value: bytes
+    score: str | None = None
+    field: bytes | None = None
+
+
+def json_or_text(raw: bytes | None) -> Any:
+    if raw is None:
+        return None
+    try:
+        return from_json(raw, allow_inf_nan=False)
+    except ValueError:
+        return text(raw)
+
+
+def as_event(member: bytes, score: float) -> TimelineEvent:
+    """Fill in the five fields that every event has from the names that older writers used."""
+    value = json_or_text(member)
+    event: dict[str, Any] = value if isinstance(value, dict) else {"summary": text(member)}
+    payload = event["payload"] if isinstance(event.get("payload"), dict) else {}
+    fallbacks = {
+        "ts": int(score) if score.is_integer() else score if abs(score) < float("inf") else 0,
+        "source": "unknown",
+        "kind": event.get("type") or "event",
+        "correlationId": event.get("correlation_id") or payload.get("correlation_id") or "",
+        "summary": event.get("message") or "",
+    }
+    return cast(
+        TimelineEvent, event | {name: value for name, value in fallbacks.items() if event.get(name) is None}
+    )
+
+
+async def stored_rows(store: Store, key: str | bytes, kind: str) -> AsyncIterator[list[Row]]:
+    """Everything in a key of this type, a few hundred rows a round trip. `key` includes any prefix.
+
+    A row is `(value,)`, a hash's `(field, value)`, a sorted set's `(member, score)` or a stream's
+    `(id, field, value, ...)`.
+    """
+    if kind == "string":
+        if (value := await store.call("GET", key)) is not None:
+            yield [(value,)]
+    elif kind == "list":
+        start = 0
+        while values := await store.call("LRANGE", key, start, start + _CHUNK - 1):
+            start += _CHUNK
+            yield [(value,) for value in values]
+    elif kind == "stream":
+        after = b"-"
+        while rows := await store.call("XRANGE", key, after, "+", "COUNT", _CHUNK):
+            after = b"(" + rows[-1][0]
+            yield [(stream_id, *fields) for stream_id, fields in rows]
+    elif scan := _SCANS.get(kind):
+        cursor = None
+        while cursor != b"0":
+            cursor, found = await store.call(scan, key, cursor or 0, "COUNT", _CHUNK)
+            if found:
+                yield [(value,) for value in found] if kind == "set" else list(pairs(found))
+
+
+async def members(store: Store, key: str) -> AsyncIterator[Member]:
+    """Everything in a key, whatever its type. `key` includes any prefix."""
+    kind = (await store.call("TYPE", key)).decode()
+    async for rows in stored_rows(store, key, kind):
+        for row in rows:
+            if kind == "zset":
+                yield Member(row[0], text(row[1]))
+            elif kind == "hash":
+                yield Member(row[1], field=row[0])
+            elif kind == "stream":
+                stream_id = text(row[0])
+                event = {text(name): json_or_text(value) for name, value in pairs(row[1:])}
+                yield Member(to_json(event | {"stream_id": stream_id}), stream_id.partition("-")[0])
+            else:
+                yield Member(row[0])
+
+
+async def document(store: Store, key: str) -> bytes:
+    """As JSON, a profile or signals that was stored as a hash, or as any other collection."""
+    found = [member async for member in members(store, key)]
+    if all(member.field is not None for member in found):
+        return to_json({text(member.field or b""): json_or_text(member.value) for member in found})
+    return to_json([json_or_text(member.value) for member in found])
+
+
+async def value_of(store: Store, key: str, visible: bytes | OtherType | None) -> Any:
+    """The value of one of the tenant's documents, also where another program chose a different type."""
+    return json_or_text(
+        await document(store, store.prefix + key) if isinstance(visible, OtherType) else visible
+    )
+
+
+async def timeline(store: Store, key: str) -> AsyncIterator[Member]:
+    """A timeline of any type, as the members and scores of a sorted set."""
+    seen = Counter[bytes]()
+    async for member in members(store, key):
+        value = member.value
+        if member.score is None:  # a list may hold the same text twice; a sorted set would keep one
+            digest = hashlib.blake2b(value.rstrip(b" \t"), digest_size=12).digest()
+            if repeats := seen[digest]:
+                value = value.rstrip(b" \t") + b"\t" + f"{repeats:b}".encode().translate(_BITS_AS_BLANKS)
+            seen[digest] += 1
+        yield Member(value, member.score or _own_time(value))
+
+
+def _own_time(member: bytes) -> str:
+    event = json_or_text(member)
+    if not isinstance(event, dict):
+        return "0"
+    try:
+        return str(moment_ms(event.get("ts") or event.get("timestamp") or 0, "ts", 0))
+    except InvalidArgument:
+        return "0"

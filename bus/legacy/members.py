@@ -1,0 +1,39 @@
+"""The members of ACMI's sorted sets, where ours lie beside those of other programs."""
+
+import re
+from typing import Any, cast
+
+from pydantic_core import from_json, to_json
+
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.redis.reads import Scored
+from acmi_bus.schemas.views import TimelineEvent
+
+# Members of one score sort by their bytes, so a padded position in front keeps them distinct and in order.
+_PREFIX = b'{"_position":%13d,'
+_PREFIX_BYTES = len(_PREFIX % 0)
+_OURS = re.compile(rb'\{"_position":[ 0-9]{12}[0-9],')
+
+
+def is_ours(member: bytes) -> bool:
+    return bool(_OURS.match(member))
+
+
+def to_member(position: int, value: Any) -> bytes:
+    return _PREFIX % position + to_json(value)[1:]
+
+
+def event_in(member: bytes, score: float) -> TimelineEvent:
+    if _OURS.match(member):
+        return cast(TimelineEvent, from_json(b"{" + member[_PREFIX_BYTES:]))
+    return foreign.as_event(member, score)
+
+
+def value_in(member: bytes) -> Any:
+    """Any sorted set's member as its writer gave it."""
+    return foreign.json_or_text(b"{" + member[_PREFIX_BYTES:] if _OURS.match(member) else member)
+
+
+def score_of(row: Scored) -> Any:
+    """As JSON can hold it."""
+    return int(row.score) if row.score.is_integer() else foreign.json_or_text(repr(row.score).encode())

@@ -1,0 +1,1 @@
+"""Subscriptions, the fan-out and inboxes."""

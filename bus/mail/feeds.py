@@ -1,0 +1,118 @@
+"""Finds an agent's unread positions: the merge of its feeds past its read marks."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.entries import Entries
+from acmi_bus.bus.mail.keys import FEED_HEADS, READ_MARKS, FeedHead, feed_key, inbox_name, subscriptions_key
+from acmi_bus.bus.mail.rules import InboxRule
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import each, together
+from acmi_bus.schemas import limits
+
+_MAX_ROWS_PER_FEED = 2_000
+
+
+class Unread(NamedTuple):
+    direct: list[int]
+    broadcast: list[int]
+    feeds: list[str]  # every feed that the agent follows
+    next_due_s: float  # until mail falls due that nobody may have sent yet
+
+    def total(self, most: int = limits.UNREAD_COUNT) -> int:
+        return min(len(self.direct) + len(self.broadcast), most)
+
+
+@dataclass(slots=True)
+class _Feed:
+    name: str
+    after: int
+    through: int
+    found: list[int] = field(default_factory=list)
+
+
+def _head(stored: bytes) -> FeedHead:
+    return FeedHead(*from_json(stored))
+
+
+class Feeds(Capability):
+    _entries = Part(Entries)
+
+    async def unread(
+        self,
+        agent: str,
+        count: int,
+        *,
+        in_order: int | None = None,
+        after: int = 0,
+        only: str | None = None,
+        acked: bool = False,
+    ) -> Unread:
+        """The oldest `count` direct positions and `count` broadcasts, of all feeds or `only` one.
+
+        With `in_order`, only that many broadcasts are sure to be the oldest; the rest are for counting.
+        With `acked`, what the agent has confirmed counts too.
+        """
+        own = inbox_name(agent)
+        snapshot = await self._read(
+            together(
+                reads.all_fields(subscriptions_key(agent), int),
+                reads.json_field(READ_MARKS, agent),
+                reads.field(FEED_HEADS, own, _head),
+                each(rule.next_due(agent) for rule in self._handle.rules(InboxRule)),
+            )
+        )
+        joined, marks, own_head, due = snapshot.value
+        next_due_s = max(min(filter(None, due), default=math.inf) - snapshot.now_ms, 0) / 1000
+        direct_mark, broadcast_mark = (
+            max(mark, after) for mark in (marks if marks and not acked else (0, 0))
+        )
+        # Later reads see later views. Without one bound for all feeds, an ack could skip a message.
+        bound = snapshot.mark.position
+        names = list(joined) if only is None else [only] * (only in joined)
+        heads = await self._get(reads.fields(FEED_HEADS, names, _head), fresh=False)
+        feeds = [
+            _Feed(name, max(joined[name], broadcast_mark), min(newest, bound))
+            for name, head in zip(names, heads, strict=True)
+            if head and (newest := head.newest_for(agent)) > broadcast_mark
+        ]
+        direct = _Feed(own, direct_mark, min(own_head.last, bound) if own_head and only is None else 0)
+        broadcast = await self._collect(agent, direct, feeds, count, count if in_order is None else in_order)
+        return Unread(direct.found[:count], broadcast, [own, *joined], next_due_s)
+
+    async def _collect(
+        self, agent: str, direct: _Feed, feeds: list[_Feed], count: int, in_order: int
+    ) -> list[int]:
+        """Read a little of each feed, then more of those that could still hold one of the oldest."""
+        rows_per_feed = min(math.ceil(count / (len(feeds) or 1)), _MAX_ROWS_PER_FEED)
+        oldest: list[int] = []
+        while True:
+            cutoff = (oldest[in_order - 1] if in_order else 0) if len(oldest) == count else None
+            wanted = [
+                feed
+                for feed in feeds
+                if feed.after < feed.through and (cutoff is None or feed.after < cutoff)
+            ]
+            sizes = [rows_per_feed] * len(wanted)
+            if direct.after < direct.through and len(direct.found) < count:
+                wanted.append(direct)
+                sizes.append(min(count, _MAX_ROWS_PER_FEED))
+            if not wanted:
+                return oldest
+            next_rows = each(
+                reads.feed(feed_key(feed.name), feed.after + 1, feed.through, size)
+                for feed, size in zip(wanted, sizes, strict=True)
+            )
+            for feed, size, rows in zip(wanted, sizes, await self._get(next_rows, fresh=False), strict=True):
+                feed.after = rows[-1].position if len(rows) == size else feed.through
+                if feed is direct:
+                    floors = await self._entries.floors(list({row.note for row in rows}), fresh=False)
+                    feed.found += [row.position for row in rows if row.position > floors.get(row.note, 0)]
+                else:
+                    oldest += [row.position for row in rows if agent not in row.note.split("\n")]
+            oldest = sorted(oldest)[:count]
+            rows_per_feed = min(rows_per_feed * 2, math.ceil(_MAX_ROWS_PER_FEED / len(wanted)))

@@ -1,0 +1,225 @@
+"""An agent's inbox. Reading consumes nothing; mail stays until it is acknowledged."""
+
+import math
+import re
+import time
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Literal, Unpack
+
+from pydantic import Field
+
+from acmi_bus.bus.core import telemetry
+from acmi_bus.bus.core.capability import Capability, Handle, Part
+from acmi_bus.bus.core.change import Change, Moved, WriteOptions
+from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core.entries import Entries
+from acmi_bus.bus.core.entry import Entry, Mark
+from acmi_bus.bus.core.log import Condition
+from acmi_bus.bus.mail.feeds import Feeds, Unread
+from acmi_bus.bus.mail.rules import InboxRule
+from acmi_bus.bus.state import posts
+from acmi_bus.schemas import limits
+from acmi_bus.schemas.errors import Conflict, InvalidArgument
+from acmi_bus.schemas.events import InboxAcked
+from acmi_bus.schemas.paging import decode_cursor, encode_cursor
+from acmi_bus.schemas.values import check_choice, check_count, check_wait
+from acmi_bus.schemas.views import InboxEvent
+
+Order = Literal["oldest", "direct_first", "direct_only"]
+
+_REMEMBERED_AGENTS = 20_000
+_START = Mark(0, "")
+_CURSOR = re.compile(r"(?P<direct>d)?(?P<position>[0-9]{1,13})(?:-(?P<stamp>[0-9a-z]{1,32}))?")
+
+_Position = Annotated[int, Field(ge=0, lt=10**13)]
+_Token = tuple[_Position, _Position, str, int]  # direct, broadcast, the later one's stamp, whose it is
+
+
+@dataclass(slots=True)
+class Message:
+    event: InboxEvent
+    position: int
+    cursor: str | None = field(repr=False)  # none in a page that puts direct mail first
+    _token: _Token = field(repr=False)
+    _ack: Callable[[str], Awaitable[int]] = field(repr=False)
+
+    @property
+    def ack_token(self) -> str:
+        """Confirms this message and the ones before it in its page."""
+        return encode_cursor(self._token)
+
+    async def ack(self) -> None:
+        await self._ack(self.ack_token)
+
+
+@dataclass(slots=True)
+class Mail:
+    messages: list[Message]
+    unread: int  # these and the rest; it may stop counting at 100
+    feeds: list[str] = field(repr=False)  # for `bus.log.watch`: where more could come from
+    acked_at: int | None = None  # the position of the read's `ack`
+
+    @property
+    def ack_token(self) -> str | None:
+        return self.messages[-1].ack_token if self.messages else None
+
+
+def _recent_counts(engine: Engine) -> dict[str, tuple[float, int]]:
+    return {}
+
+
+def _parse_cursor(cursor: str | None, order: Order) -> Mark:
+    if not cursor:
+        return _START
+    if not (parts := _CURSOR.fullmatch(str(cursor))):
+        raise InvalidArgument("pass `next_cursor` back unchanged", field="cursor")
+    if parts["direct"] and order != "direct_only":
+        raise InvalidArgument(
+            "came from a page of direct mail only, and would skip broadcasts", field="cursor"
+        )
+    return Mark(int(parts["position"]), parts["stamp"] or "")
+
+
+class Inbox(Capability):
+    """Others' events on the entities that the agent follows, and direct ones that name it."""
+
+    _entries = Part(Entries)
+    _feeds = Part(Feeds)
+
+    def __init__(self, handle: Handle, agent: str | None) -> None:
+        super().__init__(handle)
+        self.agent = handle.caller.acting_as(agent)
+        self._owner = zlib.crc32(f"{handle.engine.store.prefix}{self.agent}".encode())
+
+    async def read(
+        self,
+        *,
+        limit: int = 20,
+        order: Order = "oldest",
+        wait_s: float = 0,
+        cursor: str | None = None,
+        ack: str | None = None,
+        max_bytes: int = limits.MAX_REPLY_BYTES,
+        **options: Unpack[WriteOptions],
+    ) -> Mail:
+        """Unread mail, waiting up to `wait_s` (at most 50) for some. `ack` is a token to confirm first.
+
+        `cursor` is a message's, or a position: it skips that far, and an ack then confirms that mail too.
+        """
+        limit, seen = check_count(limit, "limit"), _parse_cursor(cursor, check_choice(order, Order, "order"))
+        deadline_s = time.monotonic() + min(check_wait(wait_s), limits.WAIT_SECONDS)
+        acked_at = await self._ack(ack, "ack", options) if ack else None
+        waited = False
+        with self._engine.listener.watch() as watch:
+            while True:
+                unread = await self._unread(limit, seen.position)
+                mail = await self._page(unread, limit, order, max_bytes, waited)
+                if seen.stamp and not await self._engine.log.holds(seen):
+                    seen = _START  # after a failover, its position may be another message's
+                    continue
+                for rule in self._handle.rules(InboxRule) if wait_s else ():
+                    await rule.note_wait(self.agent)
+                left_s = deadline_s - time.monotonic()
+                if mail.messages or left_s <= 0:
+                    mail.acked_at = acked_at
+                    self._engine.shared(_recent_counts).pop(self.agent, None)
+                    return mail
+                feeds = unread.feeds[:1] if order == "direct_only" else unread.feeds
+                waited = await watch.wait(feeds, min(left_s, unread.next_due_s or left_s))
+
+    async def unread(self, *, max_age_s: float = 0) -> int:
+        """How much mail waits, up to 100. With `max_age_s`, a count that recent will do."""
+        counts, now_s = self._engine.shared(_recent_counts), time.monotonic()
+        counted_at_s, count = counts.get(self.agent, (-math.inf, 0))
+        if now_s - counted_at_s >= max_age_s:
+            if len(counts) > _REMEMBERED_AGENTS:
+                counts.clear()
+            counts[self.agent] = (now_s, count)  # calls in flight beside this one need not count too
+            count = (await self._feeds.unread(self.agent, limits.UNREAD_COUNT, in_order=0)).total()
+            counts[self.agent] = (now_s, count)
+        return count
+
+    async def cursor_of_now(self) -> str:
+        """A cursor that skips all mail so far."""
+        position, stamp = (await self._engine.views.current()).mark
+        return f"{position}-{stamp}" if position else "0"
+
+    async def ack(self, token: str, **options: Unpack[WriteOptions]) -> int:
+        """Confirm what a token's page held, or "all". Returns the position of the write."""
+        return await self._ack(token, "token", options)
+
+    async def _ack(self, token: str, field: str, options: WriteOptions) -> int:
+        event, conditions = InboxAcked(agent=self.agent), []
+        if token != "all":
+            event.direct, event.broadcast, stamp, owner = decode_cursor(token, _Token, field)
+            if owner != self._owner:
+                raise InvalidArgument(f"this token is not from the inbox of {self.agent!r}", field=field)
+            conditions = [Condition(Mark(max(event.direct, event.broadcast), stamp))]
+        change = Change([event], conditions, essential=True, author=self.agent)
+        try:
+            return (await self._write(change, ("ack", self.agent, token), options)).position
+        except Moved:
+            raise Conflict(
+                "the log no longer holds that mail, as after a failover; read the inbox again", field=field
+            ) from None
+
+    async def __aiter__(self) -> AsyncIterator[Message]:
+        """Every message once, in order, for ever. One that is not acknowledged comes again next time."""
+        cursor = None
+        while True:
+            for message in (await self.read(limit=100, wait_s=limits.WAIT_SECONDS, cursor=cursor)).messages:
+                cursor = message.cursor
+                yield message
+
+    async def _unread(self, limit: int, after: int) -> Unread:
+        find = partial(
+            self._feeds.unread, self.agent, max(limit, limits.UNREAD_COUNT), in_order=limit, after=after
+        )
+        unread = await find()
+        if unread.next_due_s > 0 or self._caller.read_only:
+            return unread
+        for rule in self._handle.rules(InboxRule):
+            await rule.send_due(self.agent)
+        return await find()
+
+    async def _page(self, unread: Unread, limit: int, order: Order, max_bytes: int, waited: bool) -> Mail:
+        direct, broadcast = unread.direct, unread.broadcast
+        positions = direct if order == "direct_only" else direct + broadcast
+        entries = await self._entries.at(
+            (sorted(positions) if order == "oldest" else positions)[:limit], max_bytes
+        )
+        for entry in entries if waited else ():
+            telemetry.record("delivery", ("inbox",), max(self._engine.views.now_ms() - entry.at, 0) / 1000)
+        messages = self._messages(entries, set(direct), order)
+        return Mail(messages, unread.total(max(limit, limits.UNREAD_COUNT)), unread.feeds)
+
+    def _messages(self, entries: Sequence[Entry], direct: set[int], order: Order) -> list[Message]:
+        messages, in_log_order = [], order == "oldest"
+        direct_mark = broadcast_mark = 0
+        stamp = ""
+        for entry in entries:
+            if "event" not in entry.data:  # purged since the feed was read
+                continue
+            is_direct = entry.position in direct
+            if entry.position > max(direct_mark, broadcast_mark):
+                stamp = entry.stamp
+            if is_direct or in_log_order:
+                direct_mark = entry.position
+            if not is_direct or in_log_order:
+                broadcast_mark = entry.position
+            event: InboxEvent = {
+                **posts.event_of(entry),
+                "source_key": entry.data["key"],
+                "direct": is_direct,
+            }
+            token = (direct_mark, broadcast_mark, stamp, self._owner)
+            cursor = (
+                f"{'' if in_log_order else 'd'}{entry.position}-{entry.stamp}"
+                if order != "direct_first"
+                else None
+            )
+            messages.append(Message(event, entry.position, cursor, token, self.ack))
+        return messages

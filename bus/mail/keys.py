@@ -1,0 +1,32 @@
+"""Where the fan-out keeps feeds, subscriptions and read marks."""
+
+from typing import NamedTuple
+
+# hash: feed -> FeedHead.
+# One read of it tells which of an agent's feeds have news, even on a thread where only that agent talks.
+FEED_HEADS = "acmi-bus:feed-heads"
+READ_MARKS = "acmi-bus:read-marks"  # hash: agent -> [direct position, broadcast position]
+JOINED = "acmi-bus:joined"  # set: agents that have bootstrapped
+
+
+class FeedHead(NamedTuple):
+    last: int = 0
+    sender: str = ""
+    last_of_others: int = 0  # the last position of any other sender
+
+    def newest_for(self, reader: str) -> int:
+        return self.last_of_others if self.sender == reader else self.last
+
+
+def inbox_name(agent: str) -> str:
+    """An agent's direct feed. It has no colon, so it is never an entity's."""
+    return f"@{agent}"
+
+
+def feed_key(feed: str) -> str:
+    """A row of an entity's feed notes its sender and recipients; a row of a direct feed, its timeline."""
+    return f"acmi-bus:feed:{feed}"
+
+
+def subscriptions_key(agent: str) -> str:
+    return f"acmi-bus:subscriptions:{agent}"  # hash: entity -> position of joining

@@ -1,0 +1,29 @@
+"""Posts by the bus itself. They hold ids and names, which outlive a deletion, but quote no content."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from acmi_bus.bus.core.caller import Caller
+from acmi_bus.bus.core.capability import Capability, Handle
+from acmi_bus.bus.core.change import Change, Decision
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.schemas import ids
+from acmi_bus.schemas.events import TimelineAppended
+
+SOURCE = "system:acmi-bus"
+
+_RECIPIENTS = 100
+
+
+def notice(entity: str, to: Iterable[str | None], **post: Any) -> Change:
+    key = ids.slot_key(entity, "timeline")
+    recipients = list(dict.fromkeys(filter(None, to)))[:_RECIPIENTS]
+    event: Any = {"source": SOURCE, **post} | ({"to": recipients} if recipients else {})
+    return Change([TimelineAppended(key=key, event=event, recipients=recipients or None)], adopt=[key])
+
+
+class Notices(Capability):
+    async def write(self, decide: Decision) -> list[Entry]:
+        """At once, even during a batch, and with no agent as its author."""
+        self._caller.check_writer()
+        return (await Handle(self._engine, Caller()).writer.write_now(decide)).entries

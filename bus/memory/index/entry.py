@@ -1,0 +1,152 @@
+"""A memory as the index needs it: a fixed header and its hashed terms, packed once when it is written.
+
+A process that starts to recall then copies bytes into arrays and analyses no text. Packing needs no numpy.
+"""
+
+import re
+import struct
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import chain
+
+from acmi_bus.bus.memory.index.activation import HALF_LIFE_MS, Standing
+from acmi_bus.bus.memory.index.tokenizer import chunk_terms, is_word
+
+LINK_SLOTS = 4
+HEADER_FIELDS = (
+    ("position", "q"),
+    ("created_ms", "q"),
+    ("at_ms", "q"),
+    ("run", "Q"),
+    ("context", "Q"),
+    ("sketch_low", "Q"),
+    ("sketch_high", "Q"),
+    ("name", "I"),
+    *((f"link_{slot}", "I") for slot in range(LINK_SLOTS)),
+    ("half_life_ms", "f"),
+    ("activation", "f"),
+    ("inhibition", "f"),
+    ("confidence", "f"),
+    ("tokens", "I"),
+    ("length", "I"),
+    ("asks", "?"),
+    ("live", "?"),
+)
+HEADER = struct.Struct("<" + "".join(code for _, code in HEADER_FIELDS))
+
+# A packed term is 35 bits of hash, two flags, and its count less one. At that width a query word is
+# mistaken for another about once in 100,000 searches of a vocabulary of 300,000.
+TERM_BYTES = 5
+DETAIL_BITS = 5
+IN_LABEL = 0b10000
+IN_QUESTION = 0b01000
+COUNT_MASK = 0b00111
+_HASH_BITS = 8 * TERM_BYTES - DETAIL_BITS
+# The lowest bit of a hash tells words from markers, so that only words count towards length.
+_WORD_BIT = 1
+
+_LABEL = re.compile(r"\s*(?:\[([^\]\n]{1,40})\]|((?:[^\s:]{1,40} ){0,2}[^\s:]{1,40})(?::\s|：))")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。？\n])")
+_CACHED_CHUNK_CHARS = 48
+
+
+def term_hash(term: str) -> int:
+    return _digest(term) >> (64 - _HASH_BITS) & ~_WORD_BIT | is_word(term)
+
+
+def context_hash(context: str | None) -> int:
+    return 0 if context is None else _digest(context)
+
+
+def pack(
+    *,
+    memory_id: str,
+    content: str,
+    memory_class: str,
+    context: str | None,
+    run: str,
+    position: int,
+    created_ms: int,
+    tokens: int,
+    confidence: float,
+    standing: Standing,
+    links: Sequence[str] = (),
+    live: bool = True,
+) -> bytes:
+    """Memories with the same `run` follow one another; `links` are the ids that this one points at."""
+    packed_terms, length, sketch, asks = _analysed(content)
+    targets = [_name(target) for target in links[-LINK_SLOTS:]]
+    header = HEADER.pack(
+        position,
+        created_ms,
+        standing.at_ms,
+        _digest(run),
+        context_hash(context),
+        sketch & (1 << 64) - 1,
+        sketch >> 64,
+        _name(memory_id),
+        *targets,
+        *[0] * (LINK_SLOTS - len(targets)),
+        HALF_LIFE_MS[memory_class],
+        standing.activation,
+        standing.inhibition,
+        confidence,
+        tokens,
+        length,
+        asks,
+        live,
+    )
+    return b64encode(header + packed_terms)
+
+
+@lru_cache(maxsize=8)  # a batch of links or feedback packs the same memory again and again
+def _analysed(content: str) -> tuple[bytes, int, int, bool]:
+    """The packed terms, the count of words, a 128-bit sketch of them, and whether the text asks anything."""
+    counts = Counter(_hashes(content))
+    label = _LABEL.match(content)
+    labelled = set(_hashes(label[1] or label[2])) if label else set()
+    asked = _asked(content)
+    words = [term for term in counts if term & _WORD_BIT]
+    sketch = sum({1 << (term >> 1 & 127) for term in words if term not in labelled})
+    packed = [
+        (
+            term << DETAIL_BITS
+            | IN_LABEL * (term in labelled)
+            | IN_QUESTION * (term in asked)
+            | min(count - 1, COUNT_MASK)
+        ).to_bytes(TERM_BYTES, "little")
+        for term, count in counts.items()
+    ]
+    return b"".join(packed), sum(map(counts.__getitem__, words)), sketch, bool(asked)
+
+
+def _asked(content: str) -> set[int]:
+    if "?" not in content and "？" not in content:
+        return set()
+    questions = [text for text in _SENTENCE_END.split(content) if text.rstrip().endswith(("?", "？"))]
+    return set(_hashes(" ".join(questions)))
+
+
+def _hashes(text: str) -> "chain[int]":
+    return chain.from_iterable(
+        _cached_chunk_hashes(chunk) if len(chunk) <= _CACHED_CHUNK_CHARS else _chunk_hashes(chunk)
+        for chunk in text.split()
+    )
+
+
+def _chunk_hashes(chunk: str) -> tuple[int, ...]:
+    return tuple(map(term_hash, chunk_terms(chunk)))
+
+
+_cached_chunk_hashes = lru_cache(maxsize=20_000)(_chunk_hashes)
+
+
+def _name(memory_id: str) -> int:
+    return _digest(memory_id) >> 32 or 1
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest())

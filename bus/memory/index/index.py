@@ -1,0 +1,141 @@
+"""One process's picture of all memories: a column for each header field, postings, and runs.
+
+A memory is a row, and rows are in the order of the log. Row 0 is no memory: it stands for "none".
+"""
+
+from binascii import a2b_base64
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from acmi_bus.bus.memory.index.activation import HIDING_INHIBITION, INHIBITION_HALF_LIFE_MS
+from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, grown
+from acmi_bus.bus.memory.index.entry import HEADER, HEADER_FIELDS, TERM_BYTES, context_hash
+from acmi_bus.bus.memory.index.postings import MAX_ROWS, Postings
+from acmi_bus.bus.memory.index.runs import Runs
+from acmi_bus.schemas.errors import TooLarge
+
+_HEADER_TYPE = np.dtype([(name, "<" + code) for name, code in HEADER_FIELDS])
+# Decay is slow, so the columns that depend on the clock are recomputed for all rows only this often.
+_STALE_AFTER_MS = 60_000
+
+
+class Intake:
+    """Entries on their way into an index, in any order, held in two buffers and not as an object each."""
+
+    def __init__(self, through_position: int = 2**63) -> None:
+        self.counts: dict[str, int] = {}  # of each memory's terms
+        self.headers = bytearray()
+        self.terms = bytearray()
+        self._through_position = through_position
+
+    def add(self, memory_id: str, entry: bytes) -> None:
+        """A repeat is ignored, as is a memory stored after `through_position`."""
+        packed = a2b_base64(entry)
+        if memory_id not in self.counts and int.from_bytes(packed[:8], "little") <= self._through_position:
+            self.counts[memory_id] = (len(packed) - HEADER.size) // TERM_BYTES
+            self.headers += packed[: HEADER.size]
+            self.terms += packed[HEADER.size :]
+
+
+class Index:
+    def __init__(self) -> None:
+        self.ids: list[str] = [""]
+        self.rows: dict[str, int] = {}
+        self.postings = Postings()
+        self.runs = Runs()
+        self.now_ms = 0
+        self._columns: dict[str, NDArray[Any]] = {name: np.zeros(1, code) for name, code in HEADER_FIELDS}
+        self._columns |= {"visible": np.zeros(1, bool), "prospect": np.zeros(1, np.float32)}
+        self._columns["half_life_ms"][0] = 1
+        self._refreshed_ms = 0
+        self._total_length = 0
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        return self._columns[column][: len(self.ids)]
+
+    @property
+    def mean_length(self) -> float:
+        return self._total_length / max(1, len(self.rows))
+
+    def update(self, entries: Mapping[str, bytes | None]) -> None:
+        """Take in the current packed entries of some memories; None stands for a deleted one."""
+        intake = Intake()
+        for memory_id, entry in entries.items():
+            header = HEADER.unpack_from(a2b_base64(entry)) if entry and memory_id in self.rows else None
+            if (row := self.rows.get(memory_id)) is not None:
+                if header and header[0] == self["position"][row]:
+                    self._change(row, header)
+                    continue
+                self._remove(row)  # it was deleted, and its id may since have been used again
+            if entry:
+                intake.add(memory_id, entry)
+        self.append(intake)
+
+    def advance_clock(self, now_ms: int) -> None:
+        self.now_ms = now_ms
+        if abs(now_ms - self._refreshed_ms) > _STALE_AFTER_MS:
+            self._refreshed_ms = now_ms
+            self._refresh(slice(None))
+
+    def standing(self, rows: Ints | slice) -> tuple[Floats, Floats]:
+        """Activation and inhibition now: `Standing.at` for many rows."""
+        elapsed_ms = np.minimum(0, self["at_ms"][rows] - self.now_ms).astype(np.float32)
+        return (
+            self["activation"][rows] * np.exp2(elapsed_ms / self["half_life_ms"][rows]),
+            self["inhibition"][rows] * np.exp2(elapsed_ms / INHIBITION_HALF_LIFE_MS),
+        )
+
+    def admitted(self, context: str | None, strict: bool) -> Mask:
+        """The rows that a read may return. With no context: all of them or, if strict, the unscoped."""
+        if context is None and not strict:
+            return self["visible"]
+        inside: Mask = self["context"] == context_hash(context)
+        if not strict:
+            inside |= self["context"] == 0
+        inside &= self["visible"]
+        return inside
+
+    def append(self, intake: Intake) -> None:
+        """Add memories that were all stored after those already here."""
+        if not intake.counts:
+            return
+        ids = list(intake.counts)
+        first, size = len(self.ids), len(self.ids) + len(ids)
+        if size > MAX_ROWS:
+            raise TooLarge(f"recall indexes at most {MAX_ROWS - 1:,} memories; delete some")
+        headers = np.frombuffer(intake.headers, _HEADER_TYPE)
+        order = np.argsort(headers["position"], kind="stable")
+        self._columns = {name: grown(column, size) for name, column in self._columns.items()}
+        for name, _ in HEADER_FIELDS:
+            self._columns[name][first:size] = headers[name][order]
+        self._total_length += int(headers["length"].sum())
+        self.ids += map(ids.__getitem__, order.tolist())
+        self.rows.update(zip(self.ids[first:], range(first, size), strict=True))
+        rows = np.empty_like(order)
+        rows[order] = np.arange(first, size)
+        self.postings.add(intake.terms, rows, np.fromiter(intake.counts.values(), np.int64))
+        self.runs.extend(self["run"][first:], self["sketch_low"], self["sketch_high"])
+        self._refresh(slice(first, size))
+
+    def _change(self, row: int, header: tuple[Any, ...]) -> None:
+        for (name, _), value in zip(HEADER_FIELDS, header, strict=True):
+            self._columns[name][row] = value
+        self._refresh(slice(row, row + 1))
+
+    def _remove(self, row: int) -> None:
+        del self.rows[self.ids[row]]
+        self.ids[row] = ""
+        self._total_length -= int(self["length"][row])
+        self["live"][row] = self["visible"][row] = False
+        self.runs.remove(row, self["sketch_low"], self["sketch_high"])
+
+    def _refresh(self, rows: slice) -> None:
+        activation, inhibition = self.standing(rows)
+        self["visible"][rows] = self["live"][rows] & (inhibition <= HIDING_INHIBITION)
+        # A rough guess at what ranking will make of the row, so that among thousands of equal matches
+        # the short, active and trusted ones reach the shortlist.
+        brevity = (self["length"][rows] + np.float32(20)) ** np.float32(-0.25)
+        self["prospect"][rows] = brevity * (3 + activation + self["confidence"][rows]) * (1 - inhibition)

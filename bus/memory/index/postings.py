@@ -1,0 +1,60 @@
+"""The inverted index: sorted 64-bit integers of term, row and detail, so a term's rows are one slice."""
+
+import numpy as np
+
+from acmi_bus.bus.memory.index.arrays import Ints
+from acmi_bus.bus.memory.index.entry import DETAIL_BITS
+
+ROW_BITS = 23
+MAX_ROWS = 1 << ROW_BITS
+_TERM_SHIFT = ROW_BITS + DETAIL_BITS
+_DETAIL_MASK = (1 << DETAIL_BITS) - 1
+_PACKED_TERM = np.dtype([("low", "<u4"), ("high", "u1")])
+_STRIDE = 65_536
+# New postings wait in a small array, so that a write does not move the large one.
+_RECENT_LIMIT = 32_768
+
+
+class Postings:
+    def __init__(self) -> None:
+        self._settled: Ints = np.empty(0, np.int64)
+        self._recent: Ints = np.empty(0, np.int64)
+
+    def add(self, packed_terms: bytearray, rows: Ints, counts: Ints) -> None:
+        """Index rows above all earlier ones; `counts` says how many of the packed terms each row has."""
+        packed = np.frombuffer(packed_terms, _PACKED_TERM)
+        added = np.repeat(rows << DETAIL_BITS, counts)
+        for start in range(0, len(added), _STRIDE):  # in pieces, to keep the temporary arrays small
+            piece = packed[start : start + _STRIDE]
+            terms = piece["low"] | piece["high"].astype(np.int64) << 32
+            added[start : start + _STRIDE] |= terms >> DETAIL_BITS << _TERM_SHIFT | terms & _DETAIL_MASK
+        added.sort()
+        self._recent = _merged(self._recent, added)
+        if len(self._recent) > _RECENT_LIMIT:
+            self._settled, self._recent = _merged(self._settled, self._recent), np.empty(0, np.int64)
+
+    def of(self, term: int) -> "TermPostings":
+        bounds = np.array([term << _TERM_SHIFT, term << _TERM_SHIFT | (1 << _TERM_SHIFT) - 1])
+        settled, recent = (part[slice(*part.searchsorted(bounds))] for part in (self._settled, self._recent))
+        return TermPostings(np.concatenate((settled, recent)) if len(recent) else settled)
+
+
+class TermPostings:
+    """The rows that hold one term, ascending."""
+
+    def __init__(self, packed: Ints) -> None:
+        self._packed = packed
+        self.rows = packed >> DETAIL_BITS
+        self.rows &= MAX_ROWS - 1
+
+    def details(self, rows: Ints) -> Ints:
+        """The term's detail bits in each of the rows, or -1 where it is absent."""
+        if not len(self.rows):
+            return np.full(rows.shape, -1)
+        places = self.rows.searchsorted(rows)
+        found = self.rows.take(places, mode="clip") == rows
+        return np.where(found, self._packed.take(places, mode="clip") & _DETAIL_MASK, -1)
+
+
+def _merged(first: Ints, second: Ints) -> Ints:
+    return np.insert(first, first.searchsorted(second), second) if len(first) else second

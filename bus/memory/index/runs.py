@@ -1,0 +1,95 @@
+"""Runs: the memories that one author wrote in one context, in order.
+
+In a conversation or a work log, a memory's neighbours say what it is about. In a list of unrelated facts
+they say nothing, and trusting them costs recall. So each run is measured: do adjacent memories share more
+words than distant ones?
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from acmi_bus.bus.memory.index.arrays import Floats, Ints, grown
+
+_DISTANT_STEPS = 12
+# A run counts as wholly cohesive when adjacent memories overlap this much more than distant ones.
+_FULL_LIFT = 0.1
+_STANDARD_ERRORS = 2.0
+_ENOUGH_PAIRS = 20
+_UNMEASURED_COHESION = 0.15
+
+
+class Runs:
+    def __init__(self) -> None:
+        self._size = 1
+        self._previous: Ints = np.zeros(1, np.int64)
+        self._next: Ints = np.zeros(1, np.int64)
+        self._run_of: Ints = np.zeros(1, np.int64)
+        self._numbers: dict[int, int] = {}
+        self._last: list[int] = [0]
+        # For each run: pairs measured, and the sums of distant overlap, of gain, and of squared gain.
+        self._sums: Floats = np.zeros((1, 4))
+
+    def extend(self, runs: NDArray[np.uint64], *sketches: NDArray[np.uint64]) -> None:
+        """Add the next rows, given the run of each and the word sketches of all rows."""
+        first, self._size = self._size, self._size + len(runs)
+        numbers = [self._numbers.setdefault(run, len(self._numbers) + 1) for run in runs.tolist()]
+        self._last += [0] * (len(self._numbers) + 1 - len(self._last))
+        previous = []
+        for row, number in enumerate(numbers, first):
+            previous.append(self._last[number])
+            self._last[number] = row
+        self._previous, self._next, self._run_of = (
+            grown(column, self._size) for column in (self._previous, self._next, self._run_of)
+        )
+        rows = np.arange(first, self._size)
+        self._run_of[rows] = numbers
+        self._previous[rows] = previous
+        self._next[self._previous[rows]] = rows
+        self._next[0] = 0
+        self._measure(rows, sketches)
+
+    def remove(self, row: int, *sketches: NDArray[np.uint64]) -> None:
+        """Leave the runs as if the row had never been, which is how a new process will find them."""
+        affected = self.around(np.array([row]), _DISTANT_STEPS)[_DISTANT_STEPS:, 0]
+        self._measure(affected, sketches, sign=-1)
+        before, after = self._previous[row], self._next[row]
+        self._next[before], self._previous[after] = after, before
+        self._next[0] = self._previous[0] = 0
+        if not after:
+            self._last[self._run_of[row]] = int(before)
+        self._measure(affected[1:], sketches)
+
+    def around(self, rows: Ints, reach: int) -> Ints:
+        """A column for each row: the `reach` rows before it, itself, and the `reach` after; 0 past an end."""
+        strips = np.empty((2 * reach + 1, len(rows)), np.int64)
+        strips[reach] = rows
+        for step in range(1, reach + 1):
+            strips[reach - step] = self._previous[strips[reach - step + 1]]
+            strips[reach + step] = self._next[strips[reach + step - 1]]
+        return strips
+
+    def cohesion(self, rows: Ints) -> tuple[Floats, Floats]:
+        """From 0 to 1 for each row's run: the cohesion that is proven, and that which ranking assumes."""
+        pairs, distant, gain, squares = self._sums[self._run_of[rows]].T
+        error = np.sqrt(np.maximum(0, squares - gain**2 / np.maximum(pairs, 1)))
+        lift = (gain - _STANDARD_ERRORS * error) / (distant + 1e-6)
+        measured = pairs >= _ENOUGH_PAIRS
+        proven = np.clip(lift / _FULL_LIFT, 0, 1) * measured
+        return proven, np.where(measured, proven, _UNMEASURED_COHESION)
+
+    def _measure(self, rows: Ints, sketches: tuple[NDArray[np.uint64], ...], sign: int = 1) -> None:
+        distant = rows
+        for _ in range(_DISTANT_STEPS):
+            distant = self._previous[distant]
+        rows, distant = rows[distant > 0], distant[distant > 0]
+        far = _overlap(sketches, rows, distant)
+        gain = _overlap(sketches, rows, self._previous[rows]) - far
+        self._sums = grown(self._sums, len(self._last))
+        for column, values in enumerate((np.ones(len(rows)), far, gain, gain**2)):
+            np.add.at(self._sums[:, column], self._run_of[rows], sign * values)
+
+
+def _overlap(sketches: tuple[NDArray[np.uint64], ...], first: Ints, second: Ints) -> Floats:
+    shared = sum(np.bitwise_count(half[first] & half[second]) for half in sketches)
+    either = sum(np.bitwise_count(half[first] | half[second]) for half in sketches)
+    return np.asarray(shared / np.maximum(either, 1))

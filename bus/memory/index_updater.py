@@ -1,0 +1,108 @@
+"""Keeps this process's index equal to the views. It is built on the first recall, and never before."""
+
+import asyncio
+from typing import NamedTuple
+
+import anyio.to_thread
+
+from acmi_bus.bus.core import keys as core_keys
+from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core.entry import Mark
+from acmi_bus.bus.core.log import holds
+from acmi_bus.bus.core.projection import VIEWS, parse_checkpoint
+from acmi_bus.bus.core.views import Snapshot
+from acmi_bus.bus.memory import keys
+from acmi_bus.bus.memory.index.index import Index, Intake
+from acmi_bus.bus.memory.learning import WEIGHTS
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import Scored, together
+from acmi_bus.schemas import limits
+
+_SCANNED = 2_000
+
+_GENERATION = reads.field(core_keys.CHECKPOINTS, VIEWS, bytes).then(
+    lambda stored: parse_checkpoint(stored, 0).generation
+)
+
+_Entries = dict[str, bytes | None]
+
+
+class _Changes(NamedTuple):
+    changed: list[Scored]  # ids, by the position of their last change
+    generation: str
+    weights: dict[str, float]
+
+
+class IndexUpdater:
+    def __init__(self, engine: Engine) -> None:
+        self._store = engine.store
+        self._read = engine.views.read
+        self._index: Index | None = None
+        self._mark = Mark(0, "")
+        self._generation = ""
+        self._advancing = asyncio.Lock()
+
+    async def current(self) -> tuple[Index, dict[str, float]]:
+        """The index and the weights, with every write that was acknowledged before this call."""
+        asked_after = self._mark
+        snapshot = await self._changes(asked_after.position)
+        index = self._index
+        if index is None or (snapshot.mark, snapshot.value.generation) != (self._mark, self._generation):
+            async with self._advancing:
+                if self._mark != asked_after:
+                    snapshot = await self._changes(self._mark.position)
+                index = await self._advance(snapshot)
+        index.advance_clock(snapshot.now_ms)
+        return index, snapshot.value.weights
+
+    async def _changes(self, after: int) -> Snapshot[_Changes]:
+        changed = reads.scored(keys.CHANGES, f"({after}", "+inf", "BYSCORE", "LIMIT", 0, limits.PAGE_ROWS)
+        return await self._read(together(changed, _GENERATION, WEIGHTS).then(_Changes._make))
+
+    async def _advance(self, snapshot: Snapshot[_Changes]) -> Index:
+        if self._index is not None and snapshot.value.generation == self._generation:
+            entries: _Entries = {}
+            if mark := await self._collect(entries, self._mark, snapshot):
+                self._index.update(entries)
+                self._mark = mark
+                return self._index
+        # This is the first recall, or the views were rebuilt, or the log has lost what the index followed.
+        self._index = None
+        while True:
+            index, entries = await self._scan(snapshot.mark.position), {}
+            following = await self._changes(snapshot.mark.position)
+            if following.value.generation == snapshot.value.generation and (
+                mark := await self._collect(entries, snapshot.mark, following)
+            ):
+                break
+            snapshot = following
+        index.update(entries)
+        self._index, self._mark, self._generation = index, mark, snapshot.value.generation
+        return index
+
+    async def _scan(self, through_position: int) -> Index:
+        """The memories stored up to a position. A scan is not atomic: collect the later changes after it."""
+        intake, key, cursor = Intake(through_position), self._store.prefix + keys.ENTRIES, None
+        while cursor != b"0":
+            cursor, found = await self._store.call("HSCAN", key, cursor or 0, "COUNT", _SCANNED)
+            for memory_id, entry in reads.pairs(found):
+                intake.add(memory_id.decode(), entry)
+        index = Index()
+        await anyio.to_thread.run_sync(index.append, intake)
+        return index
+
+    async def _collect(self, entries: _Entries, since: Mark, snapshot: Snapshot[_Changes]) -> Mark | None:
+        """Add what changed after `since`, and say how far that reaches; None if the log lacks `since`."""
+        while snapshot.mark != since:
+            changes = snapshot.value.changed
+            changed = [change.member.decode() for change in changes]
+            is_held, fetched = (
+                await self._read(together(holds(since), reads.fields(keys.ENTRIES, changed, bytes)))
+            ).value
+            if not is_held:
+                return None
+            entries.update(zip(changed, fetched, strict=True))
+            if len(changed) < limits.PAGE_ROWS:
+                break
+            snapshot = await self._changes(int(changes[-1].score))
+        return snapshot.mark

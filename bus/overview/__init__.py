@@ -1,0 +1,1 @@
+"""Reads across capabilities: bootstrap, the fleet, history and health."""

@@ -1,0 +1,68 @@
+"""The health of a tenant's bus. Unlike other reads, these do not bring the views up to date."""
+
+from contextlib import suppress
+
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core.log import HEAD
+from acmi_bus.bus.core.projection import GROUPS, parse_checkpoint
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import each, together
+from acmi_bus.bus.redis.safety import server_facts
+from acmi_bus.schemas.errors import Unavailable
+from acmi_bus.schemas.views import GroupStatus, Pulse, Status
+
+_SHOWN = 20
+
+
+class Health(Capability):
+    async def pulse(self) -> Pulse:
+        """How far the views are behind the log."""
+        checkpoints, head, now_ms, (parked, set_aside), workers = await self._engine.store.fetch(
+            together(
+                reads.fields(keys.CHECKPOINTS, GROUPS, lambda stored: parse_checkpoint(stored, 0).position),
+                HEAD,
+                reads.CLOCK_MS,
+                each(reads.number("HLEN", key) for key in (keys.PARKED, keys.ASIDE)),
+                each(reads.test("EXISTS", keys.lease(group)) for group in GROUPS),
+            )
+        )
+        groups: dict[str, GroupStatus] = {}
+        for name, reached, worker in zip(GROUPS, checkpoints, workers, strict=True):
+            position = reached or 0
+            lag_s = await self._engine.log.age_s(position + 1, now_ms) if position < head else 0.0
+            groups[name] = {"position": position, "lag": head - position, "lag_s": lag_s, "worker": worker}
+        return {
+            "now": now_ms,
+            "head": head,
+            "groups": groups,
+            "parked_count": parked,
+            "set_aside_count": set_aside,
+        }
+
+    async def status(self) -> Status:
+        """The pulse, the server, and some of what is parked or set aside."""
+        store, log_bytes = self._engine.store, None
+        facts = await server_facts(store)
+        parked, aside = await store.fetch(
+            together(
+                reads.names("HRANDFIELD", keys.PARKED, _SHOWN, "WITHVALUES"),
+                reads.names("HRANDFIELD", keys.ASIDE, _SHOWN),
+            )
+        )
+        with suppress(Unavailable):
+            log_bytes = await store.call("MEMORY", "USAGE", self._engine.log.key) or 0
+        return {
+            "store": store.topology.label,
+            "tenant": self._engine.settings.tenant,
+            "server_version": facts.version,
+            "durable": facts.durable,
+            "eviction_policy": facts.eviction_policy,
+            "used_memory_bytes": facts.used_memory_bytes,
+            "max_memory_bytes": facts.max_memory_bytes,
+            "log_bytes": log_bytes,
+            **await self.pulse(),
+            "parked": {name: foreign.json_or_text(why.encode()) for name, why in reads.pairs(parked)},
+            "set_aside": sorted(name.removeprefix(store.prefix) for name in aside),
+        }

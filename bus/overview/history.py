@@ -1,0 +1,256 @@
+"""An entity's past: every change, and its documents as they stood at any time or position."""
+
+import asyncio
+import heapq
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple, cast
+
+from pydantic import Field
+from pydantic_core import from_json, to_json
+
+from acmi_bus.bus.coordination.claims import resources
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entries import Entries
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.adoption import adopted_bytes
+from acmi_bus.bus.mail.keys import feed_key
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import FeedRow, Read, each
+from acmi_bus.bus.state import posts
+from acmi_bus.bus.state.document_writes import apply_write
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.coordination import (
+    ChangeRow,
+    ClaimAcquired,
+    ClaimLapsed,
+    ClaimReleased,
+    DependenciesSet,
+    PastState,
+)
+from acmi_bus.schemas.errors import InvalidArgument
+from acmi_bus.schemas.events import (
+    AgentSpawned,
+    DocumentWritten,
+    KeyDeleted,
+    Subscribed,
+    TimelineAppended,
+    Unsubscribed,
+    ValueAdopted,
+    WorkCreated,
+    WorkSessionAdded,
+)
+from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
+from acmi_bus.schemas.times import Moment, moment_ms
+from acmi_bus.schemas.values import check_choice, check_count, check_position
+
+Slot = Literal["profile", "signals", "rollup", "timeline", "claims"]
+
+_MERGES = "acmi-bus:history:merges"  # hash: document key -> merges since its whole value was last at hand
+_MERGES_PER_COPY = 100
+_COPIED_BYTES_PER_MERGE = 50  # so a large document is copied less often
+_ROWS_PER_READ = 200
+_Position = Annotated[int, Field(ge=0, le=10**13)]
+
+history = Projection()
+
+
+def _changes_key(key: str) -> str:
+    """Sorted set: "position time", with " +" for a merge -> position. A timeline has its feed instead."""
+    return f"acmi-bus:history:changes:{key}"
+
+
+def _copies_key(key: str) -> str:
+    return f"acmi-bus:history:copies:{key}"  # sorted set: "position value" -> position
+
+
+def _note(view: Draft, key: str, entry: Entry, mark: str = "") -> None:
+    view.index(_changes_key(key), f"{entry.position} {entry.at}{mark}", entry.position)
+
+
+@history.on(DocumentWritten, ValueAdopted)
+def _written(view: Draft, entry: Entry) -> None:
+    key, is_merge = entry.data["key"], entry.data.get("mode") == "merge"
+    if ids.split_key(key)[1] not in ids.DOCUMENT_SLOTS:
+        return
+    _note(view, key, entry, " +" if is_merge else "")
+    merges = view.get(_MERGES, key, 0) + 1 if is_merge else 0
+    if merges and merges % _MERGES_PER_COPY == 0:
+        value = to_json(view.get(keys.DOCUMENTS, key))
+        if len(value) <= merges * _COPIED_BYTES_PER_MERGE:
+            view.index(_copies_key(key), b"%d %b" % (entry.position, value), entry.position)
+            merges = 0
+    if merges:
+        view.put(_MERGES, key, merges)
+    else:
+        view.remove(_MERGES, key)
+
+
+@history.on(AgentSpawned, Subscribed, Unsubscribed, WorkSessionAdded)
+def _listed(view: Draft, entry: Entry) -> None:
+    _note(view, entry.data["key"], entry)
+
+
+@history.on(ClaimAcquired, ClaimReleased, ClaimLapsed)
+def _claimed(view: Draft, entry: Entry) -> None:
+    if resources.work_id(entry.data["resource"]):
+        _note(view, ids.slot_key(entry.data["resource"], "claims"), entry)
+
+
+@history.on(WorkCreated, DependenciesSet)
+def _depends(view: Draft, entry: Entry) -> None:
+    if "depends_on" in entry.data:
+        _note(view, ids.slot_key(resources.WORK + entry.data["id"], "dependencies"), entry)
+
+
+@history.on(KeyDeleted)
+def _deleted(view: Draft, entry: Entry) -> None:
+    key = entry.data["target"]
+    entity, slot = ids.split_key(key)
+    if entity:
+        view.drop(_changes_key(key))
+        view.drop(_copies_key(key))
+        view.remove(_MERGES, key)
+        if slot == "profile":
+            view.drop(_changes_key(ids.slot_key(entity, "dependencies")))
+        _note(view, ids.slot_key(entity, "deletions"), entry)
+
+
+class _Change(NamedTuple):
+    position: int
+    at: int
+    is_merge: bool
+
+
+def _changes(key: str, *span: str | int) -> Read[list[_Change]]:
+    rows = reads.names("ZRANGE", _changes_key(key), *span)
+    return rows.then(
+        lambda found: [_Change(int(row[0]), int(row[1]), len(row) > 2) for row in map(str.split, found)]
+    )
+
+
+def _newest_changes(key: str, last: int, first: int, count: int) -> Read[list[_Change]]:
+    return _changes(key, last, first, "BYSCORE", "REV", "LIMIT", 0, count)
+
+
+class History(Capability):
+    """What an entity was, and who changed it."""
+
+    _entries = Part(Entries)
+
+    async def changes(
+        self,
+        entity: str,
+        *,
+        slot: Slot | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+        max_bytes: int = limits.MAX_REPLY_BYTES,
+    ) -> Page[ChangeRow]:
+        """Newest first. Of a deleted key, only the deletion is left."""
+        entity, limit = ids.entity(entity), check_count(limit, "limit")
+        if slot is not None:
+            check_choice(slot, Slot, "slot")
+        last = decode_cursor(cursor, _Position) if cursor else 10**13
+        slots = [*ids.SLOTS, "claims", "dependencies", "deletions"] if slot is None else [_stored_as(slot)]
+
+        def read(name: str) -> Read[Sequence[FeedRow | _Change]]:
+            if name == "timeline":
+                return reads.feed(feed_key(entity), 0, last, limit + 1, reverse=True)
+            return _newest_changes(ids.slot_key(entity, name), last, 0, limit + 1)
+
+        found = await self._get(each(map(read, slots)))
+        positions = heapq.nlargest(limit + 1, (row.position for rows in found for row in rows))
+        entries = await self._entries.at(positions[:limit], max_bytes)
+        rows = list(map(_row, await self._entries.undeleted(entries)))
+        return Page(
+            rows,
+            encode_cursor(positions[len(entries)]) if len(positions) > len(entries) else None,
+            lambda count: encode_cursor(rows[count - 1]["position"] - 1),
+        )
+
+    async def state(
+        self, entity: str, *, as_of: Moment | None = None, position: int | None = None
+    ) -> PastState:
+        """The documents just after that position, or at the end of that millisecond."""
+        entity = ids.entity(entity)
+        if (as_of is None) == (position is None):
+            raise InvalidArgument("give either this or a position", field="as_of")
+        if position is not None:
+            check_position(position, "position")
+        now = await self._engine.views.current()
+        at_ms = None if as_of is None else moment_ms(as_of, "as_of", now.now_ms)
+        last = now.mark.position if position is None else min(position, now.mark.position)
+        slots = ["profile", "signals", "rollup"] if entity.startswith("agent:") else ["profile", "signals"]
+        values = await asyncio.gather(
+            *[self._value(ids.slot_key(entity, _stored_as(slot)), last, at_ms) for slot in slots]
+        )
+        return cast(PastState, dict(zip(slots, values, strict=True)))
+
+    async def _value(self, key: str, last: int, at_ms: int | None) -> Any:
+        """Replays the merges since the nearest whole value: a replacement, or a copy."""
+        if at_ms is not None:
+            last = min(last, await self._last_change(key, at_ms))
+        copies = await self._get(
+            reads.names("ZRANGE", _copies_key(key), last, 0, "BYSCORE", "REV", "LIMIT", 0, 1)
+        )
+        copied_at, _, copy = (copies[0] if copies else "0 null").partition(" ")
+        value, positions = from_json(copy), await self._since_replacement(key, int(copied_at), last)
+        while positions:
+            entries = await self._entries.at(positions)
+            positions = positions[len(entries) :]
+            for entry in entries:
+                if entry.type == ValueAdopted.event_type:
+                    value = foreign.json_or_text(adopted_bytes(entry))
+                elif "key" in entry.data:
+                    value = apply_write(value, entry.data)
+        return None if (await self._entries.floors([key])).get(key, 0) > last else value
+
+    async def _since_replacement(self, key: str, after: int, last: int) -> list[int]:
+        positions: list[int] = []
+        while True:
+            changes = await self._get(_newest_changes(key, last, after + 1, _ROWS_PER_READ))
+            for change in changes:
+                positions.append(change.position)
+                if not change.is_merge:
+                    return positions[::-1]
+            if len(changes) < _ROWS_PER_READ:
+                return positions[::-1]
+            last = positions[-1] - 1
+
+    async def _last_change(self, key: str, at_ms: int) -> int:
+        low, high, position = 0, await self._get(reads.number("ZCARD", _changes_key(key))), 0
+        while low < high:
+            middle = (low + high) // 2
+            found = await self._get(_changes(key, middle, middle))
+            if found and found[0].at <= at_ms:
+                low, position = middle + 1, found[0].position
+            else:
+                high = middle
+        return position
+
+
+def _stored_as(slot: str) -> str:
+    return "rollup:latest" if slot == "rollup" else slot
+
+
+def _row(entry: Entry) -> ChangeRow:
+    row: dict[str, Any] = {
+        "position": entry.position,
+        "at": entry.at,
+        "author": entry.author,
+        "type": entry.type,
+    }
+    fields = dict(entry.data)
+    if key := fields.pop("key", None) or fields.pop("target", None):
+        row["slot"] = str(ids.split_key(key)[1]).removesuffix(":latest")
+    if entry.type == TimelineAppended.event_type:
+        fields = {"event": posts.event_of(entry)}
+    elif entry.type == ValueAdopted.event_type:
+        fields = {"value": foreign.json_or_text(adopted_bytes(entry)), "mode": "replace"}
+    elif entry.type == KeyDeleted.event_type:
+        fields = {}
+    return cast(ChangeRow, row | fields)

@@ -1,0 +1,136 @@
+"""Figures about one tenant, for metrics and the console. None costs more as the log grows."""
+
+import asyncio
+from typing import NamedTuple
+
+from acmi_bus.bus.coordination.claims import resources
+from acmi_bus.bus.coordination.claims.holdings import live_row, read_holdings_in_order
+from acmi_bus.bus.coordination.work import items
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.indexes import last_rows
+from acmi_bus.bus.core.projection import VIEWS, Projection, parse_checkpoint
+from acmi_bus.bus.mail.feeds import Feeds
+from acmi_bus.bus.overview.fleet import Fleet
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import each, together
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.catalog import EVENT_TYPES
+from acmi_bus.schemas.coordination import STALLED_AFTER, ClaimRow, WorkRow
+from acmi_bus.schemas.events import DocumentWritten, Erased, KeyDeleted, MemberAdopted, TimelineAppended
+from acmi_bus.schemas.times import moment_ms
+
+_COUNTS = "acmi-bus:counts"  # hash: event type -> how many; posts are the remainder
+_RECENT_TIMELINES = "acmi-bus:recent:timelines"  # sorted set: entity, by the time of its last event
+_RECENT_THREADS = "acmi-bus:recent:threads"  # the same, of threads alone
+_RECENT_FINISHES = "acmi-bus:recent:finishes"  # sorted set: a work item's document, by when it last said so
+
+counts = Projection()
+
+
+# Posts are not counted, since each count costs a read. Their number is the position less all the others.
+@counts.on(*(event for event in EVENT_TYPES.values() if event is not TimelineAppended))
+def _count(view: Draft, entry: Entry) -> None:
+    # A purge must not lower a count, since Prometheus would take that for a restart and see a burst.
+    kind = (entry.type == Erased.event_type and entry.data.get("was")) or entry.type
+    if kind != TimelineAppended.event_type:
+        view.put(_COUNTS, kind, view.get(_COUNTS, kind, 0) + 1)
+
+
+@counts.on(TimelineAppended, MemberAdopted)
+def _touch(view: Draft, entry: Entry) -> None:
+    entity, slot = ids.split_key(entry.data["key"])
+    if entity and slot == "timeline":
+        view.index(_RECENT_TIMELINES, entity, entry.at)
+        if entity.startswith("thread:"):
+            view.index(_RECENT_THREADS, entity, entry.at)
+
+
+@counts.on(DocumentWritten)
+def _finish(view: Draft, entry: Entry) -> None:
+    key = entry.data["key"]
+    if items.place_of(key) and items.facts_in(entry.data.get("value")).get("status") in items.FINISHED:
+        view.index(_RECENT_FINISHES, key, entry.at)
+
+
+@counts.on(KeyDeleted)
+def _forget(view: Draft, entry: Entry) -> None:
+    view.unindex(_RECENT_FINISHES, entry.data["target"])
+    entity, slot = ids.split_key(entry.data["target"])
+    if entity and slot == "timeline":
+        view.unindex(_RECENT_TIMELINES, entity)
+        view.unindex(_RECENT_THREADS, entity)
+
+
+class ThreadRow(NamedTuple):
+    entity: str
+    at: int
+    size: int
+
+
+class Card(NamedTuple):
+    item: WorkRow
+    claim: ClaimRow | None
+    finished: bool
+    stalled: bool
+
+
+class Measures(Capability):
+    """Figures for dashboards."""
+
+    _feeds = Part(Feeds)
+    _fleet = Part(Fleet)
+
+    async def events(self) -> dict[str, int]:
+        """How many events of each type the log holds, whichever process wrote them."""
+        counted, checkpoint = await self._get(
+            together(reads.all_fields(_COUNTS, int), reads.field(keys.CHECKPOINTS, VIEWS, bytes))
+        )
+        posts = parse_checkpoint(checkpoint, 0).position - sum(counted.values())
+        return {kind: counted.get(kind, 0) for kind in EVENT_TYPES} | {TimelineAppended.event_type: posts}
+
+    async def backlog(self, inboxes: int = 200) -> dict[str, int]:
+        """How much mail waits, up to 100 each, for the agents that were seen last."""
+        agents = [row["agent_id"] for row in (await self._fleet.get(limit=inboxes)).agents.rows]
+        found = await asyncio.gather(*(self._feeds.unread(agent, limits.UNREAD_COUNT) for agent in agents))
+        return {agent: mail.total() for agent, mail in zip(agents, found, strict=True)}
+
+    async def recent_timelines(self, limit: int) -> list[str]:
+        """The entities that were last posted on, latest first."""
+        return await self._get(reads.names("ZRANGE", _RECENT_TIMELINES, 0, limit - 1, "REV"))
+
+    async def recent_threads(self, limit: int) -> tuple[list[ThreadRow], int]:
+        """The threads that were last posted on, and how many threads there are."""
+        found, total = await self._get(
+            together(
+                reads.scored(_RECENT_THREADS, 0, limit - 1, "REV"), reads.number("ZCARD", _RECENT_THREADS)
+            )
+        )
+        times = {reads.text(entity): int(at) for entity, at in found}
+        sizes = each(reads.number("ZCARD", ids.slot_key(entity, "timeline")).or_else(0) for entity in times)
+        return list(map(ThreadRow, times, times.values(), await self._get(sizes))), total
+
+    async def board(self, unfinished: int, finished: int) -> tuple[list[Card], int]:
+        """The work items that were active or finished last, and how many are unfinished in all."""
+        active, finishes, total = await self._get(
+            together(
+                last_rows(items.SILENT, unfinished),
+                reads.names("ZRANGE", _RECENT_FINISHES, 0, finished - 1, "REV"),
+                reads.number("ZCARD", items.SILENT),
+            )
+        )
+        ended = [ids.entity_of(key).removeprefix(resources.WORK) for key in finishes]
+        work_ids = list(dict.fromkeys([*(row.last for row in active), *ended]))
+        claims = read_holdings_in_order([resources.WORK + name for name in work_ids])
+        second = await self._read(together(items.read_items(work_ids), claims))
+        stalled_before = moment_ms(STALLED_AFTER, "stalled_after", second.now_ms)
+        cards = []
+        for work_id, item, claim in zip(work_ids, *second.value, strict=True):
+            if item.exists:
+                stalled = item.is_unfinished and item.last_activity <= stalled_before
+                cards.append(
+                    Card(item.row(work_id), live_row(claim, second.now_ms), not item.is_unfinished, stalled)
+                )
+        return cards, total

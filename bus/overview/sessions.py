@@ -1,0 +1,147 @@
+"""An agent's sessions: recording each start, and the briefing that it starts from."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.change import Change, WriteOptions
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entries import Entries
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.legacy import foreign, members
+from acmi_bus.bus.legacy.adoption import visible_document
+from acmi_bus.bus.mail.inbox import Inbox, Mail
+from acmi_bus.bus.mail.subscriptions import Joining
+from acmi_bus.bus.memory.briefing import Topics
+from acmi_bus.bus.overview.duties import Duties
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.state import posts
+from acmi_bus.bus.state.entities import Entities
+from acmi_bus.bus.state.timelines import authored
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.coordination import ClaimRow, RequestRow, WorkRow
+from acmi_bus.schemas.events import AgentSpawned
+from acmi_bus.schemas.memory import Memory
+from acmi_bus.schemas.values import check_count
+from acmi_bus.schemas.views import Spawn, Subscription, TimelineEvent
+
+_RECENT_SPAWNS = 5
+_BRIEFED_MESSAGES = 10
+
+spawns = Projection()
+
+
+@spawns.on(AgentSpawned)
+def _spawn(view: Draft, entry: Entry) -> None:
+    spawn = {
+        "ts": entry.at,
+        "session_id": entry.data.get("session_id"),
+        "model_id": entry.data.get("model_id"),
+    }
+    view.index(entry.data["key"], members.to_member(entry.position, spawn), entry.at)
+    view.add(keys.OWNED, entry.data["key"])
+
+
+@dataclass(slots=True)
+class Briefing:
+    """What an agent needs to resume work."""
+
+    agent_id: str
+    bootstrapped_at: int
+    profile: Any
+    signals: Any
+    active_context: dict[str, Subscription]
+    rollup_latest: Any
+    timeline_recent: list[TimelineEvent]  # newest first; a post made elsewhere has a `source_key`
+    recent_spawns: list[Spawn]
+    inbox: Mail  # direct mail first
+    active_work: list[WorkRow]
+    claims: list[ClaimRow]
+    handoffs: list[RequestRow]
+    memories: list[Memory]
+
+
+class Sessions(Capability):
+    """The start of an agent's session."""
+
+    _duties = Part(Duties)
+    _entities = Part(Entities)
+    _entries = Part(Entries)
+    _joining = Part(Joining)
+    _topics = Part(Topics)
+
+    async def spawn(
+        self,
+        agent: str | None = None,
+        *,
+        session_id: str | None = None,
+        model_id: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> int:
+        """Record the start of a session. Returns the position of the write."""
+        agent = self._caller.acting_as(agent)
+        event = AgentSpawned(
+            key=ids.slot_key(f"agent:{agent}", "spawns"), session_id=session_id, model_id=model_id
+        )
+        return (
+            await self._write(Change([event], adopt=[event.key], author=agent), vars(event), options)
+        ).position
+
+    async def bootstrap(
+        self, agent: str | None = None, *, timeline_limit: int = 20, max_bytes: int = limits.MAX_REPLY_BYTES
+    ) -> Briefing:
+        """An agent's first bootstrap subscribes it to `thread:agent-coordination`."""
+        agent, count = self._caller.acting_as(agent), check_count(timeline_limit, "timeline_limit")
+        duties = asyncio.ensure_future(self._duties.of(agent))
+
+        async def topics() -> list[str]:
+            return (await duties).topics()
+
+        # Run together, the parts share their round trips.
+        context, own, (rollup, recent_spawns, elsewhere), mail, own_duties, memories = await asyncio.gather(
+            self._joining.join_fleet(agent),
+            self._entities.get(f"agent:{agent}", events=count, max_bytes=max_bytes),
+            self._past(agent, count, max_bytes),
+            Inbox(self._handle, agent).read(
+                limit=_BRIEFED_MESSAGES, order="direct_first", max_bytes=max_bytes
+            ),
+            duties,
+            self._topics.brief(agent, topics),
+        )
+        recent = own["timeline_recent"] + elsewhere
+        recent.sort(
+            key=lambda event: event["ts"] if isinstance(event["ts"], int | float) else 0, reverse=True
+        )
+        return Briefing(
+            agent_id=agent,
+            bootstrapped_at=self._engine.views.now_ms(),
+            profile=own["profile"],
+            signals=own["signals"],
+            active_context=context,
+            rollup_latest=rollup,
+            timeline_recent=recent[:count],
+            recent_spawns=recent_spawns,
+            inbox=mail,
+            memories=memories,
+            **own_duties._asdict(),
+        )
+
+    async def _past(self, agent: str, count: int, max_bytes: int) -> tuple[Any, list[Spawn], list[Any]]:
+        """Its rollup, its latest spawns, and its latest posts on other entities."""
+        rollup_key, spawns_key = (
+            ids.slot_key(f"agent:{agent}", slot) for slot in ("rollup:latest", "spawns")
+        )
+        latest = reads.scored(spawns_key, 0, _RECENT_SPAWNS - 1, "REV").or_else(())
+        rollup, spawned, positions = await self._get(
+            together(visible_document(rollup_key), latest, authored(agent, count))
+        )
+        entries = await self._entries.undeleted_at(positions, max_bytes)
+        return (
+            await foreign.value_of(self._engine.store, rollup_key, rollup),
+            [{"ts": members.score_of(row), "data": members.value_in(row.member)} for row in spawned],
+            [{**posts.event_of(entry), "source_key": entry.data["key"]} for entry in entries],
+        )

@@ -1,0 +1,1 @@
+"""Reaching Redis: settings, topologies, round trips, typed replies and the embedded store."""

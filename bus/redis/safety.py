@@ -1,0 +1,104 @@
+"""Whether a server can be trusted with the only copy."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from acmi_bus.bus.redis.store import Command, Store
+from acmi_bus.schemas.errors import Unavailable
+
+logger = logging.getLogger(__name__)
+
+_RECHECK_S = 10
+_REPLICA_RECHECK_S = 0.25
+_WAIT_MS = 250
+
+
+@dataclass(frozen=True)
+class ServerFacts:
+    version: str
+    durable: bool
+    eviction_policy: str
+    used_memory_bytes: int
+    max_memory_bytes: int
+    replicas: int  # that have finished their first copy
+
+
+async def server_facts(store: Store) -> ServerFacts:
+    info = await store.info()
+    return ServerFacts(
+        version=info.get("valkey_version") or info.get("redis_version", "unknown"),
+        durable=info.get("aof_enabled") != "0",
+        eviction_policy=info.get("maxmemory_policy", "noeviction"),
+        used_memory_bytes=int(info.get("used_memory", 0)),
+        max_memory_bytes=int(info.get("maxmemory", 0)),
+        replicas=sum(",state=online," in value for value in info.values()),
+    )
+
+
+class Safety:
+    def __init__(self, store: Store, *, expect_durable: bool) -> None:
+        self._store = store
+        self._expect_durable = expect_durable
+        self._warned: set[str] = set()
+        self._trusted_until_s = 0.0
+        self._failures = 0
+        self._replicas = 0
+
+    async def check(self) -> int:
+        """How many replicas must have a write. Run before every append, since a server can change."""
+        store = self._store
+        if time.monotonic() < self._trusted_until_s and self._failures == store.failures:
+            return self._replicas
+        facts = await server_facts(store)
+        self._judge(facts)
+        replicas = store.replicas
+        if replicas is None:
+            replicas = int(facts.replicas > 0 or await store.topology.has_successor())
+            if self._replicas and not replicas:
+                logger.warning("%s has no replica left; writes now rest on one server", store.topology.label)
+        self._replicas, self._failures = replicas, store.failures
+        awaits_replica = store.topology.elects and not replicas
+        self._trusted_until_s = time.monotonic() + (_REPLICA_RECHECK_S if awaits_replica else _RECHECK_S)
+        return replicas
+
+    async def replicate(self, write: Command) -> Any:
+        """The reply to a write that is safe to repeat, once enough replicas have it."""
+        store = self._store
+        deadline_s = time.monotonic() + store.timeout_s
+        while replicas := await self.check():
+            # WAIT covers only its own connection, so after a failover both must be sent again.
+            reply, copies = await store.pipeline([write, ("WAIT", replicas, _WAIT_MS)])
+            if copies >= replicas:
+                return reply
+            if time.monotonic() > deadline_s:
+                raise Unavailable(
+                    f"{store.topology.label} has the write on {copies} replicas, not {replicas}, "
+                    "so a failover could lose it; check the replicas"
+                )
+            store.topology.doubt()
+            self._trusted_until_s = 0.0
+        return await store.call(*write)
+
+    def _judge(self, facts: ServerFacts) -> None:
+        if facts.eviction_policy.startswith("allkeys"):
+            raise Unavailable(
+                f"{self._store.topology.label} has the eviction policy {facts.eviction_policy}, which can "
+                "drop the whole log; nothing was written. Run: CONFIG SET maxmemory-policy noeviction"
+            )
+        if facts.eviction_policy.startswith("volatile") and facts.max_memory_bytes:
+            self._warn_once(
+                "%s evicts keys that expire, so when it is nearly full a retried write can be stored twice; "
+                "set `maxmemory-policy noeviction` there"
+            )
+        if self._expect_durable and not facts.durable:
+            self._warn_once(
+                "%s has no AOF, so a restart can lose acknowledged writes; "
+                "set `appendonly yes` and `appendfsync always` there"
+            )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            logger.warning(message, self._store.topology.label)

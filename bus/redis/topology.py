@@ -1,0 +1,276 @@
+"""Finding the server that holds a tenant."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import anyio.to_thread
+from redis import exceptions as redis_errors
+from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection, UnixDomainSocketConnection
+from redis.crc import key_slot
+
+from acmi_bus.bus.redis.embedded import EmbeddedServer
+from acmi_bus.bus.redis.settings import Settings
+from acmi_bus.bus.redis.url import Address, RedisUrl, parse_url
+from acmi_bus.schemas.errors import InvalidArgument
+
+# Naming the client library costs two round trips a connection.
+_QUIET: dict[str, Any] = {"lib_name": None, "lib_version": None}
+
+_BELIEVED_S = 1.0  # a deposed primary may go on answering, so ask this often who leads
+_BELIEVED_IN_SILENCE_S = 5.0
+_LONGEST_PATIENCE_S = 2.0  # with one silent server, so that there is time to try another
+
+
+class Topology:
+    label: str  # safe to show: it holds no password
+    database = 0
+    elects = False  # whether another server can become the primary
+    is_cluster = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.prefix = f"{settings.tenant}:" if settings.tenant else ""
+
+    async def connect(self) -> AbstractConnection:
+        """A new connection to the tenant's current primary."""
+        raise NotImplementedError
+
+    async def is_current(self, connection: AbstractConnection) -> bool:
+        """Whether a connection still leads to the primary."""
+        return True
+
+    async def has_successor(self) -> bool:
+        """Whether a replica stands ready to be promoted, even one that the primary has lost touch with."""
+        return False
+
+    def doubt(self) -> None:
+        """Something failed, so the primary may have changed."""
+
+
+class Embedded(Topology):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._server = EmbeddedServer(settings.home, durable=settings.durable)
+        self._timeout_s = settings.timeout_s
+        self.label = f"the embedded store in {settings.home}"
+
+    async def connect(self) -> AbstractConnection:
+        connection = UnixDomainSocketConnection(path=str(self._server.socket_path), **_QUIET)
+        try:
+            await connection.connect()
+        except redis_errors.ConnectionError:
+            await anyio.to_thread.run_sync(self._server.start, self._timeout_s)
+            await connection.connect()
+        return connection
+
+
+class _TlsConnection(SSLConnection):
+    async def disconnect(self, nowait: bool = False) -> None:
+        if self._writer is not None:
+            self._writer.transport.abort()  # TLS's own farewell would keep the socket until the peer answers
+        await super().disconnect(nowait)
+
+
+class Standalone(Topology):
+    def __init__(self, settings: Settings, url: RedisUrl) -> None:
+        super().__init__(settings)
+        self.label, self.database = url.label, url.database
+        self._url = url
+        self._tls_context: Any = None
+
+    async def connect(self) -> AbstractConnection:
+        if self._url.kind != "unix":
+            return await self._dial(self._url.addresses[0], self._url.login, self.database)
+        options = _QUIET | self._url.login
+        connection = UnixDomainSocketConnection(path=self._url.name, db=self.database, **options)
+        await connection.connect()
+        return connection
+
+    async def _dial(self, address: Address, login: dict[str, str], database: int = 0) -> AbstractConnection:
+        options: dict[str, Any] = _QUIET | login | address._asdict() | {"db": database}
+        connection: AbstractConnection
+        if self._url.tls is None:
+            connection = Connection(**options)
+        else:
+            connection = _TlsConnection(**options, **self._url.tls)
+            # Loading the system's certificates is slow, so do it once.
+            connection.ssl_context = self._tls_context = self._tls_context or connection.ssl_context
+        await connection.connect()
+        return connection
+
+
+class _Lead(NamedTuple):
+    primary: Address
+    has_successor: bool
+
+
+class _Elected(Standalone):
+    elects = True
+
+    def __init__(self, settings: Settings, url: RedisUrl) -> None:
+        super().__init__(settings, url)
+        self._patience_s = min(settings.timeout_s / 4, _LONGEST_PATIENCE_S)
+        self._lead: _Lead | None = None
+        self._believed_until_s = 0.0
+        self._surveying = asyncio.Lock()
+
+    async def connect(self) -> AbstractConnection:
+        primary = (await self._current()).primary
+        try:
+            connection, (info,) = await self._open(
+                primary, self._url.login, [("INFO", "replication")], self.database
+            )
+            if b"role:master" not in info:
+                await connection.disconnect(nowait=True)
+                raise redis_errors.ConnectionError(f"{primary.host}:{primary.port} is no longer the primary")
+        except redis_errors.RedisError:
+            self.doubt()
+            raise
+        return connection
+
+    async def is_current(self, connection: AbstractConnection) -> bool:
+        primary = (await self._current()).primary
+        return isinstance(connection, Connection) and (connection.host, connection.port) == primary
+
+    async def has_successor(self) -> bool:
+        return (await self._current()).has_successor
+
+    def doubt(self) -> None:
+        self._believed_until_s = 0.0
+
+    async def _survey(self) -> _Lead:
+        raise NotImplementedError
+
+    async def _current(self) -> _Lead:
+        async with self._surveying:
+            if self._lead is None or time.monotonic() >= self._believed_until_s:
+                try:
+                    self._lead, believed_s = await self._survey(), _BELIEVED_S
+                except redis_errors.ConnectionError:
+                    if self._lead is None:
+                        raise
+                    believed_s = _BELIEVED_IN_SILENCE_S  # the primary itself may be well
+                self._believed_until_s = time.monotonic() + believed_s
+            return self._lead
+
+    async def _open(
+        self, address: Address, login: dict[str, str], commands: Sequence[Sequence[str]], database: int = 0
+    ) -> tuple[AbstractConnection, list[Any]]:
+        """A new connection, and its replies to `commands`."""
+        try:
+            async with asyncio.timeout(self._patience_s):
+                connection = await self._dial(address, login, database)
+                try:
+                    await connection.send_packed_command(connection.pack_commands(commands))
+                    return connection, [await connection.read_response() for _ in commands]
+                except BaseException:
+                    await connection.disconnect(nowait=True)
+                    raise
+        except TimeoutError:
+            raise redis_errors.ConnectionError(f"no answer from {address.host}:{address.port}") from None
+
+    async def _ask(self, address: Address, login: dict[str, str], *commands: Sequence[str]) -> list[Any]:
+        connection, replies = await self._open(address, login, commands)
+        await connection.disconnect(nowait=True)
+        return replies
+
+
+class Sentinel(_Elected):
+    async def _survey(self) -> _Lead:
+        """One Sentinel may have missed a failover, so hear a majority if it answers, and take the newest."""
+        asking = [asyncio.create_task(self._hear(address)) for address in self._url.addresses]
+        heard: list[tuple[int, _Lead]] = []
+        errors = []
+        try:
+            for answer in asyncio.as_completed(asking):
+                try:
+                    heard.append(await answer)
+                except redis_errors.RedisError as error:
+                    errors.append(error)
+                if len(heard) > len(asking) // 2:
+                    break
+        finally:
+            for task in asking:
+                task.cancel()
+            await asyncio.gather(*asking, return_exceptions=True)
+        if not heard:
+            raise errors[-1]
+        return max(heard)[1]
+
+    async def _hear(self, sentinel: Address) -> tuple[int, _Lead]:
+        questions = [
+            ("SENTINEL", what, self._url.name) for what in ("MASTER", "REPLICAS", "GET-MASTER-ADDR-BY-NAME")
+        ]
+        try:
+            master, replicas, (host, port) = await self._ask(sentinel, self._url.sentinel_login, *questions)
+        except redis_errors.AuthenticationError as error:
+            raise redis_errors.AuthenticationError(
+                f"{error} (a Sentinel's own password goes in the URL as ?sentinel_password=)"
+            ) from error
+        primary = Address(host.decode(), int(port))
+        has_successor = any(_is_promotable(_fields(replica), primary) for replica in replicas)
+        return int(_fields(master)["config-epoch"]), _Lead(primary, has_successor)
+
+
+def _fields(flat: list[bytes]) -> dict[str, str]:
+    return {name.decode(): value.decode() for name, value in zip(flat[0::2], flat[1::2], strict=True)}
+
+
+def _is_promotable(replica: dict[str, str], primary: Address) -> bool:
+    return (
+        (replica["ip"], int(replica["port"])) != primary
+        and replica["role-reported"] == "slave"
+        and replica["slave-priority"] != "0"
+        and not {"s_down", "disconnected"}.intersection(replica["flags"].split(","))
+        and int(replica["master-link-down-time"]) >= 0  # negative: it has not finished its first copy
+    )
+
+
+class Cluster(_Elected):
+    """A tenant is one slot. While that slot is being moved its calls wait, and then follow it."""
+
+    is_cluster = True
+
+    def __init__(self, settings: Settings, url: RedisUrl) -> None:
+        if not settings.tenant:
+            raise InvalidArgument(
+                "is required on Redis Cluster, where each tenant lives on one shard", field="ACMI_TENANT_ID"
+            )
+        super().__init__(settings, url)
+        self.prefix = f"{{{settings.tenant}}}:"
+        self._slot = key_slot(self.prefix.encode())
+        self._nodes = list(url.addresses)  # the one to ask comes first
+
+    def doubt(self) -> None:
+        super().doubt()
+        self._nodes.append(self._nodes.pop(0))
+
+    async def _survey(self) -> _Lead:
+        for _ in self._nodes[1:]:
+            with suppress(redis_errors.ConnectionError):
+                return await self._hear()
+        return await self._hear()
+
+    async def _hear(self) -> _Lead:
+        asked = self._nodes[0]
+        try:
+            (ranges,) = await self._ask(asked, self._url.login, ("CLUSTER", "SLOTS"))
+            for first, last, *nodes in ranges:
+                if first <= self._slot <= last:
+                    # A node that does not know its own address leaves it out.
+                    shard = [Address(node[0].decode() if node[0] else asked.host, node[1]) for node in nodes]
+                    self._nodes = list(dict.fromkeys([asked, *shard, *self._url.addresses]))
+                    return _Lead(shard[0], has_successor=len(shard) > 1)
+            raise redis_errors.ConnectionError(f"no node serves slot {self._slot}")
+        except BaseException:
+            self.doubt()
+            raise
+
+
+def topology_of(settings: Settings) -> Topology:
+    if not settings.redis_url:
+        return Embedded(settings)
+    url = parse_url(settings.redis_url)
+    return {"sentinel": Sentinel, "cluster": Cluster}.get(url.kind, Standalone)(settings, url)

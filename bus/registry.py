@@ -1,0 +1,49 @@
+"""Every projection and rule. Raise a group's version when its views change shape."""
+
+from acmi_bus.bus.coordination import handoffs, presence
+from acmi_bus.bus.coordination.claims import fences, holdings, lapses
+from acmi_bus.bus.coordination.work import items, queue, work
+from acmi_bus.bus.core.projection import FANOUT, VIEWS, Group
+from acmi_bus.bus.core.registry import Registry
+from acmi_bus.bus.legacy import adoption, layout
+from acmi_bus.bus.mail import fanout, subscriptions
+from acmi_bus.bus.memory import projections as memory
+from acmi_bus.bus.overview import history, measures, sessions
+from acmi_bus.bus.state import chains, directory, document_writes, entities, keyspace, timelines
+
+_VIEWS = [
+    keyspace.deletions,
+    document_writes.documents,
+    timelines.timelines,
+    adoption.adopted_members,
+    entities.listings,
+    chains.chains,
+    directory.known_agents,
+    sessions.spawns,
+    subscriptions.subscriptions,
+    work.work_sessions,
+    measures.counts,
+    holdings.holdings,
+    items.items,
+    handoffs.handoffs,
+    presence.presence,
+    history.history,
+    memory.memories,
+    memory.deletions,
+]
+
+REGISTRY = Registry(
+    groups=[
+        Group(VIEWS, version=1, projections=_VIEWS),
+        Group(FANOUT, version=1, projections=[fanout.fanout]),
+    ],
+    rules=[
+        adoption.Adoption,
+        fences.Fences,
+        lapses.Lapses,
+        presence.Presence,
+        queue.StatusRule,
+        handoffs.Answers,
+    ],
+    store_check=layout.LayoutCheck,
+)

@@ -1,0 +1,1 @@
+"""ACMI's entities: documents, timelines, chains and their keys."""

@@ -1,0 +1,99 @@
+"""Which agents exist, so that mail to a misspelt name is caught."""
+
+import asyncio
+import difflib
+from collections.abc import Sequence
+from typing import NoReturn
+
+from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import each
+from acmi_bus.schemas import ids
+from acmi_bus.schemas.errors import InvalidArgument
+from acmi_bus.schemas.events import (
+    Adopted,
+    AgentJoined,
+    AgentSpawned,
+    DocumentWritten,
+    Event,
+    Subscribed,
+    TimelineAppended,
+)
+
+AGENTS = "acmi-bus:agents"  # set: every agent that has written, subscribed, bootstrapped or has a profile
+
+_REMEMBERED_NAMES = 50_000
+_NAMES_COMPARED = 10_000
+
+known_agents = Projection()
+
+
+@known_agents.on(Event)
+def _author(view: Draft, entry: Entry) -> None:
+    if entry.author:
+        view.add(AGENTS, entry.author)
+
+
+@known_agents.on(TimelineAppended)
+def _source(view: Draft, entry: Entry) -> None:
+    if agent := ids.agent_of(entry.data["event"]["source"]):
+        view.add(AGENTS, agent)
+
+
+@known_agents.on(AgentJoined)
+def _joined(view: Draft, entry: Entry) -> None:
+    view.add(AGENTS, entry.data["agent"])
+
+
+@known_agents.on(DocumentWritten, Subscribed, AgentSpawned, Adopted)
+def _owner(view: Draft, entry: Entry) -> None:
+    entity, _ = ids.split_key(entry.data["key"])
+    if entity and entity.startswith("agent:"):
+        view.add(AGENTS, entity.removeprefix("agent:"))
+
+
+def _remembered(engine: Engine) -> set[str]:
+    return set()  # an agent never becomes unknown again
+
+
+class Directory(Capability):
+    async def unknown(self, names: Sequence[str]) -> list[str]:
+        known = self._engine.shared(_remembered)
+        if len(known) > _REMEMBERED_NAMES:
+            known.clear()
+        unsure = [name for name in names if name not in known]
+        if not unsure:
+            return []
+        # An agent that only acmi-mcp has met is in the list, or has a profile.
+        found = await self._get(
+            each(
+                [
+                    reads.are_members(AGENTS, unsure),
+                    reads.are_members(ids.list_key("agent"), unsure).or_else([False] * len(unsure)),
+                    each(reads.test("EXISTS", ids.slot_key(f"agent:{name}", "profile")) for name in unsure),
+                ]
+            )
+        )
+        missing = [name for name, *places in zip(unsure, *found, strict=True) if not any(places)]
+        known.update(set(unsure).difference(missing))
+        return missing
+
+    async def refuse(self, name: str, field: str) -> NoReturn:
+        samples = [
+            reads.names("SRANDMEMBER", key, _NAMES_COMPARED) for key in (AGENTS, ids.list_key("agent"))
+        ]
+        names = sorted(
+            {name for found in await self._get(each(s.or_else([]) for s in samples)) for name in found}
+        )
+        # In a thread, since comparing thousands of long names would hold up every other call.
+        nearest = await asyncio.to_thread(difflib.get_close_matches, name, names, 3, 0.5) or names[:5]
+        hint = f"the nearest known names are {', '.join(nearest)}" if nearest else "none has appeared yet"
+        raise InvalidArgument(
+            f"no agent is called {name!r}; {hint}. To leave mail for one that has not started yet, "
+            "@mention it in the summary",
+            field=field,
+        )

@@ -1,0 +1,156 @@
+"""Deciding a write to a document: its version, its size, and what another program left there."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic_core import to_json
+
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.log import Quota
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core.views import Snapshot
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.adoption import Adoption, DocumentState, adopted_bytes, document_state
+from acmi_bus.bus.state.rules import DocumentRule
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.errors import Conflict, InvalidArgument
+from acmi_bus.schemas.events import DocumentWritten, KeyDeleted, RollupWritten, ValueAdopted
+from acmi_bus.schemas.values import check_choice, check_json, check_size
+
+Mode = Literal["replace", "merge"]
+
+_SMALL_BYTES, _MEDIUM_BYTES = 2_048, 32_768
+
+documents = Projection()
+
+
+def apply_write(current: Any, write: dict[str, Any]) -> Any:
+    """The document after a DocumentWritten event. Neither argument is changed."""
+    value = write.get("value")
+    if not isinstance(value, dict):
+        return value
+    document = (current if write["mode"] == "merge" and isinstance(current, dict) else {}) | value
+    for name in write.get("unset") or ():
+        document.pop(name, None)
+    entity, slot = ids.split_key(write["key"])
+    if entity and slot == "profile" and (actor_type := ids.actor_type(entity)):
+        document.setdefault("actor_type", actor_type)
+    return document
+
+
+@documents.on(DocumentWritten)
+def _write(view: Draft, entry: Entry) -> None:
+    key = entry.data["key"]
+    current = view.get(keys.DOCUMENTS, key) if entry.data["mode"] == "merge" else None
+    view.put(keys.DOCUMENTS, key, apply_write(current, entry.data))
+    view.put(keys.VERSIONS, key, entry.position)
+
+
+@documents.on(ValueAdopted)
+def _adopt(view: Draft, entry: Entry) -> None:
+    view.adopt(entry.data["key"], adopted_bytes(entry))
+    view.put(keys.VERSIONS, entry.data["key"], entry.position)
+
+
+@documents.on(KeyDeleted)
+def _delete(view: Draft, entry: Entry) -> None:
+    view.remove(keys.DOCUMENTS, entry.data["target"])
+    view.remove(keys.VERSIONS, entry.data["target"])
+
+
+def checked_write(
+    kind: type[DocumentWritten], key: str, value: Any, field: str, mode: Mode, unset: Sequence[str] = ()
+) -> DocumentWritten:
+    """`field` is what the caller calls the value."""
+    if not isinstance(value, dict) and kind is not RollupWritten:
+        raise InvalidArgument("must be a JSON object", field=field)
+    if isinstance(unset, str):
+        raise InvalidArgument("must be a list of keys", field="unset")
+    check_size(len(to_json(check_json(value, field))), field)
+    mode = check_choice(mode, Mode, "mode")
+    return kind(key=key, value=value, mode=mode, unset=check_json(list(unset), "unset") or None)
+
+
+class DocumentWrites(Capability):
+    _adoption = Part(Adoption)
+
+    async def guess(self, write: DocumentWritten, fence: str | None) -> Change | None:
+        """From views that may lag, if they show nothing foreign and plenty of room."""
+        snapshot = await self._read(document_state(write.key), fresh=False)
+        logged = snapshot.value.logged
+        is_roomy_object = (
+            write.mode == "replace"
+            or logged is None
+            or (
+                len(logged) + len(to_json(write.value)) < limits.DOCUMENT_BYTES
+                and isinstance(foreign.json_or_text(logged), dict)
+            )
+        )
+        if snapshot.value.is_foreign or not is_roomy_object:
+            return None
+        return await self._with_rules(_sized(write, len(logged or b""), snapshot), write, fence)
+
+    async def decide(
+        self, write: DocumentWritten, field: str, fence: str | None, expected_version: int | None = None
+    ) -> Change:
+        snapshot, version = await self._logged_state(write.key)
+        if expected_version not in (None, version):
+            raise Conflict(
+                f"{write.key} is at version {version}, not {expected_version}; read it again",
+                field="expected_version",
+            )
+        stored = snapshot.value.logged
+        if write.mode == "merge" and stored is not None:
+            if not isinstance(current := foreign.json_or_text(stored), dict):
+                raise Conflict(
+                    f"{write.key} holds something other than a JSON object; use mode 'replace'", field="mode"
+                )
+            if len(stored) + len(to_json(write.value)) > limits.DOCUMENT_BYTES:
+                merged_bytes = len(to_json(apply_write(current, vars(write))))
+                check_size(merged_bytes, field, max(limits.DOCUMENT_BYTES, len(stored)), "once merged, it ")
+        change = _sized(write, len(stored or b""), snapshot)
+        if expected_version is not None:
+            change.conditions = [snapshot.unchanged(write.key)]
+        return await self._with_rules(change, write, fence)
+
+    async def _with_rules(self, change: Change, write: DocumentWritten, fence: str | None) -> Change:
+        for rule in self._handle.rules(DocumentRule):
+            if write.key.startswith(rule.key_prefix):
+                change = Change.join([change, await rule.on_write(write, fence)])
+        return change
+
+    async def _logged_state(self, key: str) -> tuple[Snapshot[DocumentState], int]:
+        """The document and its version, once the log holds whatever another program wrote there."""
+        before = await self._read(document_state(key))
+        if not before.value.is_foreign:
+            return before, before.value.version
+        await self._adoption.document(key)
+        after = await self._read(document_state(key))
+        # A first adoption changes nothing that the caller saw when it read version 0.
+        visible = before.value.visible
+        is_first = before.value.logged is None and (
+            not isinstance(visible, bytes) or after.value.logged == visible
+        )
+        return after, 0 if is_first else after.value.version
+
+
+def _sized(write: DocumentWritten, stored_bytes: int, snapshot: Snapshot[DocumentState]) -> Change:
+    """A merge must still fit after the writes that race it. One large one could be enough."""
+    key, size_bytes = write.key, len(to_json(write.value))
+    medium, large = f"a medium write to {key}", f"a large write to {key}"
+    change = Change(
+        [write], touches=[large if size_bytes > _MEDIUM_BYTES else medium] * (size_bytes > _SMALL_BYTES)
+    )
+    if write.mode == "merge":
+        room, seen = max(limits.DOCUMENT_BYTES - stored_bytes, size_bytes), snapshot.mark.position
+        spare = (room - size_bytes) // 2
+        change.quotas = [
+            Quota(seen, key, spare // _SMALL_BYTES, size_bytes / room),
+            Quota(seen, medium, spare // _MEDIUM_BYTES),
+            Quota(seen, large, 0),
+        ]
+    return change

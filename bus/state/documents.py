@@ -1,0 +1,164 @@
+"""Profiles, signals and rollups: JSON documents under ACMI's string keys."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Unpack
+
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.change import Decision, WriteOptions, guess_then
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.adoption import visible_document
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.state.document_writes import DocumentWrites, Mode, checked_write
+from acmi_bus.bus.state.keyspace import Keyspace
+from acmi_bus.schemas import ids
+from acmi_bus.schemas.events import (
+    DocumentWritten,
+    ProfileWritten,
+    RollupWritten,
+    SignalsWritten,
+)
+from acmi_bus.schemas.values import check_position
+
+
+class Versioned(NamedTuple):
+    value: Any
+    version: int  # the position of the last change; 0 if there has been none
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    key: str
+    position: int
+
+    @property
+    def version(self) -> int:
+        return self.position
+
+
+class Documents(Capability):
+    _slot: ClassVar[str]
+    _event: ClassVar[type[DocumentWritten]]
+    _writes = Part(DocumentWrites)
+
+    async def read(self, entity: str) -> Versioned:
+        """The value, and the version that `expected_version` takes."""
+        key = ids.slot_key(ids.entity(entity), self._slot)
+        visible, version = await self._get(
+            together(visible_document(key), reads.position(keys.VERSIONS, key))
+        )
+        return Versioned(await foreign.value_of(self._engine.store, key, visible), version)
+
+    async def write(
+        self,
+        entity: str,
+        value: Any,
+        *,
+        mode: Mode,
+        unset: Sequence[str] = (),
+        expected_version: int | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Written:
+        """Replace the value, or merge by top-level key and remove the keys in `unset`."""
+        return await self._change(entity, value, "value", mode, unset, expected_version, options)
+
+    async def _change(
+        self,
+        entity: str,
+        value: Any,
+        field: str,
+        mode: Mode,
+        unset: Sequence[str],
+        expected_version: int | None,
+        options: WriteOptions,
+    ) -> Written:
+        key, fence = ids.slot_key(ids.entity(entity), self._slot), options.get("fence")
+        self._caller.check_key(key)
+        event = checked_write(self._event, key, value, field, mode, unset)
+        decide: Decision = functools.partial(self._writes.decide, event, field, fence, expected_version)
+        if expected_version is None:
+            decide = guess_then(functools.partial(self._writes.guess, event, fence), decide)
+        else:
+            check_position(expected_version, "expected_version")
+        return Written(key, (await self._write(decide, (vars(event), expected_version), options)).position)
+
+
+class Profiles(Documents):
+    """Who an entity is: stable facts."""
+
+    _slot, _event = "profile", ProfileWritten
+    _keys = Part(Keyspace)
+
+    async def get(self, entity: str) -> Any:
+        return (await self.read(entity)).value
+
+    async def set(
+        self,
+        entity: str,
+        profile: dict[str, Any],
+        *,
+        expected_version: int | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Written:
+        return await self._change(entity, profile, "profile", "replace", (), expected_version, options)
+
+    async def merge(
+        self,
+        entity: str,
+        partial: dict[str, Any],
+        *,
+        expected_version: int | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Any:
+        """Replace the top-level keys that `partial` has, and return the whole profile."""
+        await self._change(entity, partial, "partial", "merge", (), expected_version, options)
+        return await self.get(entity)
+
+    async def delete(self, entity: str, **options: Unpack[WriteOptions]) -> bool:
+        return (await self._keys.delete(ids.slot_key(ids.entity(entity), self._slot), **options)).deleted
+
+
+class Signals(Documents):
+    """What is true of an entity now. Writers of different keys never overwrite each other."""
+
+    _slot, _event = "signals", SignalsWritten
+
+    async def all(self, entity: str) -> dict[str, Any]:
+        signals = (await self.read(entity)).value
+        return signals if isinstance(signals, dict) else {}
+
+    async def get(self, entity: str, key: str, default: Any = None) -> Any:
+        return (await self.all(entity)).get(key, default)
+
+    async def update(
+        self,
+        entity: str,
+        signals: dict[str, Any],
+        *,
+        expected_version: int | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Written:
+        return await self._change(entity, signals, "signals", "merge", (), expected_version, options)
+
+    async def set(self, entity: str, key: str, value: Any, **options: Unpack[WriteOptions]) -> Written:
+        return await self.write(entity, {ids.label(key, "key"): value}, mode="merge", **options)
+
+    async def delete(self, entity: str, key: str, **options: Unpack[WriteOptions]) -> Written:
+        return await self.write(entity, {}, mode="merge", unset=[key], **options)
+
+
+class Rollups(Documents):
+    """What an agent's last session concluded."""
+
+    _slot, _event = "rollup:latest", RollupWritten
+
+    async def get(self, agent: str | None = None) -> Any:
+        return (await self.read(f"agent:{self._caller.named(agent)}")).value
+
+    async def set(self, agent: str | None, rollup: Any, **options: Unpack[WriteOptions]) -> Written:
+        return await self._change(
+            f"agent:{self._caller.acting_as(agent)}", rollup, "rollup", "replace", (), None, options
+        )

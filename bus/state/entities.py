@@ -1,0 +1,115 @@
+"""Whole entities, and the list of each namespace."""
+
+import heapq
+from functools import lru_cache
+from math import inf
+
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.legacy import foreign, members
+from acmi_bus.bus.legacy.adoption import adopted_bytes, visible_document
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import OtherType, together
+from acmi_bus.bus.state.timelines import Timelines
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.events import Adopted, DocumentWritten, KeyDeleted, MemberAdopted, TimelineAppended
+from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
+from acmi_bus.schemas.values import check_count
+from acmi_bus.schemas.views import EntityView
+
+listings = Projection()
+
+
+def sorted_key(list_key: str) -> str:
+    return f"acmi-bus:sorted:{list_key}"  # the same ids in order, since a set cannot be paged
+
+
+@listings.on(DocumentWritten, TimelineAppended, Adopted)
+def _list(view: Draft, entry: Entry) -> None:
+    if listing := _listing_of(entry.data["key"]):
+        list_key, its_sorted_key, entity_id = listing
+        view.add(list_key, entity_id)
+        view.index(its_sorted_key, entity_id)
+
+
+@lru_cache(maxsize=4096)
+def _listing_of(key: str) -> tuple[str, str, str] | None:
+    entity, slot = ids.split_key(key)
+    if entity is None or slot not in ids.LISTED_SLOTS:
+        return None
+    namespace, _, entity_id = entity.partition(":")
+    return ids.list_key(namespace), sorted_key(ids.list_key(namespace)), entity_id
+
+
+@listings.on(MemberAdopted)
+def _adopt(view: Draft, entry: Entry) -> None:
+    key = entry.data["key"]
+    if key.endswith(":list") and key.count(":") == 2:
+        view.index(sorted_key(key), reads.text(adopted_bytes(entry)))
+
+
+@listings.on(KeyDeleted)
+def _unlist(view: Draft, entry: Entry) -> None:
+    view.drop(sorted_key(entry.data["target"]))
+    if entry.data["last"]:
+        namespace, _, entity_id = ids.entity_of(entry.data["target"]).partition(":")
+        view.discard(ids.list_key(namespace), entity_id)
+        view.unindex(sorted_key(ids.list_key(namespace)), entity_id)
+
+
+class Entities(Capability):
+    """Whole entities, and the ids of a namespace."""
+
+    _timelines = Part(Timelines)
+
+    async def get(
+        self, entity: str, *, events: int = 10, max_bytes: int = limits.MAX_REPLY_BYTES
+    ) -> EntityView:
+        """Profile, signals and the latest events, all as of one position. Events stop past `max_bytes`."""
+        entity, events = ids.entity(entity), check_count(events, "events")
+        profile_key, signals_key = ids.slot_key(entity, "profile"), ids.slot_key(entity, "signals")
+        timeline_key, store = ids.slot_key(entity, "timeline"), self._engine.store
+        latest = reads.scored_page(
+            timeline_key, inf, -inf, reverse=True, skip=0, count=events, max_bytes=max_bytes
+        )
+        profile, signals, timeline = await self._get(
+            together(visible_document(profile_key), visible_document(signals_key), latest.or_other_type())
+        )
+        if isinstance(timeline, OtherType):
+            recent = await self._timelines.read(entity, limit=events, reverse=True)
+        else:
+            recent = [members.event_in(*row) for row in timeline[0]]
+        return {
+            "profile": await foreign.value_of(store, profile_key, profile),
+            "signals": await foreign.value_of(store, signals_key, signals),
+            "timeline_recent": recent,
+        }
+
+    async def list(
+        self, namespace: str, *, limit: int = limits.PAGE_ROWS, cursor: str | None = None
+    ) -> Page[str]:
+        """A namespace's ids, sorted."""
+        key = ids.list_key(ids.segment(namespace, "namespace"))
+        limit = check_count(limit, "limit")
+        after = decode_cursor(cursor, str) if cursor else ""
+        total, logged, names = await self._get(
+            together(
+                reads.number("SCARD", key).or_else(-1),
+                reads.number("ZCARD", sorted_key(key)),
+                reads.names("ZRANGE", sorted_key(key), f"({after}", "+", "BYLEX", "LIMIT", 0, limit + 1),
+            )
+        )
+        if total != logged:  # another program has changed the set
+            store = self._engine.store
+            everyone = {
+                reads.text(member.value) async for member in foreign.members(store, store.prefix + key)
+            }
+            total, names = (
+                len(everyone),
+                heapq.nsmallest(limit + 1, (name for name in everyone if name > after)),
+            )
+        return Page.of(
+            names[:limit], len(names) > limit, lambda count: encode_cursor(names[count - 1]), total
+        )

@@ -1,0 +1,173 @@
+"""Any `acmi:` key by name: reading it whatever its type, and deleting it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Unpack
+
+from pydantic import Field
+
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.change import Change, WriteOptions
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.legacy import foreign, members
+from acmi_bus.bus.legacy.adoption import visible_document
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import OtherType, Read, each, together
+from acmi_bus.bus.state.previews import Previews
+from acmi_bus.bus.state.rules import DocumentRule
+from acmi_bus.bus.state.timelines import Timelines
+from acmi_bus.schemas import ids
+from acmi_bus.schemas.errors import InvalidArgument
+from acmi_bus.schemas.events import KeyDeleted
+from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
+from acmi_bus.schemas.values import check_count
+
+_SCAN_COUNT = 500
+# Where a chunk of a collection starts, and how many of its rows have been read.
+_Chunk = tuple[Annotated[str, Field(pattern=r"^\(?[0-9]{1,20}(-[0-9]{1,20})?$")], Annotated[int, Field(ge=0)]]
+
+deletions = Projection()
+
+
+@deletions.on(KeyDeleted)
+def _delete(view: Draft, entry: Entry) -> None:
+    key = entry.data["target"]
+    view.put(keys.FLOORS, key, entry.position)
+    if key.startswith("acmi:") and ids.split_key(key)[1] != "active_context":  # the fan-out drops that one
+        view.drop(key)
+    view.discard(keys.OWNED, key)
+
+
+@dataclass(slots=True)
+class Stored:
+    type: str  # Redis's name for it; "none" if the key does not exist
+    value: Any = None  # of a string
+    page: Page[Any] | None = None  # of a collection; a hash's rows are (field, value)
+
+
+@dataclass(slots=True)
+class Deleted:
+    key: str
+    deleted: bool
+    position: int
+
+
+class Keyspace(Capability):
+    """Any `acmi:` key, by name."""
+
+    _previews = Part(Previews)
+    _timelines = Part(Timelines)
+
+    async def get(self, key: str, *, limit: int = 100, cursor: str | None = None) -> Stored:
+        kind, value = await self._get(together(reads.kind(ids.acmi_key(key)), visible_document(key)))
+        limit = check_count(limit, "limit")
+        if not isinstance(value, OtherType):
+            return Stored(kind, foreign.json_or_text(value))
+        if ids.split_key(key)[1] == "timeline":
+            return Stored(kind, page=await self._timelines.search([key], limit=limit, cursor=cursor))
+        start, taken = decode_cursor(cursor, _Chunk) if cursor else ("0", 0)
+        if isinstance(found := await self._get(_chunk(kind, key, start).or_other_type()), OtherType):
+            raise InvalidArgument("does not fit this key; start again without it", field="cursor")
+        chunk, following = found
+        rows = chunk[taken : taken + limit]
+
+        def cursor_after(count: int) -> str:
+            return encode_cursor((start, taken + count) if taken + count < len(chunk) else (following, 0))
+
+        return Stored(
+            kind, page=Page.of(rows, taken + limit < len(chunk) or following is not None, cursor_after)
+        )
+
+    async def preview_delete(self, key: str) -> str:
+        """The key's type, or "none". For ten minutes, this caller may then `confirm_delete` it."""
+        self._caller.check_key(ids.acmi_key(key), deleting=True)
+        await self._previews.note(key)
+        return await self._get(reads.kind(key))
+
+    async def confirm_delete(self, key: str, confirm: str, **options: Unpack[WriteOptions]) -> Deleted:
+        self._caller.check_key(ids.acmi_key(key), deleting=True)
+        if confirm != key:
+            raise InvalidArgument("must be the exact key, as text; nothing was deleted", field="confirm")
+        return await self._delete(key, options, previewed=True)
+
+    async def delete(self, key: str, **options: Unpack[WriteOptions]) -> Deleted:
+        """Hide the key's content from every view, chain, inbox and history; `purge` then erases it."""
+        self._caller.check_key(ids.acmi_key(key), deleting=True)
+        return await self._delete(key, options, previewed=False)
+
+    async def _delete(self, key: str, options: WriteOptions, *, previewed: bool) -> Deleted:
+        entity, slot = ids.split_key(key)
+        siblings = (
+            [ids.slot_key(entity, other) for other in ids.LISTED_SLOTS if other != slot]
+            if entity and slot in ids.LISTED_SLOTS
+            else []
+        )
+
+        async def decide() -> Change:
+            if previewed:
+                await self._previews.check(key)
+            traces = [
+                reads.test("EXISTS", key),
+                reads.test("HEXISTS", keys.DOCUMENTS, key),
+                reads.test("SISMEMBER", keys.OWNED, key),
+            ]
+            snapshot = await self._read(
+                together(each(traces), each(reads.test("EXISTS", name) for name in siblings))
+            )
+            exists, others_exist = map(any, snapshot.value)
+            if not exists:
+                return Change([])
+            last = bool(siblings) and not others_exist
+            conditions = [snapshot.unchanged(*siblings)] if last else []
+            for rule in self._handle.rules(DocumentRule):
+                if key.startswith(rule.key_prefix):
+                    conditions += await rule.on_delete(key, options.get("fence"))
+            return Change([KeyDeleted(target=key, last=last)], conditions, touches=[key], essential=True)
+
+        receipt = await self._write(decide, ("delete", key), options)
+        if previewed:
+            await self._previews.forget(key)
+        return Deleted(key, bool(receipt.entries), receipt.position)
+
+
+def _chunk(kind: str, key: str, start: str) -> Read[tuple[list[Any], str | None]]:
+    """Some rows of a collection, and where the next ones start."""
+    first = int(start.lstrip("(").partition("-")[0])
+    last = first + _SCAN_COUNT - 1
+
+    def scanned(reply: list[Any]) -> tuple[list[Any], str | None]:
+        following, found = reply
+        rows: list[Any] = (
+            sorted(map(reads.text, found))
+            if kind == "set"
+            else [(reads.text(field), foreign.json_or_text(value)) for field, value in reads.pairs(found)]
+        )
+        return rows, None if following == b"0" else following.decode()
+
+    def streamed(reply: list[Any]) -> tuple[list[Any], str | None]:
+        rows = [
+            {"id": at.decode(), "fields": dict(reads.pairs(list(map(reads.text, flat))))}
+            for at, flat in reply
+        ]
+        return rows, f"({rows[-1]['id']}" if len(rows) == _SCAN_COUNT else None
+
+    def ranked(rows: list[Any]) -> tuple[list[Any], str | None]:
+        return rows, str(last + 1) if len(rows) == _SCAN_COUNT else None
+
+    if kind in ("set", "hash"):
+        return reads.command(scanned, "SSCAN" if kind == "set" else "HSCAN", key, start, "COUNT", _SCAN_COUNT)
+    if kind == "stream":
+        return reads.command(streamed, "XRANGE", key, start, "+", "COUNT", _SCAN_COUNT)
+    if kind == "zset":
+        return reads.scored(key, first, last, "REV").then(
+            lambda rows: ranked(
+                [{"score": members.score_of(row), "member": members.value_in(row.member)} for row in rows]
+            )
+        )
+    if kind == "list":
+        return reads.command(
+            lambda rows: ranked(list(map(foreign.json_or_text, rows))), "LRANGE", key, first, last
+        )
+    return reads.constant(([], None))

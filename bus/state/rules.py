@@ -1,0 +1,35 @@
+"""The kinds of rule that a higher layer can put on documents and posts."""
+
+from collections.abc import Sequence
+
+from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core.log import Condition
+from acmi_bus.schemas.coordination import PostNotes
+from acmi_bus.schemas.events import DocumentWritten, TimelineAppended
+from acmi_bus.schemas.views import TimelineEvent
+
+
+class DocumentRule:
+    """Asked within a write's decision. It may refuse the write, by raising."""
+
+    key_prefix: str
+
+    async def on_write(self, write: DocumentWritten, fence: str | None) -> Change:
+        """What must hold, and what else must be stored, with this write."""
+        raise NotImplementedError
+
+    async def on_delete(self, key: str, fence: str | None) -> Sequence[Condition]:
+        raise NotImplementedError
+
+
+class PostRule:
+    def applies_to(self, post: TimelineAppended, /) -> bool:
+        raise NotImplementedError
+
+    async def before(self, post: TimelineAppended, /) -> Change:
+        """What else must be stored with the post, whose missing fields it may also fill in."""
+        return Change([])
+
+    async def after(self, stored: TimelineEvent) -> PostNotes:
+        """What its writer should be told."""
+        return {}

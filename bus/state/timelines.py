@@ -1,0 +1,275 @@
+"""Timelines: each entity's events, in ACMI's sorted sets."""
+
+import math
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, Unpack, cast
+
+from acmi_bus.bus.core import keys
+from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core.change import Change, WriteOptions
+from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.entries import Entries
+from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.legacy import members
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis.reads import OtherType, Read
+from acmi_bus.bus.state import posts
+from acmi_bus.bus.state.directory import Directory
+from acmi_bus.bus.state.rules import PostRule
+from acmi_bus.bus.state.scan import Row, Scan
+from acmi_bus.bus.state.search import post_filter
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.coordination import PostNotes
+from acmi_bus.schemas.errors import InvalidArgument, TooLarge
+from acmi_bus.schemas.events import Event, KeyDeleted, TimelineAppended, WorkSessionAdded
+from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.times import Moment, moment_ms
+from acmi_bus.schemas.values import check_count, check_json, digest
+from acmi_bus.schemas.views import MergedEvent, TimelineEvent
+
+timelines = Projection()
+
+_OPTIONAL = ("ts", "correlationId", "parentCorrelationId", "tags", "to", "due", "payload")
+_NONE_GIVEN = (None,) * len(_OPTIONAL)
+_SCANNED_BYTES = 16 * limits.MIB
+
+
+def _dated_key(key: str) -> str:
+    return f"acmi-bus:dated:{key}"  # hash: digest of an event with its own `ts` -> position
+
+
+def _authored_key(agent: str) -> str:
+    return f"acmi-bus:authored:{agent}"  # feed: what an agent posted on other entities
+
+
+@timelines.on(TimelineAppended)
+def _append(view: Draft, entry: Entry) -> None:
+    key, event = entry.data["key"], posts.event_of(entry)
+    view.index(key, members.to_member(entry.position, event), event["ts"])
+    view.add(keys.OWNED, key)
+    if "digest" in entry.data:
+        view.put(_dated_key(key), entry.data["digest"], entry.position)
+    if (agent := ids.agent_of(event["source"])) and key != f"acmi:agent:{agent}:timeline":
+        view.feed(_authored_key(agent), entry.position)
+
+
+@timelines.on(KeyDeleted)
+def _delete(view: Draft, entry: Entry) -> None:
+    view.drop(_dated_key(entry.data["target"]))
+
+
+@dataclass(slots=True)
+class Posted:
+    key: str
+    position: int
+    event: TimelineEvent
+    unknown_mentions: list[str]  # their mail waits until they appear
+    notes: PostNotes
+
+
+class Timelines(Capability):
+    """What happened to each entity, in order."""
+
+    _directory = Part(Directory)
+    _entries = Part(Entries)
+
+    async def append(
+        self,
+        entity: str,
+        *,
+        summary: str,
+        source: str | None = None,
+        kind: str = "event",
+        correlation_id: str | None = None,
+        parent_correlation_id: str | None = None,
+        tags: Sequence[str] | None = None,
+        payload: Any = None,
+        ts: float | None = None,
+        to: Sequence[str] | None = None,
+        due: Moment | None = None,
+        extra: dict[str, Any] | None = None,
+        session_id: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Posted:
+        """Post an event. Subscribers of `entity` get it; so does each agent in `to`, or @mentioned.
+
+        `extra` holds further fields to keep. Two identical calls are two events, unless they give `ts`.
+        """
+        entity = ids.entity(entity)
+        key = ids.slot_key(entity, "timeline")
+        self._caller.check_key(key)
+        source = self._caller.source(source)
+        given: dict[str, Any] = {"source": source, "kind": kind, "summary": summary}
+        optional = (ts, correlation_id, parent_correlation_id, tags, to, due, payload)
+        if optional != _NONE_GIVEN:
+            given |= {
+                name: value for name, value in zip(_OPTIONAL, optional, strict=True) if value is not None
+            }
+        if extra:
+            given = {name: check_json(value, name) for name, value in extra.items()} | given
+        event = self._checked_event(key, given)
+        events: list[Event] = [event]
+        if session_id is not None:
+            events.append(WorkSessionAdded(key=ids.slot_key(entity, "sessions"), session_id=session_id))
+        change = Change(events, adopt=[key], author=ids.agent_of(source))
+
+        unknown = await self._directory.unknown(event.recipients) if event.recipients else []
+        for name in event.event.get("to", ()) if unknown else ():
+            if ids.agent(name) in unknown:
+                await self._directory.refuse(ids.agent(name), "to")
+        request = (key, given, session_id)
+        rules = [rule for rule in self._handle.rules(PostRule) if rule.applies_to(event)]
+        for rule in rules:
+            change = Change.join([change, await rule.before(event)])
+        if event.digest is None:
+            entry = (await self._write(change, request, options)).entries[0]
+        else:
+            entry = await self._append_once(change, event.key, event.digest, request, options)
+        posted = Posted(key, entry.position, posts.event_of(entry), unknown, {})
+        for rule in rules:
+            posted.notes |= await rule.after(posted.event)
+        return posted
+
+    def _checked_event(self, key: str, given: dict[str, Any]) -> TimelineAppended:
+        post = dict(given)
+        if isinstance(post["source"], str) and (speaker_type := ids.actor_type(post["source"])):
+            post.setdefault("speaker_type", speaker_type)
+        if "due" in post:
+            post["due"] = moment_ms(post["due"], "due", self._engine.views.now_ms(), forward=True)
+        event = TimelineAppended(key=key, event=post)  # type: ignore[arg-type]
+        if "to" in post or "@" in post["summary"]:
+            author = ids.agent_of(post["source"])
+            named = [ids.agent(name, "to") for name in event.event.get("to", ())]
+            mentioned = [name for name in ids.mentions(post["summary"]) if name != author]
+            event.recipients = list(dict.fromkeys(named + mentioned)) or None
+            if len(event.recipients or ()) > limits.RECIPIENTS:
+                raise TooLarge(
+                    f"names over {limits.RECIPIENTS:,} agents; post on a thread they follow", field="summary"
+                )
+        if "ts" in post:
+            event.digest = digest(given)
+        return event
+
+    async def _append_once(
+        self, change: Change, key: str, event_digest: str, request: Any, options: WriteOptions
+    ) -> Entry:
+        subject = f"the same event on {key} ({event_digest})"
+
+        async def decide() -> Change[int]:
+            snapshot = await self._read(reads.position(_dated_key(key), event_digest))
+            if earlier := snapshot.value:
+                return Change([], result=earlier)
+            return Change.join([change, Change([], [snapshot.unchanged(subject)], [subject])])
+
+        receipt = await self._write(decide, request, options)
+        return (await self._entries.at([receipt.result]) if receipt.result else receipt.entries)[0]
+
+    async def size(self, entity: str) -> int:
+        size = await self._get(
+            reads.number("ZCARD", ids.slot_key(ids.entity(entity), "timeline")).or_other_type()
+        )
+        return len(await self.read(entity)) if isinstance(size, OtherType) else size
+
+    async def read(
+        self,
+        entity: str,
+        *,
+        limit: int | None = None,
+        reverse: bool = False,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> list[TimelineEvent]:
+        """Oldest first, unless `reverse`. `since` and `until` are inclusive."""
+        if limit:
+            check_count(limit, "limit")
+        wanted = math.inf if limit is None else limit
+        scan = self._scan([ids.slot_key(ids.entity(entity), "timeline")], reverse, since, until)
+        events: list[TimelineEvent] = []
+        async with aclosing(scan.runs(min(limit or limits.PAGE_ROWS, limits.PAGE_ROWS), limits.MIB)) as runs:
+            async for run in runs:
+                events += [members.event_in(row.member, row.score) for row in run]
+                if len(events) >= wanted:
+                    break
+        return events[:limit]
+
+    async def search(
+        self,
+        entities: Sequence[str],
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        kind: str | None = None,
+        source: str | None = None,
+        tag: str | None = None,
+        query: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+        reverse: bool = True,
+        max_bytes: int = limits.MAX_REPLY_BYTES,
+    ) -> Page[MergedEvent]:
+        """Several timelines as one, newest first. An event must hold every word of `query`.
+
+        A call looks at a bounded number of events, so follow `next_cursor` even after an empty page.
+        """
+        if isinstance(entities, str) or not 0 < len(entities) <= limits.MERGED_TIMELINES:
+            raise InvalidArgument(
+                f"give a list of 1 to {limits.MERGED_TIMELINES} timelines", field="entities"
+            )
+        sources = list(dict.fromkeys(map(ids.timeline_key, entities)))
+        limit = check_count(limit, "limit")
+        scan = self._scan(sources, reverse, since, until, cursor)
+        matches = post_filter(kind, source, tag, query)
+        events: list[MergedEvent] = []
+        seen: list[Row] = []
+        ends: list[int] = []  # how many rows had been seen when each event was taken
+        scanned_bytes, more = 0, False
+        async with aclosing(scan.runs(limit + 1, limits.MIB if matches else max_bytes)) as runs:
+            async for run in runs:
+                for row in run:
+                    if (
+                        len(events) == limit
+                        or max_bytes < 0
+                        or len(seen) >= limits.SCANNED_ROWS
+                        or scanned_bytes > _SCANNED_BYTES
+                    ):
+                        more = True
+                        break
+                    seen.append(row)
+                    scanned_bytes += len(row.member)
+                    event = cast(MergedEvent, members.event_in(row.member, row.score))
+                    if matches is None or matches(event):
+                        event["timestamp"] = int(row.score) if row.score.is_integer() else event["ts"]
+                        event["source_key"] = sources[row.source]
+                        events.append(event)
+                        ends.append(len(seen))
+                        max_bytes -= len(row.member)
+                if more:
+                    break
+        return Page(
+            events,
+            scan.cursor_after(seen) if more else None,
+            lambda count: scan.cursor_after(seen[: ends[count - 1]]),
+        )
+
+    def _scan(
+        self,
+        sources: Sequence[str],
+        reverse: bool,
+        since: Moment | None,
+        until: Moment | None,
+        cursor: str | None = None,
+    ) -> Scan:
+        now_ms = self._engine.views.now_ms()
+        low = None if since is None else moment_ms(since, "since", now_ms)
+        # A fractional `ts` still falls within its millisecond.
+        high = None if until is None else math.nextafter(moment_ms(until, "until", now_ms) + 1, 0)
+        return Scan(self._engine, sources, reverse=reverse, since=low, until=high, cursor=cursor)
+
+
+def authored(agent: str, count: int) -> Read[list[int]]:
+    """The positions of an agent's latest posts on other entities, newest first."""
+    latest = reads.feed(_authored_key(agent), 0, "+", count, reverse=True)
+    return latest.then(lambda rows: [row.position for row in rows])
