@@ -8,10 +8,8 @@ from acmi_bus.bus.consumers.progress import Parked
 from acmi_bus.bus.consumers.webhooks import Webhook
 from acmi_bus.bus.coordination.claims.results import Claim, Released
 from acmi_bus.bus.coordination.work.work import Planned, WorkItem
-from acmi_bus.bus.core import telemetry
+from acmi_bus.bus.core import Entry, WriteOptions, telemetry
 from acmi_bus.bus.core.caller import Caller
-from acmi_bus.bus.core.change import WriteOptions
-from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.listener import Watch
 from acmi_bus.bus.core.outages import outlast_outages
 from acmi_bus.bus.custody.backup import Exported
@@ -62,7 +60,7 @@ from acmi_bus.schemas.errors import (
     Unavailable,
     UpgradeRequired,
 )
-from acmi_bus.schemas.memory import Edge, Feedback, Memory, RecalledMemory, WrittenMemory
+from acmi_bus.schemas.memory import Edge, Feedback, Memory, RecalledMemory, Relationship, WrittenMemory
 from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.views import (
     ChainEvent,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from acmi_bus.bus.client import Bus
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core import Capability
 from acmi_bus.bus.redis.settings import Settings
 
 if TYPE_CHECKING:

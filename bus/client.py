@@ -16,10 +16,8 @@ from acmi_bus.bus.consumers.consumers import Consumers
 from acmi_bus.bus.consumers.webhooks import Webhooks
 from acmi_bus.bus.coordination.work.claims import Claims
 from acmi_bus.bus.coordination.work.work import Work
+from acmi_bus.bus.core import Engine, Handle, Part, WriteOptions
 from acmi_bus.bus.core.caller import Caller
-from acmi_bus.bus.core.capability import Handle, Part
-from acmi_bus.bus.core.change import WriteOptions
-from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.custody.custody import Custody
 from acmi_bus.bus.mail.inbox import Inbox
 from acmi_bus.bus.mail.subscriptions import Subscriptions

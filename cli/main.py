@@ -61,7 +61,10 @@ def _spelt(command: argparse.ArgumentParser, field: str) -> str:
         if action.dest in wanted:
             return max(action.option_strings, key=len, default=action.dest)
         for subcommand in action.choices.values() if isinstance(action.choices, dict) else ():
-            if (name := _spelt(subcommand, field)) != field:
+            if (
+                isinstance(subcommand, argparse.ArgumentParser)
+                and (name := _spelt(subcommand, field)) != field
+            ):
                 return name
     return field
 

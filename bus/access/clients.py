@@ -3,7 +3,7 @@
 import time
 
 from acmi_bus.bus.access import vault
-from acmi_bus.bus.redis.store import Script
+from acmi_bus.bus.redis import Script
 
 _REGISTER = Script(__file__, "register.lua")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.access import vault
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core import Capability
 from acmi_bus.schemas import ids, times
 from acmi_bus.schemas.errors import InvalidArgument, NotFound, TooLarge, quoted
 

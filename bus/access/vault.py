@@ -7,10 +7,10 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from acmi_bus.bus.core import Engine
 from acmi_bus.bus.core.coalescer import Coalescer
-from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.redis import Argument, Command, Script, Store
 from acmi_bus.bus.redis.safety import Safety
-from acmi_bus.bus.redis.store import Argument, Command, Script, Store
 from acmi_bus.schemas.errors import TooLarge
 
 _REVOKE = Script(__file__, "revoke.lua")

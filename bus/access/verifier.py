@@ -7,7 +7,7 @@ from acmi_bus.bus.access.clients import Clients
 from acmi_bus.bus.access.grants import Grants
 from acmi_bus.bus.access.tokens import PREFIX, Token, token_of
 from acmi_bus.bus.access.watchlists import Watchlists
-from acmi_bus.bus.core.capability import Handle
+from acmi_bus.bus.core import Handle
 
 Kind = Literal["token", "access", "cookie"]
 

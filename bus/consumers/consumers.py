@@ -15,12 +15,10 @@ from acmi_bus.bus.consumers.progress import ConsumerState, Parked, Progress, Sta
 from acmi_bus.bus.consumers.runner import Runner
 from acmi_bus.bus.consumers.selection import Patterns, Selection
 from acmi_bus.bus.consumers.webhooks import CONSUMER_PREFIX, Webhook, Webhooks
+from acmi_bus.bus.core import Capability, Entry, Part
 from acmi_bus.bus.core import keys as core_keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.projection import FANOUT
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis import reads, together
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, NotFound, TooLarge, Unavailable, quoted
 
 MAX_CONSUMERS = 1_000

@@ -13,9 +13,7 @@ from typing import NamedTuple
 import anyio
 
 from acmi_bus.bus.consumers.progress import ConsumerState, Failure, Parked, Progress
-from acmi_bus.bus.core.capability import Capability, Handle, Part
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import Entry, Mark
+from acmi_bus.bus.core import Capability, Entries, Entry, Handle, Mark, Part
 from acmi_bus.bus.core.log import BATCH_ENTRIES
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable
 

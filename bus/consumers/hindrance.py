@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from acmi_bus.bus.consumers import keys
-from acmi_bus.bus.redis.store import Script, Store
+from acmi_bus.bus.redis import Script, Store
 from acmi_bus.schemas.errors import Unavailable
 
 LIFETIME_S = 15  # whoever is held up says so again before then

@@ -8,10 +8,8 @@ from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.consumers import keys
 from acmi_bus.bus.consumers.progress import Progress
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.store import Argument, Script
+from acmi_bus.bus.core import Engine, Entry
+from acmi_bus.bus.redis import Argument, Script, reads
 
 CONSUMER = "notion-sync"
 

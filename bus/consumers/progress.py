@@ -11,12 +11,10 @@ from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
 from acmi_bus.bus.consumers import keys
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Mark
+from acmi_bus.bus.core import Engine, Mark
 from acmi_bus.bus.core.log import LOG_FUNCTIONS, mark_at
 from acmi_bus.bus.core.projector import wake_channel
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.store import Script
+from acmi_bus.bus.redis import Script, reads
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable, quoted
 
 _LOAD = Script(__file__, "load.lua", LOG_FUNCTIONS)

@@ -8,8 +8,7 @@ import anyio
 from acmi_bus.bus.consumers import keys
 from acmi_bus.bus.consumers.delivery import Delivery
 from acmi_bus.bus.consumers.progress import ConsumerState, Progress, Start
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Mark
+from acmi_bus.bus.core import Engine, Mark
 from acmi_bus.bus.core.lease import Lease, renewing
 from acmi_bus.bus.core.listener import ANYTHING
 from acmi_bus.bus.core.outages import outlast_outages

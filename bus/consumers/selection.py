@@ -6,9 +6,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from acmi_bus.bus.consumers.delivery import Batch
-from acmi_bus.bus.core.capability import Capability, Handle, Part
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import UNREADABLE, Entry
+from acmi_bus.bus.core import Capability, Entries, Entry, Handle, Part
+from acmi_bus.bus.core.entry import UNREADABLE
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.catalog import EVENT_TYPES
 from acmi_bus.schemas.errors import InvalidArgument, quoted

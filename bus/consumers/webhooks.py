@@ -14,9 +14,7 @@ from pydantic_core import from_json, to_json
 from acmi_bus.bus.consumers import keys
 from acmi_bus.bus.consumers.delivery import Batch, Delivery, Retries
 from acmi_bus.bus.consumers.progress import Progress, Start, check_name
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Capability, Entries, Entry, Part
 from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.mail.keys import feed_key
 from acmi_bus.bus.redis import reads

@@ -12,12 +12,10 @@ from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import Holding, read_holdings_in_order, subject_of
 from acmi_bus.bus.coordination.work import items
 from acmi_bus.bus.coordination.work.items import document_keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core import Capability, Change, Part, Snapshot
 from acmi_bus.bus.core.indexes import IndexRow, padded, rows_between
-from acmi_bus.bus.core.views import Snapshot
 from acmi_bus.bus.mail.notices import Notices, notice
-from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis import together
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import RequestEscalated, RequestRow, WorkEscalated
 from acmi_bus.schemas.times import Moment, iso, moment_ms

@@ -6,15 +6,10 @@ from typing import Any, cast
 from pydantic_core import from_json
 
 from acmi_bus.bus.coordination.claims.holdings import DEADLINES
+from acmi_bus.bus.core import Capability, Change, Draft, Entry, Part, Projection
 from acmi_bus.bus.core.bucketed_set import BucketedSet
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.indexes import IndexRow, padded, rows_between, rows_under
-from acmi_bus.bus.core.projection import Projection
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read, each, together
+from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.chains import Chains
 from acmi_bus.bus.state.rules import PostRule

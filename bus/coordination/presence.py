@@ -3,11 +3,7 @@
 import logging
 import time
 
-from acmi_bus.bus.core.capability import Capability
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core import Capability, Draft, Engine, Entry, Projection
 from acmi_bus.bus.mail.rules import InboxRule
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import ClaimAcquired, ClaimRenewed

@@ -40,6 +40,9 @@ class Part(Generic[T]):
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
+    def __repr__(self) -> str:
+        return f"<{self.build.__module__}.{self.build.__name__}>"
+
     @overload
     def __get__(self, holder: None, owner: type) -> Self: ...
     @overload

@@ -10,9 +10,9 @@ from acmi_bus.bus.core.listener import Listener
 from acmi_bus.bus.core.log import Log
 from acmi_bus.bus.core.registry import Registry
 from acmi_bus.bus.core.views import Views
+from acmi_bus.bus.redis import Store
 from acmi_bus.bus.redis.safety import Safety
 from acmi_bus.bus.redis.settings import Settings
-from acmi_bus.bus.redis.store import Store
 
 T = TypeVar("T")
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 
 T = TypeVar("T")

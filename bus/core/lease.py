@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from acmi_bus.bus.core import keys
-from acmi_bus.bus.redis.store import Script, Store
+from acmi_bus.bus.redis import Script, Store
 from acmi_bus.schemas.errors import Unavailable
 
 _LEASE = Script(__file__, "lease.lua")

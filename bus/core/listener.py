@@ -12,7 +12,7 @@ from redis.exceptions import RedisError
 
 from acmi_bus.bus.core.projector import wake_channel
 from acmi_bus.bus.core.views import Views
-from acmi_bus.bus.redis.store import Store
+from acmi_bus.bus.redis import Store
 from acmi_bus.schemas.errors import BusError
 
 logger = logging.getLogger(__name__)

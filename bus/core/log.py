@@ -13,10 +13,8 @@ from acmi_bus.bus.core import keys, telemetry
 from acmi_bus.bus.core.coalescer import Coalescer
 from acmi_bus.bus.core.entry import Entry, Mark, decode
 from acmi_bus.bus.core.projection import GROUPS
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis import Read, Script, Store, reads
 from acmi_bus.bus.redis.safety import Safety
-from acmi_bus.bus.redis.store import Script, Store
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Unavailable
 from acmi_bus.schemas.events import Erased

@@ -12,7 +12,7 @@ from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.log import BATCH_ENTRIES, LOG_FUNCTIONS, Log, Tail
 from acmi_bus.bus.core.projection import Checkpoint, Group, is_understood, parse_checkpoint
 from acmi_bus.bus.core.turns import Turns
-from acmi_bus.bus.redis.store import Argument, Command, Script, Store
+from acmi_bus.bus.redis import Argument, Command, Script, Store
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Unavailable, UpgradeRequired
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.log import LOG_FUNCTIONS
-from acmi_bus.bus.redis.store import Command, Script, Store
+from acmi_bus.bus.redis import Command, Script, Store
 
 _TURN = Script(__file__, "turn.lua", LOG_FUNCTIONS)
 

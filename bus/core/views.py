@@ -16,8 +16,8 @@ from acmi_bus.bus.core.entry import Mark
 from acmi_bus.bus.core.log import BATCH_ENTRIES, LOG_FUNCTIONS, Condition, Log
 from acmi_bus.bus.core.projection import GROUPS, Group
 from acmi_bus.bus.core.projector import Projector, Rebuilding, current_checkpoint
-from acmi_bus.bus.redis.reads import NOTHING, Read
-from acmi_bus.bus.redis.store import Script, Store
+from acmi_bus.bus.redis import Read, Script, Store
+from acmi_bus.bus.redis.reads import NOTHING
 from acmi_bus.schemas.errors import BusError, Unavailable
 
 logger = logging.getLogger(__name__)

@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from acmi_bus.bus.core import keys
+from acmi_bus.bus.core import Engine, Mark, keys
 from acmi_bus.bus.core.chunks import chunks
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Mark
 from acmi_bus.bus.core.log import BATCH_ENTRIES
 from acmi_bus.bus.custody.backup_format import BackupReader, BackupWriter
 from acmi_bus.bus.custody.replay import catch_up

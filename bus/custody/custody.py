@@ -2,7 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core import Capability
 from acmi_bus.bus.custody import backup, purge, reconciliation
 from acmi_bus.bus.custody.backup import Exported, File
 from acmi_bus.bus.custody.migration import Migration, adopt

@@ -2,10 +2,10 @@
 
 import re
 
-from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core import Engine
 from acmi_bus.bus.custody.workspace import scan
 from acmi_bus.bus.legacy.layout import LayoutCheck, has_keys
-from acmi_bus.bus.redis.store import Store
+from acmi_bus.bus.redis import Store
 from acmi_bus.schemas import ids
 
 _USUAL = "agent|thread|work"

@@ -10,9 +10,7 @@ from pydantic_core import to_json
 
 from acmi_bus.bus.coordination.work.items import KEY_PREFIX as WORK_KEYS
 from acmi_bus.bus.coordination.work.items import document_keys
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Handle
-from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core import Change, Handle, keys
 from acmi_bus.bus.custody import layouts, opaque
 from acmi_bus.bus.custody.provenance import Provenance, digest
 from acmi_bus.bus.custody.replay import catch_up
@@ -22,10 +20,8 @@ from acmi_bus.bus.legacy.adoption import TIMELINE_SLOTS, Adoption, document_stat
 from acmi_bus.bus.legacy.foreign import Member
 from acmi_bus.bus.legacy.layout import LayoutCheck, has_keys
 from acmi_bus.bus.legacy.members import is_ours
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis import Store, reads, together
 from acmi_bus.bus.redis.settings import Settings
-from acmi_bus.bus.redis.store import Store
 from acmi_bus.bus.state.entities import sorted_key
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 
 from acmi_bus.bus.custody.workspace import Workspace
 from acmi_bus.bus.legacy import foreign
-from acmi_bus.bus.redis.store import Script, Store
+from acmi_bus.bus.redis import Script, Store
 
 _PLACE = Script(__file__, "place.lua")
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from acmi_bus.bus.core.entry import Entry, decode
+from acmi_bus.bus.core import Entry
+from acmi_bus.bus.core.entry import decode
 from acmi_bus.bus.core.log import Log
 from acmi_bus.bus.custody.rows import heading, read_rows
 from acmi_bus.bus.custody.workspace import OnProgress

@@ -6,13 +6,12 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core import Engine, keys
 from acmi_bus.bus.custody import reconciliation
 from acmi_bus.bus.custody.rows import Deletions, LogCopy, fields_of, read_rows
 from acmi_bus.bus.custody.workspace import OnProgress, Workspace, key_name
 from acmi_bus.bus.legacy import foreign
-from acmi_bus.bus.redis.store import Store
+from acmi_bus.bus.redis import Store
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Unavailable
 

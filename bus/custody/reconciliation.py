@@ -11,13 +11,11 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.entry import Mark
+from acmi_bus.bus.core import Mark, keys
 from acmi_bus.bus.core.projector import REBUILDING
 from acmi_bus.bus.custody.replay import Replay, catch_up, live_checkpoints
 from acmi_bus.bus.custody.workspace import Workspace, key_bytes, key_name, scan
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.store import Command, Script
+from acmi_bus.bus.redis import Command, Script, reads
 from acmi_bus.schemas.errors import Conflict, Unavailable
 
 _RECONCILE = Script(__file__, "reconcile.lua")

@@ -3,12 +3,11 @@
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import NamedTuple
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Entry, Mark, decode, encode
+from acmi_bus.bus.core import Engine, Entry, Mark, keys
+from acmi_bus.bus.core.entry import decode, encode
 from acmi_bus.bus.core.log import BATCH_ENTRIES, LOG_FUNCTIONS, Log
 from acmi_bus.bus.custody.workspace import OnProgress, Workspace, whole_log_head
-from acmi_bus.bus.redis.store import Argument, Script
+from acmi_bus.bus.redis import Argument, Script
 from acmi_bus.schemas.errors import Unavailable
 from acmi_bus.schemas.events import Erased, Event, KeyDeleted
 

@@ -9,12 +9,11 @@ from functools import partial
 
 import anyio
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core import Engine, keys
 from acmi_bus.bus.core.lease import renewing
 from acmi_bus.bus.core.log import LOG_FUNCTIONS
 from acmi_bus.bus.legacy.layout import glob_escaped
-from acmi_bus.bus.redis.store import Argument, Command, Script, Store
+from acmi_bus.bus.redis import Argument, Command, Script, Store
 from acmi_bus.schemas.errors import Conflict, Unavailable
 
 OnProgress = Callable[[str, int, int], None]  # stage, done, total (0 when it is not known)

@@ -6,20 +6,13 @@ import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability
-from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core import Capability, Change, Draft, Entry, Projection, keys
 from acmi_bus.bus.core.chunks import chunks
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.projection import Projection
 from acmi_bus.bus.core.registry import AdoptionRule
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.foreign import Member
 from acmi_bus.bus.legacy.members import is_ours
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import OtherType, Read, together
-from acmi_bus.bus.redis.store import Script
+from acmi_bus.bus.redis import OtherType, Read, Script, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import Conflict, Unavailable
 from acmi_bus.schemas.events import KeyDeleted, MemberAdopted, ValueAdopted

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, cast
 
 from pydantic_core import from_json, to_json
 
-from acmi_bus.bus.redis.reads import OtherType, pairs, text
-from acmi_bus.bus.redis.store import Store
+from acmi_bus.bus.redis import OtherType, Store
+from acmi_bus.bus.redis.reads import pairs, text
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.times import moment_ms
 from acmi_bus.schemas.views import TimelineEvent

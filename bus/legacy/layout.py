@@ -8,10 +8,9 @@ from contextlib import contextmanager
 
 from redis.exceptions import NoPermissionError
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core import Engine, keys
 from acmi_bus.bus.core.log import HEAD
-from acmi_bus.bus.redis.store import Store
+from acmi_bus.bus.redis import Store
 from acmi_bus.schemas.errors import Unavailable
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any, cast
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.legacy import foreign
-from acmi_bus.bus.redis.reads import Scored
+from acmi_bus.bus.redis import Scored
 from acmi_bus.schemas.views import TimelineEvent
 
 # Members of one score sort by their bytes, so a padded position in front keeps them distinct and in order.

@@ -1,9 +1,7 @@
 """Routes each event once: into its entity's feed, and into the direct feed of each agent it names."""
 
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Draft, Entry, Projection
 from acmi_bus.bus.core.listener import ANYTHING
-from acmi_bus.bus.core.projection import Projection
 from acmi_bus.bus.legacy.adoption import adopted_bytes
 from acmi_bus.bus.mail.keys import (
     FEED_HEADS,

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.entries import Entries
+from acmi_bus.bus.core import Capability, Entries, Part
 from acmi_bus.bus.mail.keys import FEED_HEADS, READ_MARKS, FeedHead, feed_key, inbox_name, subscriptions_key
 from acmi_bus.bus.mail.rules import InboxRule
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import each, together
+from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.schemas import limits
 
 _MAX_ROWS_PER_FEED = 2_000

@@ -11,13 +11,20 @@ from typing import Annotated, Literal, Unpack
 
 from pydantic import Field
 
-from acmi_bus.bus.core import telemetry
-from acmi_bus.bus.core.capability import Capability, Handle, Part
-from acmi_bus.bus.core.change import Change, Moved, WriteOptions
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import Entry, Mark
-from acmi_bus.bus.core.log import Condition
+from acmi_bus.bus.core import (
+    Capability,
+    Change,
+    Condition,
+    Engine,
+    Entries,
+    Entry,
+    Handle,
+    Mark,
+    Part,
+    WriteOptions,
+    telemetry,
+)
+from acmi_bus.bus.core.change import Moved
 from acmi_bus.bus.mail.feeds import Feeds, Unread
 from acmi_bus.bus.mail.rules import InboxRule
 from acmi_bus.bus.state import posts
@@ -78,7 +85,7 @@ def _parse_cursor(cursor: str | None, order: Order) -> Mark:
         raise InvalidArgument("pass `next_cursor` back unchanged", field="cursor")
     if parts["direct"] and order != "direct_only":
         raise InvalidArgument(
-            "came from a page of direct mail only, and would skip broadcasts", field="cursor"
+            "came from a page of direct mail only, so ask for only that again", field="cursor"
         )
     return Mark(int(parts["position"]), parts["stamp"] or "")
 

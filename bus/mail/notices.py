@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from acmi_bus.bus.core import Capability, Change, Entry, Handle
 from acmi_bus.bus.core.caller import Caller
-from acmi_bus.bus.core.capability import Capability, Handle
-from acmi_bus.bus.core.change import Change, Decision
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core.change import Decision
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.events import TimelineAppended
 

@@ -1,7 +1,6 @@
 """The kind of rule that a higher layer can put on inboxes."""
 
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis import Read, reads
 
 
 class InboxRule:

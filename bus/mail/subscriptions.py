@@ -3,19 +3,13 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change, WriteOptions
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Capability, Change, Draft, Entry, Part, Projection, WriteOptions, keys
 from acmi_bus.bus.core.log import Quota
-from acmi_bus.bus.core.projection import Projection
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.mail.fanout import followed_entity
 from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.mail.keys import JOINED, subscriptions_key
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read, together
+from acmi_bus.bus.redis import Read, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import TooLarge
 from acmi_bus.schemas.events import AgentJoined, Event, Subscribed, Unsubscribed

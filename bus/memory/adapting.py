@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change, WriteOptions
+from acmi_bus.bus.core import Capability, Change, Part, WriteOptions
 from acmi_bus.bus.memory import graph, keys, records, storing
 from acmi_bus.bus.memory.graph import Edges
 from acmi_bus.bus.memory.index.weights import learn
 from acmi_bus.bus.memory.learning import WEIGHTS, Impressions
 from acmi_bus.bus.memory.records import Link, Record
-from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis import together
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, quoted
 from acmi_bus.schemas.memory import Feedback

@@ -2,11 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core import Capability
 from acmi_bus.bus.memory import keys, records
 from acmi_bus.bus.memory.graph import Offset
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read, each, together
+from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.memory import Memory
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor

@@ -15,14 +15,14 @@ import anyio.to_thread
 import numpy as np
 from pydantic_core import from_json
 
-from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core import Engine
 from acmi_bus.bus.memory import keys
 from acmi_bus.bus.memory.index.arrays import Floats
 from acmi_bus.bus.memory.index.embedder import Embedder
 from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.model_choice import configured_model
 from acmi_bus.bus.memory.index.vectors import Vectors, quantize
-from acmi_bus.bus.redis.store import Script
+from acmi_bus.bus.redis import Script
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import BusError, InvalidArgument, Unavailable
 

@@ -3,11 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Unpack
 
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change, WriteOptions
+from acmi_bus.bus.core import Capability, Change, Part, WriteOptions
 from acmi_bus.bus.memory import graph, keys, records
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read, together
+from acmi_bus.bus.redis import Read, reads, together
 from acmi_bus.bus.state.previews import Previews
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Conflict, InvalidArgument

@@ -7,24 +7,15 @@ from typing import Annotated, Any, NamedTuple, Unpack
 from pydantic import Field
 from pydantic_core import from_json
 
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change, WriteOptions
+from acmi_bus.bus.core import Capability, Change, Part, WriteOptions
 from acmi_bus.bus.memory import keys, records
 from acmi_bus.bus.memory.records import Link
 from acmi_bus.bus.memory.storing import check_batch
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read, each, together
+from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.events import Event
-from acmi_bus.schemas.memory import (
-    RESPONDS_TO,
-    THREAD_DEPTH,
-    Edge,
-    MemoriesLinked,
-    MemoriesUnlinked,
-    Memory,
-)
+from acmi_bus.schemas.memory import RESPONDS_TO, THREAD_DEPTH, Edge, MemoriesLinked, MemoriesUnlinked, Memory
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.values import check_count
 

@@ -5,17 +5,14 @@ from typing import NamedTuple
 
 import anyio.to_thread
 
+from acmi_bus.bus.core import Engine, Mark, Snapshot
 from acmi_bus.bus.core import keys as core_keys
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Mark
 from acmi_bus.bus.core.log import holds
 from acmi_bus.bus.core.projection import VIEWS, parse_checkpoint
-from acmi_bus.bus.core.views import Snapshot
 from acmi_bus.bus.memory import keys
 from acmi_bus.bus.memory.index.index import Index, Intake
 from acmi_bus.bus.memory.learning import WEIGHTS
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Scored, together
+from acmi_bus.bus.redis import Scored, reads, together
 from acmi_bus.schemas import limits
 
 _SCANNED = 2_000

@@ -10,12 +10,10 @@ from itertools import chain
 
 from pydantic_core import from_json, to_json
 
-from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core import Engine
 from acmi_bus.bus.memory import keys
 from acmi_bus.bus.memory.index.weights import DEFAULT_WEIGHTS, contrasts
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read
-from acmi_bus.bus.redis.store import Argument, Script
+from acmi_bus.bus.redis import Argument, Read, Script, reads
 from acmi_bus.schemas.errors import BusError
 from acmi_bus.schemas.memory import RecalledMemory
 

@@ -6,10 +6,8 @@ from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
-from acmi_bus.bus.core import telemetry
-from acmi_bus.bus.core.capability import Part
-from acmi_bus.bus.core.change import Change, WriteOptions, guess_then
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Change, Entry, Part, WriteOptions, telemetry
+from acmi_bus.bus.core.change import guess_then
 from acmi_bus.bus.memory import graph, keys, records, storing
 from acmi_bus.bus.memory.adapting import Adapting
 from acmi_bus.bus.memory.briefing import Topics
@@ -20,8 +18,7 @@ from acmi_bus.bus.memory.learning import WEIGHTS, Impressions
 from acmi_bus.bus.memory.records import Link, Record
 from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection
 from acmi_bus.bus.memory.storing import Proposal
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import each, together
+from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import Conflict, InvalidArgument
 from acmi_bus.schemas.memory import Memory, MemoryClass, MemoryPatch, WrittenMemory

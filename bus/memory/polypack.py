@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 
 import anyio.to_thread
 
+from acmi_bus.bus.core import Capability, Change
 from acmi_bus.bus.core import keys as core_keys
-from acmi_bus.bus.core.capability import Capability
-from acmi_bus.bus.core.change import Change
 from acmi_bus.bus.core.chunks import chunks
 from acmi_bus.bus.core.entry import encode
 from acmi_bus.bus.memory import graph, keys, records
@@ -20,8 +19,7 @@ from acmi_bus.bus.memory.index.activation import HALF_LIFE_MS, INITIAL_ACTIVATIO
 from acmi_bus.bus.memory.polypack_store import PolypackStore, read_store
 from acmi_bus.bus.memory.records import Link
 from acmi_bus.bus.memory.results import ImportReport
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis import reads, together
 from acmi_bus.schemas import limits
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import BusError, InvalidArgument, quoted

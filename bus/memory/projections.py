@@ -12,9 +12,7 @@ from typing import Any, cast
 
 from pydantic_core import to_json
 
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core import Draft, Entry, Projection
 from acmi_bus.bus.memory import keys, records
 from acmi_bus.bus.memory.index.activation import HALF_LIFE_MS, INITIAL_ACTIVATION, Standing
 from acmi_bus.bus.memory.records import Link, Record

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 from pydantic_core import from_json, to_json
 
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Entry
 from acmi_bus.bus.memory import keys
 from acmi_bus.bus.memory.index.activation import (
     FAINT_INHIBITION,
@@ -13,8 +13,7 @@ from acmi_bus.bus.memory.index.activation import (
     INITIAL_ACTIVATION,
     Standing,
 )
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import Conflict, NotFound, quoted
 from acmi_bus.schemas.memory import Edge, Memory, MemoryClass

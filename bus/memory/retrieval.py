@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from acmi_bus.bus.core.capability import Capability, Part
+from acmi_bus.bus.core import Capability, Part
 from acmi_bus.bus.memory import records
 from acmi_bus.bus.memory.embeddings import Embeddings
 from acmi_bus.bus.memory.graph import Edges

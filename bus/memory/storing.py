@@ -10,15 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_snake
 from pydantic_core import from_json
 
-from acmi_bus.bus.core.change import Change
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Mark
+from acmi_bus.bus.core import Change, Condition, Engine, Mark
 from acmi_bus.bus.core.keys import CHECKPOINTS
-from acmi_bus.bus.core.log import HEAD, Condition
+from acmi_bus.bus.core.log import HEAD
 from acmi_bus.bus.core.projection import VIEWS, parse_checkpoint
 from acmi_bus.bus.memory import keys, records
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read, each, together
+from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, TooLarge, quoted
 from acmi_bus.schemas.events import Event

@@ -6,9 +6,9 @@ from acmi_bus.bus.coordination import handoffs
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import live_names, live_row, read_holdings_in_order
 from acmi_bus.bus.coordination.work import items
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core import Capability
 from acmi_bus.bus.core.indexes import rows_under
-from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis import together
 from acmi_bus.schemas.coordination import BRIEFED_ROWS, ClaimRow, RequestRow, WorkRow
 
 

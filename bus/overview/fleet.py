@@ -13,17 +13,9 @@ from acmi_bus.bus.coordination.escalation import Escalations
 from acmi_bus.bus.coordination.handoffs import HANDOFF, HUMAN, open_key, request_row
 from acmi_bus.bus.coordination.presence import WAITS, WRITES
 from acmi_bus.bus.coordination.work import items
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.indexes import (
-    IndexRow,
-    first_number,
-    padded,
-    page_of,
-    row_after,
-    rows_between,
-)
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read, Scored, each, together
+from acmi_bus.bus.core import Capability, Part
+from acmi_bus.bus.core.indexes import IndexRow, first_number, padded, page_of, row_after, rows_between
+from acmi_bus.bus.redis import Read, Scored, each, reads, together
 from acmi_bus.schemas.coordination import (
     ALIVE_MS,
     STALLED_AFTER,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from acmi_bus.bus.coordination.claims.holdings import CLAIMS, held_key
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.mail.keys import FEED_HEADS, READ_MARKS, inbox_name, subscriptions_key
-from acmi_bus.bus.redis.store import Command, Store
+from acmi_bus.bus.redis import Command, Store
 from acmi_bus.schemas import limits
 
 

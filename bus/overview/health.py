@@ -2,13 +2,11 @@
 
 from contextlib import suppress
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core import Capability, keys
 from acmi_bus.bus.core.log import HEAD
 from acmi_bus.bus.core.projection import GROUPS, parse_checkpoint
 from acmi_bus.bus.legacy import foreign
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import each, together
+from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.bus.redis.safety import server_facts
 from acmi_bus.schemas.errors import Unavailable
 from acmi_bus.schemas.views import GroupStatus, Pulse, Status

@@ -9,17 +9,12 @@ from pydantic import Field
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core import Capability, Draft, Entries, Entry, Part, Projection, keys
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import adopted_bytes
 from acmi_bus.bus.mail.keys import feed_key
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import FeedRow, Read, each
+from acmi_bus.bus.redis import Read, each, reads
+from acmi_bus.bus.redis.reads import FeedRow
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.document_writes import apply_write
 from acmi_bus.schemas import ids, limits

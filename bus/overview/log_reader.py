@@ -4,9 +4,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
-from acmi_bus.bus.core.capability import Part
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import Entry, Mark
+from acmi_bus.bus.core import Entries, Entry, Mark, Part
 from acmi_bus.bus.core.listener import ANYTHING, Watch
 from acmi_bus.bus.core.log import BATCH_ENTRIES
 from acmi_bus.bus.core.projecting import keep_projected

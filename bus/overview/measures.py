@@ -6,16 +6,12 @@ from typing import NamedTuple
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holdings_in_order
 from acmi_bus.bus.coordination.work import items
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Capability, Draft, Entry, Part, Projection, keys
 from acmi_bus.bus.core.indexes import last_rows
-from acmi_bus.bus.core.projection import VIEWS, Projection, parse_checkpoint
+from acmi_bus.bus.core.projection import VIEWS, parse_checkpoint
 from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.overview.fleet import Fleet
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import each, together
+from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.catalog import EVENT_TYPES
 from acmi_bus.schemas.coordination import STALLED_AFTER, ClaimRow, WorkRow

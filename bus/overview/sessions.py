@@ -4,21 +4,14 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change, WriteOptions
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions, keys
 from acmi_bus.bus.legacy import foreign, members
 from acmi_bus.bus.legacy.adoption import visible_document
 from acmi_bus.bus.mail.inbox import Inbox, Mail
 from acmi_bus.bus.mail.subscriptions import Joining
 from acmi_bus.bus.memory.briefing import Topics
 from acmi_bus.bus.overview.duties import Duties
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis import reads, together
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.entities import Entities
 from acmi_bus.bus.state.timelines import authored

@@ -1,1 +1,4 @@
-"""Reaching Redis: settings, topologies, round trips, typed replies and the embedded store."""
+"""Talking to Redis: connections, typed reads, and the embedded server."""
+
+from acmi_bus.bus.redis.reads import OtherType, Read, Scored, each, together
+from acmi_bus.bus.redis.store import Argument, Command, Script, Store

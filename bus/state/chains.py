@@ -9,16 +9,11 @@ from typing import Annotated, NamedTuple, cast
 
 from pydantic import Field
 
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Capability, Draft, Entries, Entry, Part, Projection
 from acmi_bus.bus.core.indexes import rows_between, rows_under
-from acmi_bus.bus.core.projection import Projection
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import adopted_bytes
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import each
+from acmi_bus.bus.redis import each, reads
 from acmi_bus.bus.state import posts
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import TooLarge

@@ -5,13 +5,8 @@ import difflib
 from collections.abc import Sequence
 from typing import NoReturn
 
-from acmi_bus.bus.core.capability import Capability
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.projection import Projection
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import each
+from acmi_bus.bus.core import Capability, Draft, Engine, Entry, Projection
+from acmi_bus.bus.redis import each, reads
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.events import (

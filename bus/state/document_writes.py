@@ -5,14 +5,8 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Capability, Change, Draft, Entry, Part, Projection, Snapshot, keys
 from acmi_bus.bus.core.log import Quota
-from acmi_bus.bus.core.projection import Projection
-from acmi_bus.bus.core.views import Snapshot
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import Adoption, DocumentState, adopted_bytes, document_state
 from acmi_bus.bus.state.rules import DocumentRule

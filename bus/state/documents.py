@@ -5,22 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Decision, WriteOptions, guess_then
+from acmi_bus.bus.core import Capability, Part, WriteOptions, keys
+from acmi_bus.bus.core.change import Decision, guess_then
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import visible_document
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis import reads, together
 from acmi_bus.bus.state.document_writes import DocumentWrites, Mode, checked_write
 from acmi_bus.bus.state.keyspace import Keyspace
 from acmi_bus.schemas import ids
-from acmi_bus.schemas.events import (
-    DocumentWritten,
-    ProfileWritten,
-    RollupWritten,
-    SignalsWritten,
-)
+from acmi_bus.schemas.events import DocumentWritten, ProfileWritten, RollupWritten, SignalsWritten
 from acmi_bus.schemas.values import check_position
 
 

@@ -4,14 +4,10 @@ import heapq
 from functools import lru_cache
 from math import inf
 
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core import Capability, Draft, Entry, Part, Projection
 from acmi_bus.bus.legacy import foreign, members
 from acmi_bus.bus.legacy.adoption import adopted_bytes, visible_document
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import OtherType, together
+from acmi_bus.bus.redis import OtherType, reads, together
 from acmi_bus.bus.state.timelines import Timelines
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.events import Adopted, DocumentWritten, KeyDeleted, MemberAdopted, TimelineAppended

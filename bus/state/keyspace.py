@@ -5,16 +5,10 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change, WriteOptions
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core import Capability, Change, Draft, Entry, Part, Projection, WriteOptions, keys
 from acmi_bus.bus.legacy import foreign, members
 from acmi_bus.bus.legacy.adoption import visible_document
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import OtherType, Read, each, together
+from acmi_bus.bus.redis import OtherType, Read, each, reads, together
 from acmi_bus.bus.state.previews import Previews
 from acmi_bus.bus.state.rules import DocumentRule
 from acmi_bus.bus.state.timelines import Timelines

@@ -3,7 +3,7 @@
 import re
 from typing import cast
 
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Entry
 from acmi_bus.schemas.views import TimelineEvent
 
 # A generated id names its own position, so its chain needs no index.

@@ -1,8 +1,7 @@
 """The first step of a delete in two steps, remembered for each caller."""
 
-from acmi_bus.bus.core.capability import Capability
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.store import Script
+from acmi_bus.bus.core import Capability
+from acmi_bus.bus.redis import Script, reads
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.values import digest

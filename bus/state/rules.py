@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from acmi_bus.bus.core.change import Change
-from acmi_bus.bus.core.log import Condition
+from acmi_bus.bus.core import Change, Condition
 from acmi_bus.schemas.coordination import PostNotes
 from acmi_bus.schemas.events import DocumentWritten, TimelineAppended
 from acmi_bus.schemas.views import TimelineEvent

@@ -7,10 +7,9 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core import Engine
 from acmi_bus.bus.legacy import foreign
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import OtherType, Read, Scored, each
+from acmi_bus.bus.redis import OtherType, Read, Scored, each, reads
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.paging import decode_cursor, encode_cursor

@@ -6,16 +6,9 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Unpack, cast
 
-from acmi_bus.bus.core import keys
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change, WriteOptions
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.projection import Projection
+from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions, keys
 from acmi_bus.bus.legacy import members
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import OtherType, Read
+from acmi_bus.bus.redis import OtherType, Read, reads
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.directory import Directory
 from acmi_bus.bus.state.rules import PostRule

@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace) -> None:
     async with Bus.connect() as bus:
-        webhooks = bus.as_operator().webhooks
+        webhooks = bus.webhooks
         if args.action == "list":
             await _list(bus, args)
         elif args.action == "add":

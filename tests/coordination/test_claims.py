@@ -4,6 +4,7 @@ import time
 import pytest
 
 from acmi_bus.bus import BlockingBus, Conflict, Fenced, Forbidden
+from acmi_bus.bus.coordination.claims.fences import Fences
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.change import Change, Moved
 from acmi_bus.schemas.events import AgentJoined
@@ -86,7 +87,7 @@ async def test_a_claim_lost_between_the_check_and_the_append_still_refuses_the_w
     claim = await bus.claims.acquire("deploy", agent="a")
     if loss == "expiry":
         await bus.claims.renew(fence=claim.fence, ttl_s=1)
-    held = await bus.claims.guard(claim.fence)
+    held = await bus._handle.part(Fences).guard(claim.fence)
     if loss == "release":
         await bus.claims.release(fence=claim.fence)
     await until_lapsed(bus)
@@ -222,7 +223,7 @@ async def test_hold_reports_a_claim_that_was_lost_and_leaves_its_successor(bus):
         async with bus.claims.hold("deploy", agent="a", ttl_s=0.3) as claim:
             successor = await bus.claims.acquire("deploy", agent="a", takeover=True)
             await eventually(lambda: claim.lost)
-    await bus.claims.guard(successor.fence)
+    await bus._handle.part(Fences).guard(successor.fence)
 
 
 async def test_finishing_the_item_inside_the_block_is_no_loss(bus):

@@ -145,7 +145,7 @@ async def test_deleting_a_timeline_removes_its_requests_and_reopens_none(bus, vi
 
     assert await open_ids(bus) == [] and "SECRET" not in views_text()
     await bus.custody.purge()
-    assert await open_ids(bus) == [] and (await bus.fleet.brief("b"))["handoffs"] == []
+    assert await open_ids(bus) == [] and (await bus.sessions.bootstrap("b")).handoffs == []
 
 
 async def test_the_worker_outlasts_a_full_redis_and_still_logs_lapses(bus, server, caplog):

@@ -202,7 +202,7 @@ async def test_a_deleted_item_leaves_the_queue_and_the_fleet(bus, views_text):
 
     assert await taken(bus) == [] and (await bus.work.list(owner="a")).total == 0
     assert (await bus.fleet.get(stalled_after="0s")).stalled_work.rows == []
-    assert (await bus.fleet.brief("a"))["active_work"] == [] and "SECRET" not in views_text()
+    assert (await bus.sessions.bootstrap("a")).active_work == [] and "SECRET" not in views_text()
 
 
 async def test_creating_again_is_refused_if_any_of_it_would_be_dropped(bus, tools):
@@ -224,7 +224,7 @@ async def test_creating_again_is_refused_if_any_of_it_would_be_dropped(bus, tool
         {"id": "w", "title": "Renamed", "signals": {"tries": True}},
         {"id": "bare", "title": "Bare", "signals": {"owner": "a"}},
     ):
-        assert "acmi_work_signal" in await tools.refused("acmi_work_create", "conflict", **other)
+        assert "change its profile" in await tools.refused("acmi_work_create", "conflict", **other)
     assert await bus.log.head() == head
 
 

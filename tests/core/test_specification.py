@@ -79,7 +79,7 @@ async def test_a_batch_is_stored_whole_or_not_at_all(bus):
         yield bus.timeline.append("work:a", source="a", summary="renamed")
         yield bus.profile.set("work:a", {"title": "B"}, expected_version=version)
 
-    with pytest.raises(Conflict, match="expectedVersion"):
+    with pytest.raises(Conflict, match="expected_version"):
         await bus.batch(*calls(written.version + 1))
     with pytest.raises(InvalidArgument, match="summary"):
         await bus.batch(*calls(written.version), bus.timeline.append("work:a", source="a", summary=""))
@@ -107,7 +107,7 @@ async def test_a_batch_past_its_limits_is_refused(bus, count, size):
 
 async def test_merging_cannot_grow_a_document_past_the_limit(bus):
     await bus.signals.set("agent:a", "one", "x" * 600_000)
-    with pytest.raises(TooLarge, match="signals"):
+    with pytest.raises(TooLarge, match="value: once merged"):
         await bus.signals.set("agent:a", "two", "x" * 600_000)
     await bus.signals.set("agent:a", "one", "y" * 600_000)
 

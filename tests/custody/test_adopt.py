@@ -294,7 +294,7 @@ async def test_naming_our_own_redis_as_the_source_means_in_place(bus, server):
 
 
 async def test_a_bad_source_is_refused_without_showing_its_password(bus):
-    with pytest.raises(InvalidArgument, match=r"^from: give the URL") as refusal:
+    with pytest.raises(InvalidArgument, match=r"^url: give the URL") as refusal:
         await bus.custody.adopt("https://user:hunter2@localhost")
     assert "hunter2" not in str(refusal.value)
 

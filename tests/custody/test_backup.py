@@ -126,7 +126,7 @@ async def test_a_decision_made_before_an_import_is_made_again(bus, empty):
             await empty.custody.restore(io.BytesIO(backup))
         return Change([AgentJoined(agent="a")], [snapshot.unchanged("acmi:agent:a:profile")])
 
-    await empty.write(decide)
+    await empty._handle.writer.write(decide)
     assert seen[0] is None and b"the backup" in seen[1]
 
 

@@ -4,9 +4,11 @@ from dataclasses import replace
 import pytest
 
 from acmi_bus.bus import Bus, Conflict, Forbidden, Unavailable
+from acmi_bus.bus.core import Handle
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.custody import workspace
+from acmi_bus.bus.registry import REGISTRY
 from support.processes import cli_json, run_cli
 from support.stores import contents, log_and_views, populate
 
@@ -237,10 +239,12 @@ async def test_a_long_replay_carries_state_from_batch_to_batch(bus, server):
 async def test_views_of_an_older_version_are_rebuilt_and_newer_ones_left_alone(bus, server):
     await populate(bus)
     before, (views, fanout) = log_and_views(server.client), bus._handle.engine.groups
-    upgraded = Engine(bus.settings, [replace(views, version=views.version + 1), fanout])
+    upgraded = Engine(
+        bus.settings, replace(REGISTRY, groups=[replace(views, version=views.version + 1), fanout])
+    )
     server.client.sadd("acmi-bus:families", "acmi-bus:retired")
     server.client.hset("acmi-bus:retired:view", "a", "b")
-    async with Bus(upgraded, bus.caller) as newer:
+    async with Bus(Handle(upgraded, bus.caller), is_owner=True) as newer:
         with pytest.raises(Unavailable, match="must be rebuilt"):
             await newer.profile.get("agent:coder")
         await newer.custody.rebuild()

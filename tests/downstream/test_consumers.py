@@ -88,7 +88,7 @@ async def test_types_and_entities_select_events(bus):
         ({"start": "yesterday"}, "start"),
         ({"start": 5}, "start"),
         ({"attempts": 0}, "attempts"),
-        ({"backoff_s": float("nan")}, "backoff"),
+        ({"backoff_s": float("nan")}, "backoff_s"),
         ({"name": "webhook:x"}, "name"),
         ({"filter": "x"}, "filter"),
     ],

@@ -7,7 +7,7 @@ import anyio
 import pytest
 import standardwebhooks
 
-from acmi_bus.bus import Bus, Conflict, Forbidden, InvalidArgument
+from acmi_bus.bus import Bus, Caller, Conflict, Forbidden, InvalidArgument
 from acmi_bus.workers import webhooks as sender
 from acmi_bus.workers.downstream import WORKERS
 from acmi_bus.workers.outbound import http_client
@@ -226,7 +226,7 @@ async def test_an_endpoints_cookies_are_not_kept(endpoint):
 
 async def test_only_an_operator_registers_one_and_no_tool_can(bus, add, endpoint):
     with pytest.raises(Forbidden):
-        await bus.webhooks.add("ci", endpoint.url, thread="a")
+        await bus.as_caller(Caller("a", bound=True)).webhooks.add("ci", endpoint.url, thread="a")
     await add("ci", endpoint.url, thread="a")
     with pytest.raises(Conflict):
         await add("ci", endpoint.url, thread="b")

@@ -8,7 +8,7 @@ from acmi_bus.bus.redis import store
 # name: the script, the guard's text, and what takes its place
 GUARDS = {
     "resend-marker": (log._APPEND, b"tonumber(previous_sequence) >= sequence", b"false"),
-    "conditions": (log._APPEND, b"not holds(unpack(condition))", b"false"),
+    "conditions": (log._APPEND, b"not is_met(unpack(condition))", b"false"),
     "catch-up": (views._READ, b"if target < 0 or target > head then target = head end", b"target = 0"),
 }
 

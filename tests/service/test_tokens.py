@@ -4,7 +4,6 @@ import pytest
 
 from acmi_bus.bus import Forbidden, InvalidArgument, NotFound, TooLarge
 from acmi_bus.bus.access import clients, grants, tokens
-from acmi_bus.bus.access.verifier import Verifier
 from acmi_bus.bus.core.caller import Caller
 from support.processes import cli_json, run_cli
 from support.service import create_token
@@ -22,7 +21,7 @@ def test_the_command_creates_lists_and_revokes(env):
 
 
 async def test_no_secret_reaches_redis_or_the_log(server, bus):
-    new, verifier = await bus.tokens.create("coder"), Verifier(bus._handle.engine)
+    new, verifier = await bus.tokens.create("coder"), bus.verifier
     cookie = await verifier.grants.begin(new.token, "cookie", read_only=True)
     stored = b"".join(path.read_bytes() for path in server.folder.glob("appendonlydir/*"))
     assert new.token.id.encode() in stored
@@ -72,7 +71,7 @@ async def test_the_number_of_tenants_is_bounded(bus, monkeypatch):
 
 
 async def test_a_full_redis_still_takes_a_revocation(server, bus):
-    new, verifier = await bus.tokens.create("coder"), Verifier(bus._handle.engine)
+    new, verifier = await bus.tokens.create("coder"), bus.verifier
     assert await verifier.verify("token", new.secret) == new.token
     server.client.config_set("maxmemory", 1)
     try:
@@ -91,7 +90,7 @@ async def test_a_rebuild_and_a_purge_leave_tokens_alone(bus, env):
 
 
 async def test_of_many_racing_uses_of_a_code_at_most_one_wins(bus):
-    lent = Verifier(bus._handle.engine).grants
+    lent = bus.verifier.grants
     code = await lent.begin((await bus.tokens.create("coder")).token, "code", read_only=False)
     spent = await asyncio.gather(*(lent.spend("code", code) for _ in range(20)))
     assert sum(voucher is not None for voucher in spent) == 1
@@ -100,7 +99,7 @@ async def test_of_many_racing_uses_of_a_code_at_most_one_wins(bus):
 async def test_a_token_can_store_only_so_many_secrets(server, bus, monkeypatch):
     monkeypatch.setattr(grants, "MAX_SECRETS_PER_TOKEN", 2)
     lent, (one, other) = (
-        Verifier(bus._handle.engine).grants,
+        bus.verifier.grants,
         [(await bus.tokens.create(name)).token for name in "ab"],
     )
     for token in (one, one, other):
@@ -113,7 +112,7 @@ async def test_a_token_can_store_only_so_many_secrets(server, bus, monkeypatch):
 
 async def test_registrations_crowd_out_only_unapproved_clients(bus, monkeypatch):
     monkeypatch.setattr(clients, "MAX_UNAPPROVED", 2)
-    known = Verifier(bus._handle.engine).clients
+    known = bus.verifier.clients
     await known.keep("approved", "{}", "token id")
     for name in "abc":
         await known.register(name, "{}")

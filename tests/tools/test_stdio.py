@@ -14,7 +14,7 @@ from support.redis_server import RedisServer
 POST = {"namespace": "thread", "id": "t", "source": "a", "summary": "x"}
 HELLO = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "raw", "version": "1"}}
 NOISY_SERVER = """
-from acmi_bus.bus.timelines import Timelines
+from acmi_bus.bus.state.timelines import Timelines
 from acmi_bus.cli.main import main
 append = Timelines.append
 Timelines.append = lambda *arguments, **options: print("stray", flush=True) or append(*arguments, **options)

@@ -198,7 +198,7 @@ async def test_a_cursor_skips_no_mail_that_was_not_shown(tools):
         await tools.acmi_event(**FLEET, source="a", summary=summary)
     cursor = (await tools.acmi_inbox(agentId="b", directOnly=True))["next_cursor"]
     assert summaries(await tools.acmi_inbox(agentId="b", directOnly=True, cursor=cursor)) == []
-    assert "directOnly" in await tools.refused(
+    assert "direct mail only" in await tools.refused(
         "acmi_inbox", "invalid_argument", agentId="b", cursor=cursor, ack="all"
     )
     position = (await tools.acmi_inbox(agentId="b"))["next_cursor"].partition("-")[0]

@@ -12,23 +12,15 @@ import anyio
 
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.free_cache import FreeClaimCache, KnownFree
-from acmi_bus.bus.coordination.claims.holdings import (
-    EXPIRIES,
-    FREED,
-    Holding,
-    subjects_of,
-)
+from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, FREED, Holding, subjects_of
 from acmi_bus.bus.coordination.claims.results import Claim, Released, granted_by, refused
 from acmi_bus.bus.coordination.claims.search import ClaimSearch
 from acmi_bus.bus.coordination.presence import Presence
-from acmi_bus.bus.core import telemetry
+from acmi_bus.bus.core import Capability, Change, Condition, Part, Snapshot, WriteOptions, telemetry
 from acmi_bus.bus.core.batch import current_slot
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change, WriteOptions, guess_then
+from acmi_bus.bus.core.change import guess_then
 from acmi_bus.bus.core.indexes import first_number
 from acmi_bus.bus.core.lease import renewing
-from acmi_bus.bus.core.log import Condition
-from acmi_bus.bus.core.views import Snapshot
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import (
     CLAIM_SECONDS,

@@ -1,9 +1,7 @@
 """The rule that refuses a write whose claim has been lost."""
 
 from acmi_bus.bus.coordination.claims.holdings import holding_by_fence
-from acmi_bus.bus.core import telemetry
-from acmi_bus.bus.core.capability import Capability
-from acmi_bus.bus.core.log import Condition
+from acmi_bus.bus.core import Capability, Condition, telemetry
 from acmi_bus.bus.core.registry import FenceRule
 from acmi_bus.schemas.errors import Fenced, Forbidden
 from acmi_bus.schemas.times import iso

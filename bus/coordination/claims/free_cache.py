@@ -10,9 +10,7 @@ from typing import NamedTuple
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import name_of, subjects_of
 from acmi_bus.bus.coordination.claims.search import ClaimSearch
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.engine import Engine
-from acmi_bus.bus.core.entry import Entry, Mark
+from acmi_bus.bus.core import Capability, Engine, Entry, Mark, Part
 
 # The log forgets old subjects from time to time, and a guess from before then would only be refused.
 _TRUSTED_S = 1.0

@@ -7,15 +7,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.core.change import Change
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Change, Draft, Entry, Projection, Snapshot
 from acmi_bus.bus.core.indexes import padded
-from acmi_bus.bus.core.projection import Projection
-from acmi_bus.bus.core.views import Snapshot
 from acmi_bus.bus.mail.notices import notice
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import ClaimAcquired, ClaimLapsed, ClaimReleased, ClaimRenewed, ClaimRow
 from acmi_bus.schemas.times import iso

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, held_key, read_holdings
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change
+from acmi_bus.bus.core import Capability, Change, Part
 from acmi_bus.bus.core.indexes import padded, rows_between
 from acmi_bus.bus.mail.notices import Notices
 from acmi_bus.bus.mail.rules import InboxRule
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas.coordination import ClaimLapsed
 
 _LAPSES_PER_WRITE = 200

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from acmi_bus.bus.coordination.claims.holdings import Holding, fence_of
-from acmi_bus.bus.core.entry import Entry
-from acmi_bus.bus.core.views import Snapshot
+from acmi_bus.bus.core import Entry, Snapshot
 from acmi_bus.schemas.coordination import ClaimAcquired, NextItem
 from acmi_bus.schemas.times import iso
 

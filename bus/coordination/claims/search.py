@@ -14,18 +14,9 @@ from acmi_bus.bus.coordination.claims.holdings import (
     read_holding,
     read_holdings,
 )
-from acmi_bus.bus.core.capability import Capability
-from acmi_bus.bus.core.indexes import (
-    IndexRow,
-    padded,
-    page_of,
-    row_after,
-    rows_between,
-    rows_under,
-)
-from acmi_bus.bus.core.views import Snapshot
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import each
+from acmi_bus.bus.core import Capability, Snapshot
+from acmi_bus.bus.core.indexes import IndexRow, padded, page_of, row_after, rows_between, rows_under
+from acmi_bus.bus.redis import each, reads
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.coordination import ClaimRow
 from acmi_bus.schemas.errors import Conflict, Fenced, InvalidArgument, TooLarge

@@ -9,8 +9,7 @@ from acmi_bus.bus.coordination.claims.holdings import subject_of
 from acmi_bus.bus.coordination.claims.results import Claim, granted_by
 from acmi_bus.bus.coordination.work.items import FINISHED, read_item, word
 from acmi_bus.bus.coordination.work.queue import Pick, WorkQueue
-from acmi_bus.bus.core.capability import Part
-from acmi_bus.bus.core.change import Change, WriteOptions
+from acmi_bus.bus.core import Change, Part, WriteOptions
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import CLAIM_SECONDS, ClaimAcquired
 from acmi_bus.schemas.errors import InvalidArgument, quoted

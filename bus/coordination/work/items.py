@@ -9,14 +9,10 @@ from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import FREED
-from acmi_bus.bus.core import keys
+from acmi_bus.bus.core import Draft, Entry, Projection, keys
 from acmi_bus.bus.core.bucketed_set import BucketedSet
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.indexes import padded
-from acmi_bus.bus.core.projection import Projection
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import (
     ClaimAcquired,

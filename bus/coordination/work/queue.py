@@ -21,15 +21,11 @@ from acmi_bus.bus.coordination.work.items import (
     read_item,
     read_items,
 )
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change
-from acmi_bus.bus.core.engine import Engine
+from acmi_bus.bus.core import Capability, Change, Condition, Engine, Part
 from acmi_bus.bus.core.indexes import first_number, rows_under
-from acmi_bus.bus.core.log import Condition
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import Adoption, DocumentState, document_state
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import Read, each, together
+from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.bus.state.rules import DocumentRule
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import DEPENDENCIES, NextItem

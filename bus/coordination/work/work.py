@@ -8,17 +8,11 @@ from typing import Any, Unpack
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holding
 from acmi_bus.bus.coordination.work.items import LISTED, Item, document_keys, facts_in, read_item
 from acmi_bus.bus.coordination.work.queue import WorkQueue, checked_dependencies
-from acmi_bus.bus.core.capability import Capability, Part
-from acmi_bus.bus.core.change import Change, WriteOptions
-from acmi_bus.bus.core.draft import Draft
-from acmi_bus.bus.core.entries import Entries
-from acmi_bus.bus.core.entry import Entry
+from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions
 from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
-from acmi_bus.bus.core.projection import Projection
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import visible_document
-from acmi_bus.bus.redis import reads
-from acmi_bus.bus.redis.reads import together
+from acmi_bus.bus.redis import reads, together
 from acmi_bus.bus.state.document_writes import DocumentWrites, checked_write
 from acmi_bus.bus.state.documents import Signals, Written
 from acmi_bus.bus.state.entities import Entities
