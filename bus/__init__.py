@@ -7,6 +7,8 @@ from acmi_bus.bus.consumers.consumers import ConsumerOptions, ConsumerStatus
 from acmi_bus.bus.consumers.progress import Parked
 from acmi_bus.bus.consumers.webhooks import Webhook
 from acmi_bus.bus.coordination.claims.results import Claim, Released
+from acmi_bus.bus.coordination.window_names import Seat
+from acmi_bus.bus.coordination.windows import Window
 from acmi_bus.bus.coordination.work.work import Planned, WorkItem
 from acmi_bus.bus.core import Entry, WriteOptions, telemetry
 from acmi_bus.bus.core.caller import Caller
@@ -40,9 +42,12 @@ from acmi_bus.schemas.coordination import (
     AgentRow,
     ChangeRow,
     ClaimRow,
+    EditRow,
     FleetCounts,
+    LastWords,
     NextItem,
     PastState,
+    PeerRow,
     PostNotes,
     RequestRow,
     WorkRow,

@@ -131,9 +131,10 @@ class BlockingBus(BlockingHandle):
         *,
         tenant: str | None = None,
         agent: str | None = None,
+        project: str | None = None,
         settings: Settings | None = None,
     ) -> Self:
-        return cls(partial(Bus.connect, url, tenant=tenant, agent=agent, settings=settings))
+        return cls(partial(Bus.connect, url, tenant=tenant, agent=agent, project=project, settings=settings))
 
     @classmethod
     def temporary(cls, *, agent: str | None = None) -> Self:

@@ -9,6 +9,8 @@ from acmi_bus.bus.access.verifier import Verifier
 from acmi_bus.bus.client import Bus
 from acmi_bus.bus.consumers.consumers import Consumers
 from acmi_bus.bus.consumers.webhooks import Webhooks
+from acmi_bus.bus.coordination.projects import Projects
+from acmi_bus.bus.coordination.windows import Windows
 from acmi_bus.bus.coordination.work.claims import Claims
 from acmi_bus.bus.coordination.work.work import Work
 from acmi_bus.bus.core.caller import Caller
@@ -54,6 +56,7 @@ class BlockingChains:
 
 class BlockingClaims:
     acquire = _waits(Claims.acquire)
+    blocking = _waits(Claims.blocking)
     hold = _enters(Claims.hold)
     keep = _enters(Claims.keep)
     list = _waits(Claims.list)
@@ -61,6 +64,7 @@ class BlockingClaims:
     release = _waits(Claims.release)
     renew = _waits(Claims.renew)
     renew_all = _waits(Claims.renew_all)
+    until_renewal_s = _waits(Claims.until_renewal_s)
 
 class BlockingConsumers:
     discard = _waits(Consumers.discard)
@@ -156,6 +160,9 @@ class BlockingProfiles:
     set = _waits(Profiles.set)
     write = _waits(Profiles.write)
 
+class BlockingProjects:
+    name = _waits(Projects.name)
+
 class BlockingRollups:
     get = _waits(Rollups.get)
     read = _waits(Rollups.read)
@@ -164,6 +171,7 @@ class BlockingRollups:
 
 class BlockingSessions:
     bootstrap = _waits(Sessions.bootstrap)
+    leave_last_words = _waits(Sessions.leave_last_words)
     spawn = _waits(Sessions.spawn)
 
 class BlockingSignals:
@@ -205,6 +213,14 @@ class BlockingWebhooks:
     remove = _waits(Webhooks.remove)
     rotate = _waits(Webhooks.rotate)
 
+class BlockingWindows:
+    find = _waits(Windows.find)
+    keep = _waits(Windows.keep)
+    list = _waits(Windows.list)
+    name_of = _waits(Windows.name_of)
+    note_edit = _waits(Windows.note_edit)
+    open = _waits(Windows.open)
+
 class BlockingWork:
     create = _waits(Work.create)
     depend = _waits(Work.depend)
@@ -217,6 +233,8 @@ class TypedParts:
     later: Bus
     def as_agent(self, agent: str) -> TypedParts: ...
     def as_caller(self, caller: Caller) -> TypedParts: ...
+    def as_window(self, name: str) -> TypedParts: ...
+    def in_project(self, project: str | None) -> TypedParts: ...
     def as_operator(self) -> TypedParts: ...
     def inbox(self, agent: str | None = None) -> BlockingInbox: ...
     def now_ms(self) -> int: ...
@@ -233,6 +251,7 @@ class TypedParts:
     measures: BlockingMeasures
     memory: BlockingMemories
     profile: BlockingProfiles
+    projects: BlockingProjects
     rollups: BlockingRollups
     sessions: BlockingSessions
     signals: BlockingSignals
@@ -241,4 +260,5 @@ class TypedParts:
     tokens: BlockingTokens
     verifier: BlockingVerifier
     webhooks: BlockingWebhooks
+    windows: BlockingWindows
     work: BlockingWork

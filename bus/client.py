@@ -14,6 +14,8 @@ from acmi_bus.bus.access.tokens import Tokens
 from acmi_bus.bus.access.verifier import Verifier
 from acmi_bus.bus.consumers.consumers import Consumers
 from acmi_bus.bus.consumers.webhooks import Webhooks
+from acmi_bus.bus.coordination.projects import Projects
+from acmi_bus.bus.coordination.windows import Windows
 from acmi_bus.bus.coordination.work.claims import Claims
 from acmi_bus.bus.coordination.work.work import Work
 from acmi_bus.bus.core import Engine, Handle, Part, WriteOptions
@@ -36,6 +38,7 @@ from acmi_bus.bus.state.entities import Entities
 from acmi_bus.bus.state.keyspace import Keyspace
 from acmi_bus.bus.state.timelines import Timelines
 from acmi_bus.schemas import ids
+from acmi_bus.schemas.errors import NotFound, quoted
 
 
 class Bus:
@@ -52,6 +55,8 @@ class Bus:
     rollups = Part(Rollups)
     subscriptions = Part(Subscriptions)
     claims = Part(Claims)
+    projects = Part(Projects)
+    windows = Part(Windows)
     fleet = Part(Fleet)
     history = Part(History)
     memory = Part(Memories)
@@ -77,6 +82,7 @@ class Bus:
         *,
         tenant: str | None = None,
         agent: str | None = None,
+        project: str | None = None,
         settings: Settings | None = None,
     ) -> Self:
         """Settings come from the environment, unless given. Redis is reached on first use."""
@@ -84,10 +90,9 @@ class Bus:
         chosen = replace(
             base, redis_url=url or base.redis_url, tenant=tenant or base.tenant, agent=agent or base.agent
         )
-        return cls(
-            Handle(Engine(chosen, REGISTRY), Caller(chosen.agent, session=secrets.token_hex(8))),
-            is_owner=True,
-        )
+        project = project or chosen.project
+        caller = Caller(chosen.agent, secrets.token_hex(8), project=project and ids.project(project))
+        return cls(Handle(Engine(chosen, REGISTRY), caller), is_owner=True)
 
     @classmethod
     @asynccontextmanager
@@ -120,7 +125,21 @@ class Bus:
 
     def as_agent(self, agent: str) -> "Bus":
         """A handle whose writes have this author, and whose calls default to this agent."""
-        return self.as_caller(replace(self.caller, agent=self.caller.acting_as(ids.agent(agent))))
+        return self.as_caller(replace(self.caller, agent=self.caller.acting_as(ids.agent(agent)), group=None))
+
+    async def as_window(self, name: str) -> "Bus":
+        """A handle that acts as this window, in its project. A token may be only its own agent's windows."""
+        if (window := await self.windows.find(name)) is None:
+            raise NotFound(f"no window has been called {quoted(name)}", field="name")
+        self.caller.acting_as(window.group)
+        return self.as_caller(replace(self.caller, agent=name, group=window.group, project=window.project))
+
+    def in_project(self, project: str | None) -> "Bus":
+        """A handle whose writes belong to this project, and which sees only it and what has no project.
+
+        With "*" it has no project, and sees all. With None it is this handle.
+        """
+        return self if project is None else self.as_caller(replace(self.caller, project=ids.project(project)))
 
     def as_operator(self) -> "Bus":
         """A handle that may also write `acmi:registry:*`."""

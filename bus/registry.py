@@ -1,10 +1,11 @@
-"""Every projection and rule. Raise a group's version when its views change shape."""
+"""Every projection and rule. Raise a group's version when its views change shape, and stores upgrade."""
 
-from acmi_bus.bus.coordination import handoffs, presence
+from acmi_bus.bus.coordination import group_mail, handoffs, presence, projects, window_names
 from acmi_bus.bus.coordination.claims import fences, holdings, lapses
 from acmi_bus.bus.coordination.work import items, queue, work
 from acmi_bus.bus.core.projection import FANOUT, VIEWS, Group
 from acmi_bus.bus.core.registry import Registry
+from acmi_bus.bus.custody import reconciliation
 from acmi_bus.bus.legacy import adoption, layout
 from acmi_bus.bus.mail import fanout, subscriptions
 from acmi_bus.bus.memory import projections as memory
@@ -27,6 +28,8 @@ _VIEWS = [
     items.items,
     handoffs.handoffs,
     presence.presence,
+    projects.projects,
+    window_names.window_names,
     history.history,
     memory.memories,
     memory.deletions,
@@ -34,8 +37,8 @@ _VIEWS = [
 
 REGISTRY = Registry(
     groups=[
-        Group(VIEWS, version=1, projections=_VIEWS),
-        Group(FANOUT, version=1, projections=[fanout.fanout]),
+        Group(VIEWS, version=2, projections=_VIEWS),
+        Group(FANOUT, version=2, projections=[fanout.fanout]),
     ],
     rules=[
         adoption.Adoption,
@@ -44,6 +47,8 @@ REGISTRY = Registry(
         presence.Presence,
         queue.StatusRule,
         handoffs.Answers,
+        group_mail.GroupAddresses,
     ],
     store_check=layout.LayoutCheck,
+    upgrade=reconciliation.upgrade,
 )

@@ -1,9 +1,10 @@
 """Events and views of claims, handoffs, presence and history. Times are epoch milliseconds."""
 
-from typing import Any, NotRequired
+from typing import Any, ClassVar, NotRequired
 
 from typing_extensions import TypedDict
 
+from acmi_bus.schemas import limits
 from acmi_bus.schemas.events import Event
 
 CLAIM_SECONDS = 900
@@ -13,6 +14,8 @@ DEPENDENCIES = 1_000
 ALIVE_MS = 15 * 60_000
 DUE_MS = 24 * 3_600_000
 STALLED_AFTER = "48h"
+WINDOW_LEASE_S = 90
+EDIT_OVERLAP = "edit-overlap"  # the kind of the notice that another window edits the same file
 
 
 class ClaimEvent(Event):
@@ -32,6 +35,22 @@ class ClaimRenewed(ClaimEvent, type="claim.renewed"):
 
     fence: str
     ttl_ms: int
+
+
+class Renewal(TypedDict):
+    resource: str
+    project: NotRequired[str]
+    fence: str
+    ttl_ms: int
+
+
+class ClaimsRenewed(Event, type="claims.renewed"):
+    """Several claims of one holder were renewed together."""
+
+    max_bytes: ClassVar[int] = limits.BATCH_BYTES
+
+    holder: str
+    claims: list[Renewal]
 
 
 class ClaimReleased(ClaimEvent, type="claim.released"):
@@ -67,6 +86,22 @@ class RequestEscalated(Event, type="request.escalated"):
     request: int
 
 
+class ProjectNamed(Event, type="project.named"):
+    """The repository with this `identity`, a digest of its remote or its folder, is this project."""
+
+    identity: str
+    project: str
+
+
+class WindowOpened(Event, type="window.opened"):
+    """A window took this name, and the mail that waited for its `group` up to position `collected`."""
+
+    agent: str
+    group: str
+    project: str | None = None
+    collected: int
+
+
 class ClaimRow(TypedDict):
     """A live claim. Only its holder is ever told the fence."""
 
@@ -85,6 +120,7 @@ class RequestRow(TypedDict):
     source: str
     to: list[str]
     summary: str
+    project: NotRequired[str]
     source_key: str
     position: int
     ts: int | float
@@ -115,15 +151,46 @@ class WorkRow(TypedDict):
     title: NotRequired[str]
     status: str
     owner: NotRequired[str]
+    project: NotRequired[str]
     blocked_by: NotRequired[list[str]]
     last_activity: int
     escalated: bool
 
 
 class AgentRow(TypedDict):
+    """Only a window has a `group`. It is alive while it is open."""
+
     agent_id: str
     last_seen: int
     alive: bool
+    group: NotRequired[str]
+    project: NotRequired[str]
+
+
+class PeerRow(TypedDict):
+    """Another live agent: what it holds, what its signals say, and the files that it edited last."""
+
+    agent_id: str
+    claims: NotRequired[list[str]]
+    focus: NotRequired[str]
+    editing: NotRequired[list[str]]
+
+
+class EditRow(TypedDict):
+    """Another open window's recent edit of a file."""
+
+    path: str
+    agent_id: str
+    edited_at: int
+
+
+class LastWords(TypedDict):
+    """What the host had of a session that left no rollup. No agent wrote it as one."""
+
+    automatic: bool
+    at: int
+    summary: NotRequired[str]
+    last_message: NotRequired[str]
 
 
 class FleetCounts(TypedDict):

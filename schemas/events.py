@@ -46,6 +46,7 @@ class DocumentWritten(Event):
     value: Any = None
     mode: Literal["replace", "merge"] = "replace"
     unset: list[str] | None = None
+    project: str | None = None  # the writer's, which a new work item takes
 
 
 class ProfileWritten(DocumentWritten, type="profile.written"):
@@ -74,6 +75,7 @@ class Post(TypedDict):
     tags: NotRequired[Annotated[list[Label], Field(max_length=limits.TAGS)]]
     to: NotRequired[Annotated[list[Label], Field(max_length=limits.RECIPIENTS)]]
     due: NotRequired[int]
+    project: NotRequired[Json]
     payload: NotRequired[Json]
 
 
@@ -84,6 +86,7 @@ class TimelineAppended(Event, type="timeline.appended"):
     event: Post
     recipients: list[str] | None = None
     digest: str | None = None
+    groups_reached: list[str] | None = None  # the recipients whose open windows are recipients too
 
 
 class AgentSpawned(Event, type="agent.spawned"):
@@ -106,6 +109,7 @@ class Subscribed(Event, type="thread.subscribed"):
     key: str
     thread: str
     role: Label
+    since: int | None = None  # the position after which it hears, if not this event's
 
 
 class Unsubscribed(Event, type="thread.unsubscribed"):
@@ -121,6 +125,14 @@ class InboxAcked(Event, type="inbox.acked"):
     agent: str
     direct: int | None = None
     broadcast: int | None = None
+
+
+class MailForwarded(Event, type="inbox.forwarded"):
+    """The post at position `post`, which was waiting for a window of some group, is this agent's mail."""
+
+    key: str
+    agent: str
+    post: int
 
 
 class WorkCreated(Event, type="work.created"):

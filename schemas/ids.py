@@ -1,6 +1,7 @@
 """Names of entities, agents and ACMI keys, and what makes one valid."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 from acmi_bus.schemas import limits
@@ -8,7 +9,9 @@ from acmi_bus.schemas.errors import InvalidArgument, quoted
 
 COORDINATION_THREAD = "thread:agent-coordination"
 
-DOCUMENT_SLOTS = ("profile", "signals", "rollup:latest")
+ALL_PROJECTS = "*"
+
+DOCUMENT_SLOTS = ("profile", "signals", "rollup:latest", "rollup:auto")
 LISTED_SLOTS = ("profile", "signals", "timeline")  # any of them puts an entity in its namespace's list
 SLOTS = (*DOCUMENT_SLOTS, "timeline", "spawns", "sessions", "active_context")
 
@@ -78,6 +81,20 @@ def tenant(value: str, field: str = "ACMI_TENANT_ID") -> str:
     if not _TENANT.fullmatch(value) or value in ("acmi", "acmi-bus"):
         raise InvalidArgument("use 1 to 64 of A-Z a-z 0-9 _ . - but not 'acmi' or 'acmi-bus'", field=field)
     return value
+
+
+def project(value: str, field: str = "project") -> str | None:
+    """As projects are compared; None for `*`."""
+    return project_in(label(value, field))
+
+
+def project_in(value: object) -> str | None:
+    """The project that a stored field names, if it names one."""
+    is_name = (
+        isinstance(value, str) and len(value) <= limits.LABEL_CHARACTERS and not _UNPRINTABLE.search(value)
+    )
+    name = unicodedata.normalize("NFC", str(value).strip().lower()) if is_name else ""
+    return name if name not in ("", ALL_PROJECTS) else None
 
 
 def acmi_key(value: str, field: str = "key") -> str:

@@ -38,6 +38,7 @@ class MemoryStored(Event, type="memory.stored"):
     provenance: JsonObject | None = None
     metadata: JsonObject | None = None
     fingerprint: str | None = None
+    project: str | None = None
 
 
 class MemoryImported(MemoryStored, type="memory.imported"):
@@ -163,6 +164,7 @@ Memory = TypedDict(
         "tokenEstimate": int,
         "revision": int,
         "author": str,
+        "project": NotRequired[str],
         "supersededBy": NotRequired[str],
         "consolidatedInto": NotRequired[str],
     },

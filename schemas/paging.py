@@ -28,6 +28,18 @@ class Page(Generic[Row]):
     ) -> Self:
         return cls(rows, cursor_after(len(rows)) if more else None, cursor_after, total)
 
+    def where(self, keeps: Callable[[Row], bool]) -> "Page[Row]":
+        places = [place for place, row in enumerate(self.rows) if keeps(row)]
+        rows = [self.rows[place] for place in places]
+        return Page(rows, self.next_cursor, lambda count: self.cursor_after(places[count - 1] + 1))
+
+    def first(self, count: int) -> "Page[Row]":
+        return (
+            self
+            if len(self.rows) <= count
+            else Page.of(self.rows[:count], True, self.cursor_after, self.total)
+        )
+
 
 def encode_cursor(state: Any) -> str:
     return base64.urlsafe_b64encode(to_json(state)).rstrip(b"=").decode()

@@ -20,6 +20,7 @@ class TimelineEvent(TypedDict):
     tags: NotRequired[list[str]]
     to: NotRequired[list[str]]
     due: NotRequired[int]
+    project: NotRequired[Any]
     payload: NotRequired[Any]
 
 

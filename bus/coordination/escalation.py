@@ -81,6 +81,7 @@ def _overdue(request: RequestRow, snapshot: Snapshot[Any]) -> Change:
         kind=KIND,
         summary=f"Overdue: {request['kind']} {request['correlationId']} from {request['source']} "
         f"to {receivers} was due at {iso(request['due'])} and has no answer.",
+        project=request.get("project"),
         parentCorrelationId=request["correlationId"],
         payload={"reason": "overdue", "source_key": request["source_key"], "position": request["position"]},
     )
@@ -97,6 +98,7 @@ def _stalled(work_id: str, item: items.Item, claim: Holding | None, snapshot: Sn
         [claim.holder if claim else None, ids.agent_of(owner) if owner and owner.isprintable() else None],
         kind=KIND,
         summary=f"Stalled: {resource} is unfinished, and has been silent since {iso(item.last_activity)}.",
+        project=item.project,
         payload={"reason": "stalled", "work_id": work_id},
     )
     silence = (subject, subject_of(resource), ids.slot_key(resource, "timeline"), *document_keys(work_id))

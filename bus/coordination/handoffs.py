@@ -110,6 +110,8 @@ def _posted(view: Draft, entry: Entry) -> None:
             "due": event.get("due", int(event["ts"]) + DUE_MS),
             "escalated": False,
         }
+        if project := ids.project_in(event.get("project")):
+            request["project"] = project
         _set_open(view, request, True)
         view.wake(DEADLINES)
     elif kind in ANSWERS:
@@ -200,7 +202,7 @@ class Answers(Capability, PostRule):
         return (
             {}
             if any(matched)
-            else {"open_requests": await self._open_for(stored) or await self._rows(anyones)}
+            else {"open_requests": await self._open_for(stored) or await self._seen(anyones)}
         )
 
     async def _open_for(self, answer: Mapping[str, Any]) -> list[RequestRow]:
@@ -213,6 +215,9 @@ class Answers(Capability, PostRule):
             each(rows_under(INVOLVED, f"{agent}\t{role}\t{family}", _LISTED) for role in roles)
         )
         return await self._rows([row for rows in found for row in rows][:_LISTED])
+
+    async def _seen(self, found: Sequence[IndexRow]) -> list[RequestRow]:
+        return [row for row in await self._rows(found) if self._caller.sees(row.get("project"))]
 
     async def _rows(self, found: Sequence[IndexRow]) -> list[RequestRow]:
         return rows_of(await self._get(read_requests(found)), self._engine.views.now_ms())

@@ -1,12 +1,15 @@
 """When each agent was last seen: at its last write, or its last wait."""
 
+import asyncio
 import logging
 import time
 
+from acmi_bus.bus.coordination.window_names import open_windows, seats_of
 from acmi_bus.bus.core import Capability, Draft, Engine, Entry, Projection
 from acmi_bus.bus.mail.rules import InboxRule
-from acmi_bus.schemas import ids
-from acmi_bus.schemas.coordination import ClaimAcquired, ClaimRenewed
+from acmi_bus.bus.redis import reads, together
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.coordination import ALIVE_MS, ClaimAcquired, ClaimRenewed, ClaimsRenewed
 from acmi_bus.schemas.errors import BusError
 from acmi_bus.schemas.events import (
     AgentJoined,
@@ -30,6 +33,7 @@ WAITS = "acmi-bus:cache:waits"
 _NOTE_EVERY_S = 30
 _WAITS_KEPT_MS = 7 * 86_400_000
 _REMEMBERED_AGENTS = 20_000
+_COUNTED_AGENTS = 100_000
 
 presence = Projection()
 
@@ -47,7 +51,7 @@ def _source(view: Draft, entry: Entry) -> None:
         view.index(WRITES, agent, entry.at)
 
 
-@presence.on(AgentJoined, InboxAcked, ClaimAcquired, ClaimRenewed)
+@presence.on(AgentJoined, InboxAcked, ClaimAcquired, ClaimRenewed, ClaimsRenewed)
 def _actor(view: Draft, entry: Entry) -> None:
     view.index(WRITES, entry.data.get("agent") or entry.data["holder"], entry.at)
 
@@ -76,6 +80,20 @@ def _noted_at_s(engine: Engine) -> dict[str, float]:
 
 
 class Presence(Capability, InboxRule):
+    async def alive(self) -> dict[str, str | None]:
+        """The open windows, then the other agents that were seen lately; each with its project."""
+        span = (self._engine.views.now_ms() - ALIVE_MS, "+inf", "BYSCORE", "LIMIT", 0, _COUNTED_AGENTS)
+        lately = together(reads.names("ZRANGE", WRITES, *span), reads.names("ZRANGE", WAITS, *span))
+        (writers, waiters), windows = await asyncio.gather(
+            self._get(lately, fresh=False), open_windows(self._engine.store)
+        )
+        alive, seen = {name: seat.project for name, seat in windows.items()}, sorted({*writers, *waiters})
+        for start in range(0, len(seen), limits.PAGE_ROWS):
+            some = seen[start : start + limits.PAGE_ROWS]
+            seats = await self._get(seats_of(some), fresh=False)
+            alive |= {name: None for name, seat in zip(some, seats, strict=True) if seat is None}
+        return alive
+
     async def note_wait(self, agent: str) -> None:
         """At most twice a minute for each agent. An onlooker's wait does not count."""
         noted, now_s = self._engine.shared(_noted_at_s), time.monotonic()

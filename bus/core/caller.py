@@ -15,6 +15,12 @@ class Caller:
     bound: bool = False  # the agent is proven, as by a token, and may act only as itself
     read_only: bool = False
     writes_registry: bool = False  # asked for with `as_operator`, which no tool calls
+    project: str | None = None  # what it writes belongs to it; None sees every project
+    group: str | None = None  # of a window: the base of its name
+
+    def sees(self, project: object) -> bool:
+        """Whether something stored with this `project` field is in the caller's default view."""
+        return self.project is None or ids.project_in(project) in (None, self.project)
 
     def acting_as(self, agent: str | None) -> str:
         """The agent that a call names, or else the caller's own; refused if the caller may not be it."""
@@ -26,8 +32,9 @@ class Caller:
         return name
 
     def named(self, agent: str | None) -> str:
-        if agent is not None:
-            return ids.agent(agent)
+        # A model in a window may well call itself by the host's name.
+        if agent is not None and (name := ids.agent(agent)) != self.group:
+            return name
         if self.agent is None:
             raise InvalidArgument(
                 "is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field="agent"
@@ -35,7 +42,7 @@ class Caller:
         return self.agent
 
     def source(self, source: str | None) -> str:
-        if source is None:
+        if source is None or (self.group and ids.agent_of(source) == self.group):
             if self.agent is None:
                 raise InvalidArgument(
                     "is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field="source"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import anyio
@@ -26,7 +27,7 @@ class Engine:
         self.store = Store(settings)
         check_store = self.shared(registry.store_check).check
         self.log = Log(self.store, Safety(self.store, expect_durable=settings.durable), check_store)
-        self.views = Views(self.store, self.log, self.groups, check_store)
+        self.views = Views(self.store, self.log, self.groups, check_store, partial(registry.upgrade, self))
         self.listener = Listener(self.store, self.views)
         self.closing = AsyncExitStack()  # what capabilities push here is closed first
         for close in (self.store.close, self.views.settle, self.log.flush, self.listener.close):

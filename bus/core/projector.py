@@ -19,6 +19,7 @@ from acmi_bus.schemas.errors import Unavailable, UpgradeRequired
 _COMMIT = Script(__file__, "commit.lua", LOG_FUNCTIONS)
 
 REBUILDING = 0  # the version in a checkpoint while a rebuild replaces views
+UPGRADING = -1  # the same during an upgrade, so that the next process resumes one that was cut short
 _REBUILD_POLL_S = 0.02
 
 _DONE, _HELD = 1, -1
@@ -44,6 +45,10 @@ class Rebuilding(Unavailable):
     """Worth waiting for: a rebuild takes the views away only briefly."""
 
 
+class Outdated(Unavailable):
+    """The views are an earlier version's. The next read upgrades them."""
+
+
 def current_checkpoint(group: Group, stored: bytes | None) -> Checkpoint:
     checkpoint = parse_checkpoint(stored, group.version)
     if checkpoint.version > group.version:
@@ -53,7 +58,7 @@ def current_checkpoint(group: Group, stored: bytes | None) -> Checkpoint:
             "the views are being rebuilt; try again, or run `acmi-bus rebuild` if that was interrupted"
         )
     if checkpoint.version < group.version:
-        raise Unavailable(f"the {group.name!r} views must be rebuilt; run `acmi-bus rebuild`")
+        raise Outdated("the views are being upgraded to this version of acmi-bus; try again")
     return checkpoint
 
 

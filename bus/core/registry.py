@@ -4,7 +4,7 @@ A layer that must obey a higher one declares a kind of rule, such as `FenceRule`
 subclasses it, and `bus/registry.py` lists that subclass beside the projections.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -34,3 +34,4 @@ class Registry:
     groups: Sequence[Group]
     rules: Sequence[type]
     store_check: Callable[[Any], StoreCheck]  # built from the engine
+    upgrade: Callable[[Any], Awaitable[None]]  # given the engine, replaces views of an earlier version

@@ -15,7 +15,7 @@ from acmi_bus.bus.core.coalescer import Coalescer
 from acmi_bus.bus.core.entry import Mark
 from acmi_bus.bus.core.log import BATCH_ENTRIES, LOG_FUNCTIONS, Condition, Log
 from acmi_bus.bus.core.projection import GROUPS, Group
-from acmi_bus.bus.core.projector import Projector, Rebuilding, current_checkpoint
+from acmi_bus.bus.core.projector import Outdated, Projector, Rebuilding, current_checkpoint
 from acmi_bus.bus.redis import Read, Script, Store
 from acmi_bus.bus.redis.reads import NOTHING
 from acmi_bus.schemas.errors import BusError, Unavailable
@@ -48,8 +48,14 @@ class Snapshot(Generic[T]):
 
 class Views:
     def __init__(
-        self, store: Store, log: Log, groups: Sequence[Group], check_store: Callable[[], Awaitable[None]]
+        self,
+        store: Store,
+        log: Log,
+        groups: Sequence[Group],
+        check_store: Callable[[], Awaitable[None]],
+        upgrade: Callable[[], Awaitable[None]],
     ) -> None:
+        self._upgrade = upgrade
         self._check_store = check_store
         self.mark = Mark(0, "")  # of the latest snapshot
         self._store = store
@@ -133,6 +139,10 @@ class Views:
             head, now_ms, stored, *found = await self._store.call(*_READ(read_keys, (target, plan, *GROUPS)))
             try:
                 lowest = min(map(current_checkpoint, self._groups, stored))
+            except Outdated:
+                await self._upgrade()
+                deadline_s = time.monotonic() + self._store.timeout_s
+                continue
             except Rebuilding:
                 if time.monotonic() > deadline_s:
                     raise
@@ -164,7 +174,7 @@ class Views:
     async def _wait_for(self, target: int, deadline_s: float) -> None:
         catch_up = self._catch_up(target)
         await asyncio.wait([catch_up], timeout=deadline_s - time.monotonic())
-        if catch_up.done():
+        if catch_up.done() and not isinstance(catch_up.exception(), Outdated):  # the read will see to that
             catch_up.result()
 
     def _catch_up(self, target: int) -> "asyncio.Task[None]":

@@ -19,6 +19,7 @@ class Custody(Capability):
 
     async def verify(self, *, on_progress: OnProgress | None = None) -> Comparison:
         """Compare every view with a replay of the log. `differences` is empty when they are equal."""
+        await reconciliation.upgrade(self._engine)
         async with self._workspace(on_progress) as space:
             return await reconciliation.verify(space)
 
@@ -51,6 +52,7 @@ class Custody(Capability):
 
     async def purge(self, *, on_progress: OnProgress | None = None) -> Purge:
         """Erase what has been deleted, for good. `left_to_do` names any copy that is out of our reach."""
+        await reconciliation.upgrade(self._engine)
         async with self._workspace(on_progress) as space:
             return await purge.purge(space)
 
@@ -70,6 +72,7 @@ class Custody(Capability):
         sides stays as it is here, unless `prefer_source`. In place, no key changes its type unless `convert`.
         """
         self._caller.check_operator()
+        await reconciliation.upgrade(self._engine)
         report = on_progress or unreported
         return await adopt(
             self._handle,

@@ -4,6 +4,7 @@ A key is a view if the replay has it, or if it is in a family that projections w
 other programs write too, so there only what is recognisably ours can be stale.
 """
 
+import logging
 import secrets
 import time
 from collections import deque
@@ -11,12 +12,14 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from acmi_bus.bus.core import Mark, keys
-from acmi_bus.bus.core.projector import REBUILDING
+from acmi_bus.bus.core import Engine, Mark, keys
+from acmi_bus.bus.core.projector import REBUILDING, UPGRADING
 from acmi_bus.bus.custody.replay import Replay, catch_up, live_checkpoints
 from acmi_bus.bus.custody.workspace import Workspace, key_bytes, key_name, scan
 from acmi_bus.bus.redis import Command, Script, reads
 from acmi_bus.schemas.errors import Conflict, Unavailable
+
+logger = logging.getLogger(__name__)
 
 _RECONCILE = Script(__file__, "reconcile.lua")
 _FREEZE = Script(__file__, "freeze.lua")
@@ -74,12 +77,8 @@ async def rebuild(space: Workspace, *, force: bool = False, spare_shared: bool =
 
     With `spare_shared`, what other programs have changed or removed under `acmi:` is not put back.
     """
-    marks = [Mark(position, stamp) for position, stamp, _, _ in await live_checkpoints(space)]
-    if not force and not any([await space.engine.log.holds(mark) for mark in marks]):
-        raise Conflict(
-            "the log has lost events that the views still hold, so a rebuild would drop their last copy; "
-            "import a backup into an empty tenant, or accept the loss with `acmi-bus rebuild --force`"
-        )
+    if not force:
+        await _check_log_has_all(space)
     comparison = Comparison()
     if problem := await _checkpoint_problem(space):
         comparison.note(keys.CHECKPOINTS, problem)
@@ -95,6 +94,33 @@ async def rebuild(space: Workspace, *, force: bool = False, spare_shared: bool =
     comparison.position = await catch_up(space)
     comparison.differences.sort()
     return comparison
+
+
+async def upgrade(engine: Engine) -> None:
+    """Replace the bus's own views, if an earlier version wrote them. ACMI's keys are left as they are."""
+
+    async def is_outdated(space: Workspace) -> bool:
+        found = zip(await live_checkpoints(space), engine.groups, strict=True)
+        return any(REBUILDING != checkpoint.version < group.version for checkpoint, group in found)
+
+    if await is_outdated(Workspace(engine, None)):
+        try:
+            async with Workspace.open(engine, None) as space:
+                if await is_outdated(space):
+                    await _check_log_has_all(space)
+                    logger.warning("upgrading the views from the log; this happens once")
+                    await _Round(space, Comparison()).replace_all(upgrading=True)
+        except Conflict as error:
+            raise Unavailable(f"the views have yet to be upgraded: {error}") from error
+
+
+async def _check_log_has_all(space: Workspace) -> None:
+    marks = [Mark(position, stamp) for position, stamp, _, _ in await live_checkpoints(space)]
+    if not any([await space.engine.log.holds(mark) for mark in marks]):
+        raise Conflict(
+            "the log has lost events that the views still hold, so a rebuild would drop their last copy; "
+            "import a backup into an empty tenant, or accept the loss with `acmi-bus rebuild --force`"
+        )
 
 
 async def _checkpoint_problem(space: Workspace) -> str | None:
@@ -151,19 +177,20 @@ class _Round:
         await self._mend()
         return max(self._replay.positions) == self._comparison.position
 
-    async def replace_all(self) -> None:
+    async def replace_all(self, *, upgrading: bool = False) -> None:
         head = await self._space.engine.log.head()
         # Stop where the views stood, so that deletions past there still reach what others wrote.
         stood = [checkpoint.position or head for checkpoint in await live_checkpoints(self._space)]
         await self._replay.advance_to(stood)
-        await self._freeze()
+        await self._freeze(UPGRADING if upgrading else REBUILDING)
         async for names in self._view_names():
-            self._comparison.keys += await self._mark(names)
+            if names := [name for name in names if not (upgrading and name.startswith("acmi:"))]:
+                self._comparison.keys += await self._mark(names)
         await self._mend()
 
-    async def _freeze(self) -> None:
+    async def _freeze(self, version: int = REBUILDING) -> None:
         await self._replay.draw_level()
-        await self._store.call(*self._space.script(_FREEZE, self._places[:1], self._groups))
+        await self._store.call(*self._space.script(_FREEZE, self._places[:1], [version, *self._groups]))
         await self._replay.draw_level()
 
     async def _mend(self) -> None:

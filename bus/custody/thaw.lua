@@ -6,7 +6,7 @@ if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return redis.error_repl
 if redis.call('EXISTS', KEYS[4]) == 1 then return 0 end
 for index = 3, #ARGV, 2 do
   local group = ARGV[index]
-  if string.find(redis.call('HGET', KEYS[2], group) or '', ' 0 ' .. ARGV[1] .. '$') then -- else a resend
+  if string.find(redis.call('HGET', KEYS[2], group) or '', ' ' .. ARGV[1] .. '$') then -- else a resend
     local mark = string.match(redis.call('HGET', KEYS[3], group) or '0  ', '^%d+ %S* ')
     redis.call('HSET', KEYS[2], group, mark .. ARGV[index + 1] .. ' ' .. ARGV[2])
   end

@@ -6,10 +6,12 @@ from acmi_bus.bus.legacy.adoption import adopted_bytes
 from acmi_bus.bus.mail.keys import (
     FEED_HEADS,
     JOINED,
+    LANES,
     READ_MARKS,
     FeedHead,
     feed_key,
     inbox_name,
+    lane,
     subscriptions_key,
 )
 from acmi_bus.schemas import ids
@@ -18,6 +20,7 @@ from acmi_bus.schemas.events import (
     Event,
     InboxAcked,
     KeyDeleted,
+    MailForwarded,
     MemberAdopted,
     Subscribed,
     TimelineAppended,
@@ -48,11 +51,22 @@ def _wake(view: Draft, entry: Entry) -> None:
 def _route(view: Draft, entry: Entry) -> None:
     key, recipients = entry.data["key"], entry.data.get("recipients", ())
     entity, sender = ids.entity_of(key), ids.agent_of(entry.data["event"]["source"]) or ""
-    view.feed(feed_key(entity), entry.position, "\n".join((sender, *recipients)))
-    head = FeedHead(*view.get(FEED_HEADS, entity, ()))
-    view.put(FEED_HEADS, entity, (entry.position, sender, head.newest_for(sender)))
+    project, lanes = ids.project_in(entry.data["event"].get("project")), view.get(LANES, entity)
+    if project or lanes:
+        head_before, projects = lanes or (view.get(FEED_HEADS, entity, FeedHead()), [])
+        if project not in projects:
+            view.put(LANES, entity, (head_before, [*projects, project]))
+    for feed in (entity, lane(entity, project)) if project or lanes else (entity,):
+        view.feed(feed_key(feed), entry.position, "\n".join((sender, *recipients)))
+        head = FeedHead(*view.get(FEED_HEADS, feed, ()))
+        view.put(FEED_HEADS, feed, (entry.position, sender, head.newest_for(sender)))
     for agent in recipients:
         deliver(view, agent, entry.position, key)
+
+
+@fanout.on(MailForwarded)
+def _forward(view: Draft, entry: Entry) -> None:
+    deliver(view, entry.data["agent"], entry.position, entry.data["key"])
 
 
 def deliver(view: Draft, agent: str, position: int, key: str) -> None:
@@ -94,7 +108,7 @@ def _follow(view: Draft, agent: str, entity: str, entry: Entry) -> int:
     if joined_at is None:
         joined_at = entry.at
         view.put(_joined_at_key(agent), entity, joined_at)
-        view.put(subscriptions_key(agent), entity, entry.position)
+        view.put(subscriptions_key(agent), entity, entry.data.get("since") or entry.position)
         view.wake(inbox_name(agent))
     return joined_at
 
@@ -121,8 +135,11 @@ def _delete(view: Draft, entry: Entry) -> None:
     key = entry.data["target"]
     entity, slot = ids.split_key(key)
     if entity and slot == "timeline":
-        view.drop(feed_key(entity))
-        view.remove(FEED_HEADS, entity)
+        _, projects = view.get(LANES, entity, (None, ()))
+        for feed in (entity, *(lane(entity, project) for project in projects)):
+            view.drop(feed_key(feed))
+            view.remove(FEED_HEADS, feed)
+        view.remove(LANES, entity)
     elif slot == "active_context":
         view.drop(key)
         if agent := _agent_of(key):

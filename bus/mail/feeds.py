@@ -7,9 +7,18 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from acmi_bus.bus.core import Capability, Entries, Part
-from acmi_bus.bus.mail.keys import FEED_HEADS, READ_MARKS, FeedHead, feed_key, inbox_name, subscriptions_key
+from acmi_bus.bus.mail.keys import (
+    FEED_HEADS,
+    LANES,
+    READ_MARKS,
+    FeedHead,
+    feed_key,
+    inbox_name,
+    lane,
+    subscriptions_key,
+)
 from acmi_bus.bus.mail.rules import InboxRule
-from acmi_bus.bus.redis import each, reads, together
+from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import limits
 
 _MAX_ROWS_PER_FEED = 2_000
@@ -39,6 +48,11 @@ def _head(stored: bytes) -> FeedHead:
 
 class Feeds(Capability):
     _entries = Part(Entries)
+
+    def _is_broadcast(self, note: str, reader: str) -> bool:
+        """Not if it is the reader's own post, or reaches it or its group as direct mail."""
+        sender, *recipients = note.split("\n")
+        return reader != sender and reader not in recipients and self._caller.group not in recipients
 
     async def unread(
         self,
@@ -72,15 +86,33 @@ class Feeds(Capability):
         # Later reads see later views. Without one bound for all feeds, an ack could skip a message.
         bound = snapshot.mark.position
         names = list(joined) if only is None else [only] * (only in joined)
-        heads = await self._get(reads.fields(FEED_HEADS, names, _head), fresh=False)
         feeds = [
-            _Feed(name, max(joined[name], broadcast_mark), min(newest, bound))
-            for name, head in zip(names, heads, strict=True)
+            _Feed(feed, max(joined[name], broadcast_mark), min(newest, bound))
+            for name, heads in zip(names, await self._get(self._heads(names), fresh=False), strict=True)
+            for feed, head in heads.items()
             if head and (newest := head.newest_for(agent)) > broadcast_mark
         ]
         direct = _Feed(own, direct_mark, min(own_head.last, bound) if own_head and only is None else 0)
         broadcast = await self._collect(agent, direct, feeds, count, count if in_order is None else in_order)
         return Unread(direct.found[:count], broadcast, [own, *joined], next_due_s)
+
+    def _heads(self, entities: list[str]) -> Read[list[dict[str, FeedHead | None]]]:
+        """For each entity, the feeds that the caller hears of it."""
+        whole = reads.fields(FEED_HEADS, entities, _head)
+        if (project := self._caller.project) is None:
+            return whole.then(
+                lambda heads: [{name: head} for name, head in zip(entities, heads, strict=True)]
+            )
+        before_lanes = reads.fields(LANES, entities, lambda stored: FeedHead(*from_json(stored)[0]))
+        shared, own = (
+            reads.fields(FEED_HEADS, [lane(e, p) for e in entities], _head) for p in (None, project)
+        )
+        return together(whole, before_lanes, shared, own).then(
+            lambda heads: [
+                {name: before or head, lane(name, None): of_none, lane(name, project): of_own}
+                for name, head, before, of_none, of_own in zip(entities, *heads, strict=True)
+            ]
+        )
 
     async def _collect(
         self, agent: str, direct: _Feed, feeds: list[_Feed], count: int, in_order: int
@@ -111,6 +143,6 @@ class Feeds(Capability):
                     floors = await self._entries.floors(list({row.note for row in rows}), fresh=False)
                     feed.found += [row.position for row in rows if row.position > floors.get(row.note, 0)]
                 else:
-                    oldest += [row.position for row in rows if agent not in row.note.split("\n")]
+                    oldest += [row.position for row in rows if self._is_broadcast(row.note, agent)]
             oldest = sorted(oldest)[:count]
             rows_per_feed = min(rows_per_feed * 2, math.ceil(_MAX_ROWS_PER_FEED / len(wanted)))

@@ -30,7 +30,7 @@ from acmi_bus.bus.mail.rules import InboxRule
 from acmi_bus.bus.state import posts
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Conflict, InvalidArgument
-from acmi_bus.schemas.events import InboxAcked
+from acmi_bus.schemas.events import InboxAcked, MailForwarded
 from acmi_bus.schemas.paging import decode_cursor, encode_cursor
 from acmi_bus.schemas.values import check_choice, check_count, check_wait
 from acmi_bus.schemas.views import InboxEvent
@@ -74,7 +74,7 @@ class Mail:
         return self.messages[-1].ack_token if self.messages else None
 
 
-def _recent_counts(engine: Engine) -> dict[str, tuple[float, int]]:
+def _recent_counts(engine: Engine) -> dict[tuple[str, str | None], tuple[float, int]]:
     return {}
 
 
@@ -99,6 +99,7 @@ class Inbox(Capability):
     def __init__(self, handle: Handle, agent: str | None) -> None:
         super().__init__(handle)
         self.agent = handle.caller.acting_as(agent)
+        self._reader = (self.agent, handle.caller.project)
         self._owner = zlib.crc32(f"{handle.engine.store.prefix}{self.agent}".encode())
 
     async def read(
@@ -132,7 +133,7 @@ class Inbox(Capability):
                 left_s = deadline_s - time.monotonic()
                 if mail.messages or left_s <= 0:
                     mail.acked_at = acked_at
-                    self._engine.shared(_recent_counts).pop(self.agent, None)
+                    self._engine.shared(_recent_counts).pop(self._reader, None)
                     return mail
                 feeds = unread.feeds[:1] if order == "direct_only" else unread.feeds
                 waited = await watch.wait(feeds, min(left_s, unread.next_due_s or left_s))
@@ -140,13 +141,13 @@ class Inbox(Capability):
     async def unread(self, *, max_age_s: float = 0) -> int:
         """How much mail waits, up to 100. With `max_age_s`, a count that recent will do."""
         counts, now_s = self._engine.shared(_recent_counts), time.monotonic()
-        counted_at_s, count = counts.get(self.agent, (-math.inf, 0))
+        counted_at_s, count = counts.get(self._reader, (-math.inf, 0))
         if now_s - counted_at_s >= max_age_s:
             if len(counts) > _REMEMBERED_AGENTS:
                 counts.clear()
-            counts[self.agent] = (now_s, count)  # calls in flight beside this one need not count too
+            counts[self._reader] = (now_s, count)  # calls in flight beside this one need not count too
             count = (await self._feeds.unread(self.agent, limits.UNREAD_COUNT, in_order=0)).total()
-            counts[self.agent] = (now_s, count)
+            counts[self._reader] = (now_s, count)
         return count
 
     async def cursor_of_now(self) -> str:
@@ -200,6 +201,9 @@ class Inbox(Capability):
         )
         for entry in entries if waited else ():
             telemetry.record("delivery", ("inbox",), max(self._engine.views.now_ms() - entry.at, 0) / 1000)
+        forwarded = {entry.data["post"]: entry for entry in entries if entry.type == MailForwarded.event_type}
+        for post in await self._entries.undeleted_at(list(forwarded)) if forwarded else ():
+            forwarded[post.position].data["event"] = posts.event_of(post)
         messages = self._messages(entries, set(direct), order)
         return Mail(messages, unread.total(max(limit, limits.UNREAD_COUNT)), unread.feeds)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 # One read of it tells which of an agent's feeds have news, even on a thread where only that agent talks.
 FEED_HEADS = "acmi-bus:feed-heads"
 READ_MARKS = "acmi-bus:read-marks"  # hash: agent -> [direct position, broadcast position]
+LANES = "acmi-bus:feed-lanes"  # hash: entity -> its FeedHead from before it had lanes, and their projects
 JOINED = "acmi-bus:joined"  # set: agents that have bootstrapped
 
 
@@ -21,6 +22,14 @@ class FeedHead(NamedTuple):
 def inbox_name(agent: str) -> str:
     """An agent's direct feed. It has no colon, so it is never an entity's."""
     return f"@{agent}"
+
+
+def lane(entity: str, project: str | None) -> str:
+    """Once a post on an entity has a project, each later post is also in the feed of its project, or of none.
+
+    So a reader with a project never has to pass over the posts of others.
+    """
+    return f"{entity}\t{project or ''}"
 
 
 def feed_key(feed: str) -> str:

@@ -14,10 +14,11 @@ SOURCE = "system:acmi-bus"
 _RECIPIENTS = 100
 
 
-def notice(entity: str, to: Iterable[str | None], **post: Any) -> Change:
+def notice(entity: str, to: Iterable[str | None], project: str | None = None, **post: Any) -> Change:
     key = ids.slot_key(entity, "timeline")
     recipients = list(dict.fromkeys(filter(None, to)))[:_RECIPIENTS]
-    event: Any = {"source": SOURCE, **post} | ({"to": recipients} if recipients else {})
+    optional = {"to": recipients, "project": project}
+    event: Any = {"source": SOURCE, **post} | {name: value for name, value in optional.items() if value}
     return Change([TimelineAppended(key=key, event=event, recipients=recipients or None)], adopt=[key])
 
 

@@ -72,4 +72,8 @@ class Topics(Capability):
             return []
         snapshot = await self._read(records.read_all(memory_ids))
         found = records.visible(snapshot.value, snapshot.now_ms)
-        return [records.as_memory(record, snapshot.now_ms) for record in found]
+        return [
+            records.as_memory(record, snapshot.now_ms)
+            for record in found
+            if self._caller.sees(record.get("project"))
+        ]

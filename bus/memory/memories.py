@@ -64,13 +64,13 @@ class Memories(Adapting, Forgetting):
             "correlation_id": correlation_id,
             "work_id": work_id,
         }
-        return (await self._store([Proposal.of(given)], options))[0]
+        return (await self._store([Proposal.of(given, self._caller.project)], options))[0]
 
     async def store_many(
         self, memories: Sequence[Mapping[str, Any]], **options: Unpack[WriteOptions]
     ) -> list[WrittenMemory]:
         """Store all of these or none. Each is a `NewMemory`."""
-        return await self._store(storing.proposals(memories), options)
+        return await self._store(storing.proposals(memories, self._caller.project), options)
 
     async def store_linked(
         self,
@@ -82,7 +82,7 @@ class Memories(Adapting, Forgetting):
         **options: Unpack[WriteOptions],
     ) -> WrittenMemory:
         """Store a `NewMemory` together with an edge from it to `target`, or with `reverse` the other way."""
-        proposal = Proposal.of(memory)
+        proposal = Proposal.of(memory, self._caller.project)
 
         async def decide() -> Change:
             snapshot = await self._read(
@@ -124,7 +124,7 @@ class Memories(Adapting, Forgetting):
         """
         from acmi_bus.bus.memory.retrieval import Reach, Scope
 
-        scope = Scope.checked(context, strict_context, limit, token_budget)
+        scope = Scope.checked(context, strict_context, limit, token_budget, self._caller.project)
         reach = Reach.checked(edge_types, depth, neighbor_limit)
         started_s = time.perf_counter()
         found = await self._retrieval.recall(query, scope, reach if include_neighbors else None, semantic)
@@ -144,7 +144,9 @@ class Memories(Adapting, Forgetting):
         """The most active memories of a context, then unscoped ones; with no context, of all."""
         from acmi_bus.bus.memory.retrieval import Scope
 
-        return await self._retrieval.working_set(Scope.checked(context, strict_context, limit, token_budget))
+        return await self._retrieval.working_set(
+            Scope.checked(context, strict_context, limit, token_budget, self._caller.project)
+        )
 
     async def embed(self) -> int:
         """Load the embedding model, and return once every current memory has a vector: how many do."""
@@ -179,7 +181,10 @@ class Memories(Adapting, Forgetting):
             found = snapshot.value
             contexts = {record["context"] for record in found} - {None}
             shared = {"context": contexts.pop()} if context is None and len(contexts) == 1 else {}
-            proposal = Proposal.of(given | shared | {"provenance": {"derivedFrom": sources}})
+            # The summary of what every project knew must not be lost to all but one.
+            projects = {record.get("project") for record in found}
+            project = projects.pop() if len(projects) == 1 else None
+            proposal = Proposal.of(given | shared | {"provenance": {"derivedFrom": sources}}, project)
             change = await self._decide([proposal])
             summary = keys.memory_id(vars(change.events[0])["key"])
             events = await self._edges.missing(

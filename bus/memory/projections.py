@@ -186,4 +186,5 @@ def _packed(record: Record) -> bytes:
         standing=Standing(*record["standing"]),
         links=record.get("links", ()),
         live="retired" not in record,
+        project=record.get("project"),
     )

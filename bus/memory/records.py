@@ -37,6 +37,7 @@ class Record(TypedDict):
     position: int
     revision: int
     standing: Sequence[Any]  # a Standing
+    project: NotRequired[str]
     first_context: NotRequired[str | None]  # once it has been moved: its run stays the same
     fingerprint: NotRequired[str | None]
     links: NotRequired[list[str]]  # the targets of its latest edges
@@ -91,6 +92,8 @@ def new_record(entry: Entry) -> Record:
         ),
         "fingerprint": data.get("fingerprint"),
     }
+    if project := data.get("project"):
+        record["project"] = project
     if data.get("inhibition"):
         record["held_back"] = True
     return record
@@ -126,6 +129,8 @@ def as_memory(record: Record, now_ms: int) -> Memory:
         "revision": record["revision"],
         "author": record["author"],
     }
+    if "project" in record:
+        memory["project"] = record["project"]
     if "retired" in record:
         reason, successor = record["retired"]
         if reason == "superseded":

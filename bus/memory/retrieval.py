@@ -33,13 +33,16 @@ class Scope(NamedTuple):
     limit: int
     token_budget: int | None
     limit_requested: int
+    project: str | None
 
     @classmethod
-    def checked(cls, context: str | None, strict: bool, limit: int, token_budget: int | None) -> Self:
+    def checked(
+        cls, context: str | None, strict: bool, limit: int, token_budget: int | None, project: str | None
+    ) -> Self:
         if token_budget is not None and token_budget <= 0:
             raise InvalidArgument("must be above 0; leave it out for no budget", field="token_budget")
         applied = check_count(limit, "limit", schema.RECALLED_ITEMS)
-        return cls(records.checked_context(context), strict, applied, token_budget, limit)
+        return cls(records.checked_context(context), strict, applied, token_budget, limit, project)
 
     def admits(self, context: str | None) -> bool:
         return context == self.context or (not self.strict and None in (context, self.context))
@@ -82,9 +85,9 @@ class Retrieval(Capability):
         vectors = await embeddings.ready(index) if semantic else None
         if vectors is not None:
             query_vector = await embeddings.embed_query(
-                Search(index, query, scope.context, scope.strict).subject()
+                Search(index, query, scope.context, scope.strict, scope.project).subject()
             )
-        search = Search(index, query, scope.context, scope.strict)
+        search = Search(index, query, scope.context, scope.strict, scope.project)
         if vectors is not None:
             search.add_meaning(vectors, query_vector)
         hits = search.select(weights, scope.limit, scope.token_budget, direct=reach is not None)
@@ -105,7 +108,7 @@ class Retrieval(Capability):
 
     async def working_set(self, scope: Scope) -> Recollection:
         index, weights = await self._engine.shared(IndexUpdater).current()
-        admitted = index.admitted(scope.context, scope.strict)
+        admitted = index.admitted(scope.context, scope.strict, scope.project)
         hits = working_set(index, admitted, scope.context, weights, scope.limit, scope.token_budget)
         picks = [_Pick(hit.memory_id, hit.tokens, {}) for hit in hits]
         return await self._reply(picks, scope, _metadata(index, scope, admitted) | {"selectionCount": 0})
@@ -197,6 +200,7 @@ def _primary(hit: Hit) -> _Pick:
 def _may_follow(index: Index, row: int, scope: Scope, wants_history: bool) -> bool:
     context = int(index["context"][row])
     inside = context == context_hash(scope.context) or (not scope.strict and not (context and scope.context))
+    inside = inside and (not scope.project or int(index["project"][row]) in (0, context_hash(scope.project)))
     return inside and bool(index["visible"][row] or (wants_history and not index["live"][row]))
 
 

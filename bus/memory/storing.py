@@ -36,7 +36,7 @@ class Proposal:
     chosen_id: str | None
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Proposal":
+    def of(cls, given: Mapping[str, Any], project: str | None) -> "Proposal":
         new = validated(NewMemory, {name: value for name, value in given.items() if value is not None})
         if not new["content"].strip():
             raise InvalidArgument("must not be empty", field="content")
@@ -55,6 +55,8 @@ class Proposal:
             "metadata": new.get("metadata") or None,
         }
         chosen_id = records.checked_id(new["id"], "id") if "id" in new else None
+        if project:  # only then, so that the fingerprints of other memories stay what they were
+            fields["project"] = project
         return cls(fields, digest([*fields.values(), chosen_id]), chosen_id)
 
 
@@ -80,12 +82,12 @@ def check_batch(items: Sequence[Any], field: str) -> None:
         )
 
 
-def proposals(memories: Sequence[Mapping[str, Any]]) -> list[Proposal]:
+def proposals(memories: Sequence[Mapping[str, Any]], project: str | None) -> list[Proposal]:
     check_batch(memories, "memories")
     checked = []
     for number, item in enumerate(memories):
         try:
-            checked.append(Proposal.of({to_snake(name): value for name, value in item.items()}))
+            checked.append(Proposal.of({to_snake(name): value for name, value in item.items()}, project))
         except (InvalidArgument, TooLarge) as error:
             raise error.within(f"memories.{number}") from None
     return checked

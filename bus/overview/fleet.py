@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple, cast, get_args
+from typing import Annotated, Any, Literal, NamedTuple, cast, get_args
 
 from pydantic import Field
 
@@ -11,11 +11,13 @@ from acmi_bus.bus.coordination.claims.holdings import DEADLINES, EXPIRIES, live_
 from acmi_bus.bus.coordination.claims.lapses import Lapses
 from acmi_bus.bus.coordination.escalation import Escalations
 from acmi_bus.bus.coordination.handoffs import HANDOFF, HUMAN, open_key, request_row
-from acmi_bus.bus.coordination.presence import WAITS, WRITES
+from acmi_bus.bus.coordination.presence import WAITS, WRITES, Presence
+from acmi_bus.bus.coordination.window_names import open_windows, seats_of
 from acmi_bus.bus.coordination.work import items
 from acmi_bus.bus.core import Capability, Part
 from acmi_bus.bus.core.indexes import IndexRow, first_number, padded, page_of, row_after, rows_between
 from acmi_bus.bus.redis import Read, Scored, each, reads, together
+from acmi_bus.schemas import limits
 from acmi_bus.schemas.coordination import (
     ALIVE_MS,
     STALLED_AFTER,
@@ -36,7 +38,6 @@ SECTIONS: tuple[FleetSection, ...] = get_args(FleetSection)
 
 _LONGEST_WAIT_MS = 60_000
 _CALM_S = 0.25  # between looks, since a busy fleet makes new deadlines all the time
-_COUNTED_AGENTS = 100_000
 _Offset = Annotated[int, Field(ge=0, le=10**7)]
 
 
@@ -62,6 +63,7 @@ class Fleet(Capability):
 
     _escalations = Part(Escalations)
     _lapses = Part(Lapses)
+    _presence = Part(Presence)
 
     async def get(
         self,
@@ -76,6 +78,8 @@ class Fleet(Capability):
         if section not in (None, *SECTIONS) or (cursor and section is None):
             raise InvalidArgument(f"must be one of {', '.join(SECTIONS)}; a cursor needs it", field="section")
         offset = decode_cursor(cursor, _Offset) if cursor and section == "agents" else 0
+        # The indexes hold every project's rows, so a caller with a project looks through more of them.
+        wanted, limit = limit, limits.PAGE_ROWS if self._caller.project else limit
         after = {section: "" if section == "agents" else row_after(cursor)}
 
         def first_rows(now_ms: int) -> Read[tuple[list[list[IndexRow]], list[list[Scored]], FleetCounts]]:
@@ -102,10 +106,10 @@ class Fleet(Capability):
             )
         )
         now_ms, (held, of_agents, of_humans, stalled) = second.now_ms, second.value
-        return Overview(
+        overview = Overview(
             now_ms,
             counts,
-            _agents(writes + waits, offset, limit, now_ms),
+            await self._agents(writes + waits, offset, limit, now_ms),
             page_of(claims, [live_row(claim, now_ms) for claim in held], limit, counts["claims"]),
             page_of(
                 asked, [request_row(request, now_ms) for request in of_agents], limit, counts["handoffs"]
@@ -117,9 +121,41 @@ class Fleet(Capability):
                 silent, list(map(items.unfinished_row, silent_ids, stalled)), limit, counts["stalled_work"]
             ),
         )
+        counts["agents_alive"] = len(await self._presence.alive())
+        return self._narrowed(overview, wanted) if self._caller.project else overview
+
+    def _narrowed(self, whole: Overview, limit: int) -> Overview:
+        pages: dict[str, Any] = {
+            name: getattr(whole, name).where(lambda row: self._caller.sees(row.get("project")))
+            for name in SECTIONS
+        }
+        counts: Any = {name: len(page.rows) for name, page in pages.items() if name != "agents"}
+        counts["agents_alive"] = sum(row["alive"] for row in pages["agents"].rows)
+        counts["overdue_handoffs"] = sum(row["overdue"] for row in pages["handoffs"].rows)
+        return Overview(whole.now, counts, **{name: page.first(limit) for name, page in pages.items()})
+
+    async def _agents(self, scored: list[Scored], offset: int, limit: int, now_ms: int) -> Page[AgentRow]:
+        seen = {reads.text(name): int(at) for name, at in sorted(scored, key=lambda row: row.score)}
+        ranked = sorted(seen, key=lambda agent: (seen[agent], agent), reverse=True)
+        names = ranked[offset : offset + limit]
+        seats, windows = await asyncio.gather(
+            self._get(seats_of(names), fresh=False), open_windows(self._engine.store)
+        )
+        rows: list[Any] = [
+            {
+                "agent_id": name,
+                "last_seen": seen[name],
+                "alive": name in windows if seat else now_ms - seen[name] <= ALIVE_MS,
+            }
+            | {field: value for field, value in (seat._asdict() if seat else {}).items() if value}
+            for name, seat in zip(names, seats, strict=True)
+        ]
+        return Page.of(rows, len(ranked) > offset + limit, lambda count: encode_cursor(offset + count))
 
     async def counts(self, *, stalled_after: Moment = STALLED_AFTER) -> FleetCounts:
-        return (await self._engine.views.read_now(lambda now_ms: _counts(now_ms, stalled_after))).value
+        """Of every project."""
+        counts = (await self._engine.views.read_now(lambda now_ms: _counts(now_ms, stalled_after))).value
+        return counts | {"agents_alive": len(await self._presence.alive())}
 
     async def sweep(self, *, stalled_after: Moment = STALLED_AFTER) -> Swept:
         """Announce lapsed claims, overdue requests and stalled work, each once, whoever else is sweeping."""
@@ -146,16 +182,6 @@ class Fleet(Capability):
                     await asyncio.sleep(_CALM_S)
 
 
-def _agents(scored: list[Scored], offset: int, limit: int, now_ms: int) -> Page[AgentRow]:
-    seen = {reads.text(name): int(at) for name, at in sorted(scored, key=lambda row: row.score)}
-    ranked = sorted(seen, key=lambda agent: (seen[agent], agent), reverse=True)
-    rows: list[AgentRow] = [
-        {"agent_id": agent, "last_seen": seen[agent], "alive": now_ms - seen[agent] <= ALIVE_MS}
-        for agent in ranked[offset : offset + limit]
-    ]
-    return Page.of(rows, len(ranked) > offset + limit, lambda count: encode_cursor(offset + count))
-
-
 def _bounds(now_ms: int, stalled_after: Moment) -> tuple[str, str]:
     """Index rows before the first have fallen due, and those before the second have stalled."""
     return padded(now_ms + 1), padded(moment_ms(stalled_after, "stalled_after", now_ms) + 1)
@@ -163,12 +189,7 @@ def _bounds(now_ms: int, stalled_after: Moment) -> tuple[str, str]:
 
 def _counts(now_ms: int, stalled_after: Moment) -> Read[FleetCounts]:
     now, silent = _bounds(now_ms, stalled_after)
-    alive = each(
-        reads.names("ZRANGE", key, now_ms - ALIVE_MS, "+inf", "BYSCORE", "LIMIT", 0, _COUNTED_AGENTS)
-        for key in (WRITES, WAITS)
-    )
     counts = {
-        "agents_alive": alive.then(lambda found: len(set().union(*found))),
         "claims": reads.number("ZLEXCOUNT", EXPIRIES, f"({now}", "+"),
         "handoffs": reads.number("ZCARD", open_key(HANDOFF)),
         "overdue_handoffs": reads.number("ZLEXCOUNT", open_key(HANDOFF), "-", f"({now}"),

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holdings_in_order
 from acmi_bus.bus.coordination.work import items
-from acmi_bus.bus.core import Capability, Draft, Entry, Part, Projection, keys
+from acmi_bus.bus.core import Capability, Draft, Entry, Handle, Part, Projection, keys
+from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.indexes import last_rows
 from acmi_bus.bus.core.projection import VIEWS, parse_checkpoint
 from acmi_bus.bus.mail.feeds import Feeds
@@ -14,7 +15,7 @@ from acmi_bus.bus.overview.fleet import Fleet
 from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.catalog import EVENT_TYPES
-from acmi_bus.schemas.coordination import STALLED_AFTER, ClaimRow, WorkRow
+from acmi_bus.schemas.coordination import STALLED_AFTER, AgentRow, ClaimRow, WorkRow
 from acmi_bus.schemas.events import DocumentWritten, Erased, KeyDeleted, MemberAdopted, TimelineAppended
 from acmi_bus.schemas.times import moment_ms
 
@@ -76,7 +77,6 @@ class Card(NamedTuple):
 class Measures(Capability):
     """Figures for dashboards."""
 
-    _feeds = Part(Feeds)
     _fleet = Part(Fleet)
 
     async def events(self) -> dict[str, int]:
@@ -89,9 +89,13 @@ class Measures(Capability):
 
     async def backlog(self, inboxes: int = 200) -> dict[str, int]:
         """How much mail waits, up to 100 each, for the agents that were seen last."""
-        agents = [row["agent_id"] for row in (await self._fleet.get(limit=inboxes)).agents.rows]
-        found = await asyncio.gather(*(self._feeds.unread(agent, limits.UNREAD_COUNT) for agent in agents))
-        return {agent: mail.total() for agent, mail in zip(agents, found, strict=True)}
+        agents = (await self._fleet.get(limit=inboxes)).agents.rows
+
+        async def unread(row: AgentRow) -> tuple[str, int]:
+            feeds = Feeds(Handle(self._engine, Caller(project=row.get("project"), group=row.get("group"))))
+            return row["agent_id"], (await feeds.unread(row["agent_id"], limits.UNREAD_COUNT)).total()
+
+        return dict(await asyncio.gather(*map(unread, agents)))
 
     async def recent_timelines(self, limit: int) -> list[str]:
         """The entities that were last posted on, latest first."""

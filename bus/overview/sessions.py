@@ -11,19 +11,23 @@ from acmi_bus.bus.mail.inbox import Inbox, Mail
 from acmi_bus.bus.mail.subscriptions import Joining
 from acmi_bus.bus.memory.briefing import Topics
 from acmi_bus.bus.overview.duties import Duties
-from acmi_bus.bus.redis import reads, together
+from acmi_bus.bus.overview.peers import Peers
+from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.bus.state import posts
+from acmi_bus.bus.state.document_writes import checked_write
 from acmi_bus.bus.state.entities import Entities
 from acmi_bus.bus.state.timelines import authored
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.coordination import ClaimRow, RequestRow, WorkRow
-from acmi_bus.schemas.events import AgentSpawned
+from acmi_bus.schemas.coordination import ClaimRow, LastWords, PeerRow, RequestRow, WorkRow
+from acmi_bus.schemas.events import AgentSpawned, RollupWritten
+from acmi_bus.schemas.masking import masked
 from acmi_bus.schemas.memory import Memory
 from acmi_bus.schemas.values import check_count
 from acmi_bus.schemas.views import Spawn, Subscription, TimelineEvent
 
 _RECENT_SPAWNS = 5
 _BRIEFED_MESSAGES = 10
+_LAST_WORDS_CHARACTERS = 6_000
 
 spawns = Projection()
 
@@ -45,10 +49,13 @@ class Briefing:
 
     agent_id: str
     bootstrapped_at: int
+    project: str | None
+    peers: list[PeerRow]  # only for a window, or a caller with a project
     profile: Any
     signals: Any
     active_context: dict[str, Subscription]
     rollup_latest: Any
+    last_words: LastWords | None  # if they are newer than the rollup
     timeline_recent: list[TimelineEvent]  # newest first; a post made elsewhere has a `source_key`
     recent_spawns: list[Spawn]
     inbox: Mail  # direct mail first
@@ -58,6 +65,22 @@ class Briefing:
     memories: list[Memory]
 
 
+def _last_words_key(agent: str) -> str:
+    return ids.slot_key(f"agent:{agent}", "rollup:auto")
+
+
+def _versions(agent: str) -> Read[list[int]]:
+    """Of its rollup, and of its last words."""
+    documents = (ids.slot_key(f"agent:{agent}", "rollup:latest"), _last_words_key(agent))
+    return each(reads.position(keys.VERSIONS, key) for key in documents)
+
+
+def _shortened(text: str) -> str:
+    """A summary ends with what is next, so its middle goes. Masked first, or a cut could hide a secret."""
+    text, half = masked(text), _LAST_WORDS_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[:half]} […] {text[-half:]}"
+
+
 class Sessions(Capability):
     """The start of an agent's session."""
 
@@ -65,6 +88,7 @@ class Sessions(Capability):
     _entities = Part(Entities)
     _entries = Part(Entries)
     _joining = Part(Joining)
+    _peers = Part(Peers)
     _topics = Part(Topics)
 
     async def spawn(
@@ -84,6 +108,27 @@ class Sessions(Capability):
             await self._write(Change([event], adopt=[event.key], author=agent), vars(event), options)
         ).position
 
+    async def leave_last_words(
+        self, *, summary: str | None = None, last_message: str | None = None, since: int = 0
+    ) -> int:
+        """Keep these for the caller's next bootstrap, with secrets masked, beside any rollup.
+
+        Nothing is kept if the agent wrote a rollup after position `since`. Returns the position reached.
+        """
+        agent = self._caller.named(None)
+        texts = {"summary": summary, "last_message": last_message}
+        words = {name: _shortened(text) for name, text in texts.items() if text and text.strip()}
+
+        async def decide() -> Change:
+            snapshot = await self._read(_versions(agent))
+            if not words or snapshot.value[0] > since:
+                return Change([])
+            value = {"automatic": True, "at": snapshot.now_ms, **words}
+            event = checked_write(RollupWritten, _last_words_key(agent), value, "summary", "replace")
+            return Change([event], [snapshot.unchanged(ids.slot_key(f"agent:{agent}", "rollup:latest"))])
+
+        return (await self._write(decide)).position
+
     async def bootstrap(
         self, agent: str | None = None, *, timeline_limit: int = 20, max_bytes: int = limits.MAX_REPLY_BYTES
     ) -> Briefing:
@@ -95,7 +140,14 @@ class Sessions(Capability):
             return (await duties).topics()
 
         # Run together, the parts share their round trips.
-        context, own, (rollup, recent_spawns, elsewhere), mail, own_duties, memories = await asyncio.gather(
+        (
+            context,
+            own,
+            (rollup, last_words, recent_spawns, elsewhere),
+            mail,
+            own_duties,
+            memories,
+        ) = await asyncio.gather(
             self._joining.join_fleet(agent),
             self._entities.get(f"agent:{agent}", events=count, max_bytes=max_bytes),
             self._past(agent, count, max_bytes),
@@ -112,6 +164,9 @@ class Sessions(Capability):
         return Briefing(
             agent_id=agent,
             bootstrapped_at=self._engine.views.now_ms(),
+            project=self._caller.project,
+            peers=await self._peers.of(agent) if self._caller.project or self._caller.group else [],
+            last_words=last_words,
             profile=own["profile"],
             signals=own["signals"],
             active_context=context,
@@ -123,18 +178,21 @@ class Sessions(Capability):
             **own_duties._asdict(),
         )
 
-    async def _past(self, agent: str, count: int, max_bytes: int) -> tuple[Any, list[Spawn], list[Any]]:
-        """Its rollup, its latest spawns, and its latest posts on other entities."""
+    async def _past(self, agent: str, count: int, max_bytes: int) -> tuple[Any, Any, list[Spawn], list[Any]]:
+        """Its rollup and last words, its latest spawns, and its latest posts on other entities."""
         rollup_key, spawns_key = (
             ids.slot_key(f"agent:{agent}", slot) for slot in ("rollup:latest", "spawns")
         )
         latest = reads.scored(spawns_key, 0, _RECENT_SPAWNS - 1, "REV").or_else(())
-        rollup, spawned, positions = await self._get(
-            together(visible_document(rollup_key), latest, authored(agent, count))
+        rollup, versions, spawned, positions = await self._get(
+            together(visible_document(rollup_key), _versions(agent), latest, authored(agent, count))
         )
         entries = await self._entries.undeleted_at(positions, max_bytes)
         return (
             await foreign.value_of(self._engine.store, rollup_key, rollup),
+            await self._get(reads.json_field(keys.DOCUMENTS, _last_words_key(agent)), fresh=False)
+            if versions[1] > versions[0]
+            else None,
             [{"ts": members.score_of(row), "data": members.value_in(row.member)} for row in spawned],
             [{**posts.event_of(entry), "source_key": entry.data["key"]} for entry in entries],
         )

@@ -18,6 +18,7 @@ class Settings:
     home: Path = field(default_factory=lambda: user_data_path("acmi-bus", appauthor=False))
     tenant: str | None = None
     agent: str | None = None
+    project: str | None = field(default=None, kw_only=True)  # "*" for none, even in a repository
     timeout_s: float = 4.0
     durable: bool = True  # False only for a throwaway store
     replicas: int | None = None  # how many must have a write before it is acknowledged; None: one, if any
@@ -29,6 +30,8 @@ class Settings:
             ids.tenant(self.tenant)
         if self.agent is not None:
             object.__setattr__(self, "agent", ids.agent(self.agent, "ACMI_AGENT_ID"))
+        if self.project is not None:
+            ids.project(self.project, "ACMI_PROJECT")
         object.__setattr__(self, "home", Path(self.home).expanduser().resolve())
 
     @classmethod
@@ -43,6 +46,7 @@ class Settings:
             home=Path(env["ACMI_HOME"]) if "ACMI_HOME" in env else cls().home,
             tenant=env.get("ACMI_TENANT_ID"),
             agent=env.get("ACMI_AGENT_ID"),
+            project=env.get("ACMI_PROJECT"),
             timeout_s=_whole_number(env, "ACMI_TIMEOUT_MS", 4_000, least=1) / 1000,
             replicas=_whole_number(env, "ACMI_REPLICAS", 0) if "ACMI_REPLICAS" in env else None,
         )

@@ -8,6 +8,7 @@ from typing import NoReturn
 from acmi_bus.bus.core import Capability, Draft, Engine, Entry, Projection
 from acmi_bus.bus.redis import each, reads
 from acmi_bus.schemas import ids
+from acmi_bus.schemas.coordination import WindowOpened
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.events import (
     Adopted,
@@ -37,6 +38,11 @@ def _author(view: Draft, entry: Entry) -> None:
 def _source(view: Draft, entry: Entry) -> None:
     if agent := ids.agent_of(entry.data["event"]["source"]):
         view.add(AGENTS, agent)
+
+
+@known_agents.on(WindowOpened)
+def _group(view: Draft, entry: Entry) -> None:
+    view.add(AGENTS, entry.data["group"])
 
 
 @known_agents.on(AgentJoined)

@@ -13,7 +13,7 @@ from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.events import Adopted, DocumentWritten, KeyDeleted, MemberAdopted, TimelineAppended
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.values import check_count
-from acmi_bus.schemas.views import EntityView
+from acmi_bus.schemas.views import EntityView, TimelineEvent
 
 listings = Projection()
 
@@ -77,11 +77,20 @@ class Entities(Capability):
             recent = await self._timelines.read(entity, limit=events, reverse=True)
         else:
             recent = [members.event_in(*row) for row in timeline[0]]
+        if self._caller.project and entity.startswith("thread:"):  # the one entity that projects share
+            recent = await self._seen_on(entity, recent, events, max_bytes)
         return {
             "profile": await foreign.value_of(store, profile_key, profile),
             "signals": await foreign.value_of(store, signals_key, signals),
             "timeline_recent": recent,
         }
+
+    async def _seen_on(
+        self, thread: str, latest: list[TimelineEvent], count: int, max_bytes: int
+    ) -> list[TimelineEvent]:
+        if all(self._caller.sees(event.get("project")) for event in latest):
+            return latest
+        return [*(await self._timelines.search([thread], limit=count, max_bytes=max_bytes)).rows]
 
     async def list(
         self, namespace: str, *, limit: int = limits.PAGE_ROWS, cursor: str | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.state import posts
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import TooLarge
@@ -21,14 +22,14 @@ def _words(query: str) -> list[str]:
 
 
 def post_filter(
-    kind: str | None, source: str | None, tag: str | None, query: str | None
+    caller: Caller, kind: str | None, source: str | None, tag: str | None, query: str | None
 ) -> Callable[[TimelineEvent], bool] | None:
     words = _words(query) if query else []
-    if kind is None and source is None and tag is None and not words:
+    if kind is None and source is None and tag is None and not words and caller.project is None:
         return None
 
     def matches(event: TimelineEvent) -> bool:
-        if kind is not None and event["kind"] != kind:
+        if not caller.sees(event.get("project")) or (kind is not None and event["kind"] != kind):
             return False
         if source is not None and str(event["source"]).removeprefix("agent:") != source.removeprefix(
             "agent:"
@@ -46,7 +47,7 @@ def _texts(value: Any) -> Iterator[str]:
     """Every value in an event, but not its time or the names of its fields."""
     if isinstance(value, dict):
         for name, member in value.items():
-            if name not in ("ts", "speaker_type") and not (
+            if name not in ("ts", "speaker_type", "project") and not (
                 name == "correlationId" and posts.generated_position(str(member))
             ):
                 yield from _texts(member)

@@ -83,12 +83,14 @@ class Timelines(Capability):
         ts: float | None = None,
         to: Sequence[str] | None = None,
         due: Moment | None = None,
+        project: str | None = None,
         extra: dict[str, Any] | None = None,
         session_id: str | None = None,
         **options: Unpack[WriteOptions],
     ) -> Posted:
         """Post an event. Subscribers of `entity` get it; so does each agent in `to`, or @mentioned.
 
+        It belongs to the caller's project, or to `project`; "*" reaches all.
         `extra` holds further fields to keep. Two identical calls are two events, unless they give `ts`.
         """
         entity = ids.entity(entity)
@@ -103,6 +105,10 @@ class Timelines(Capability):
             }
         if extra:
             given = {name: check_json(value, name) for name, value in extra.items()} | given
+        if project is None and self._caller.project:
+            given.setdefault("project", self._caller.project)
+        elif project is not None and ids.project(project):
+            given["project"] = project
         event = self._checked_event(key, given)
         events: list[Event] = [event]
         if session_id is not None:
@@ -214,7 +220,7 @@ class Timelines(Capability):
         sources = list(dict.fromkeys(map(ids.timeline_key, entities)))
         limit = check_count(limit, "limit")
         scan = self._scan(sources, reverse, since, until, cursor)
-        matches = post_filter(kind, source, tag, query)
+        matches = post_filter(self._caller, kind, source, tag, query)
         events: list[MergedEvent] = []
         seen: list[Row] = []
         ends: list[int] = []  # how many rows had been seen when each event was taken

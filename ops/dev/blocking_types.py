@@ -36,6 +36,8 @@ BY_HAND = {
         "later: Bus",
         "def as_agent(self, agent: str) -> TypedParts: ...",
         "def as_caller(self, caller: Caller) -> TypedParts: ...",
+        "def as_window(self, name: str) -> TypedParts: ...",
+        "def in_project(self, project: str | None) -> TypedParts: ...",
         "def as_operator(self) -> TypedParts: ...",
         "def inbox(self, agent: str | None = None) -> BlockingInbox: ...",
         "def now_ms(self) -> int: ...",
@@ -54,7 +56,7 @@ def wrapper(method):
 def describe(kind, classes):
     lines = list(BY_HAND.get(kind, ()))
     for name, member in inspect.getmembers(kind):
-        if name.startswith("_") or inspect.ismethod(member) or name == "close":
+        if name.startswith("_") or inspect.ismethod(member) or name in ("close", "as_window"):
             continue
         if isinstance(member, Part):
             describe(member.build, classes)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Unpack
@@ -12,7 +12,7 @@ import anyio
 
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.free_cache import FreeClaimCache, KnownFree
-from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, FREED, Holding, subjects_of
+from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, FREED, Holding, rival_subjects, subjects_of
 from acmi_bus.bus.coordination.claims.results import Claim, Released, granted_by, refused
 from acmi_bus.bus.coordination.claims.search import ClaimSearch
 from acmi_bus.bus.coordination.presence import Presence
@@ -29,6 +29,7 @@ from acmi_bus.schemas.coordination import (
     ClaimReleased,
     ClaimRenewed,
     ClaimRow,
+    ClaimsRenewed,
 )
 from acmi_bus.schemas.errors import BusError, Conflict, Fenced, InvalidArgument, quoted
 from acmi_bus.schemas.paging import Page
@@ -60,14 +61,15 @@ class ResourceClaims(Capability):
         agent, resource, project = (
             self._caller.acting_as(agent),
             resources.normalised(resource),
-            checked_project(project),
+            self._project(project),
         )
         event = ClaimAcquired(resource=resource, project=project, holder=agent, ttl_ms=checked_ttl_ms(ttl_s))
         await self._check_claimable(resource)
         subjects = subjects_of(resource, project)
 
         def grant(basis: KnownFree) -> Change[KnownFree | Claim]:
-            return Change([event], [Condition(basis.mark, subjects)], subjects, author=agent, result=basis)
+            unrivalled = Condition(basis.mark, rival_subjects(resource, project))
+            return Change([event], [unrivalled], subjects, author=agent, result=basis)
 
         async def guess() -> Change[KnownFree | Claim] | None:
             basis = await self._free.find(resource, project)
@@ -131,16 +133,46 @@ class ResourceClaims(Capability):
         ttl_s: float | None = None,
         **options: Unpack[WriteOptions],
     ) -> list[Claim]:
-        """Extend an agent's live claims: the 1,000 that expire soonest, if it has more."""
+        """Extend an agent's live claims with one event: the 1,000 that expire soonest, if it has more."""
         holder, ttl_ms = self._caller.acting_as(agent), None if ttl_s is None else checked_ttl_ms(ttl_s)
 
         async def decide() -> Change:
             snapshot = await self._search.held_by(holder)
-            live = [claim for claim in snapshot.value if project in (None, claim.project)]
-            return Change.join([_renewal(claim, snapshot, ttl_ms) for claim in live])
+            each = [_renewal(claim, snapshot, ttl_ms) for claim in snapshot.value if claim.is_in(project)]
+            renewals: list[Any] = [
+                one.events[0].model_dump(exclude={"holder"}, exclude_none=True) for one in each
+            ]
+            return replace(
+                Change.join(each), events=[ClaimsRenewed(holder=holder, claims=renewals)] if each else []
+            )
 
         receipt = await self._write(decide, ("renew", holder, project, ttl_ms), options)
-        return list(map(granted_by, receipt.entries))
+        return [
+            granted_by(replace(entry, data=entry.data | renewal))
+            for entry in receipt.entries
+            for renewal in entry.data.get("claims", [{}])
+        ]
+
+    async def until_renewal_s(self, agent: str | None = None) -> float | None:
+        """Until one of an agent's claims is halfway through its time; None if it has none."""
+        snapshot = await self._search.held_by(self._caller.named(agent))
+        left_ms = (claim.expires_at - claim.ttl_ms / 2 - snapshot.now_ms for claim in snapshot.value)
+        return min((max(ms, 0) / 1000 for ms in left_ms), default=None)
+
+    async def blocking(self, paths: Sequence[str], *, agent: str | None = None) -> dict[str, ClaimRow]:
+        """Of these files, those under another agent's claim. Paths are from the repository's root."""
+        agent = self._caller.named(agent) if agent else self._caller.agent
+
+        async def claim_on(path: str) -> ClaimRow | None:
+            file = resources.of_file(path)
+            snapshot = await self._search.rivals(file, self._caller.project)
+            live = (claim for claim in snapshot.value if claim.expires_at > snapshot.now_ms)
+            return next(
+                (c.row() for c in live if c.holder != agent and resources.covers(c.resource, path)), None
+            )
+
+        found = await asyncio.gather(*map(claim_on, paths))
+        return {path: claim for path, claim in zip(paths, found, strict=True) if claim}
 
     async def release(
         self,
@@ -237,6 +269,12 @@ class ResourceClaims(Capability):
                     logger.warning("could not release %s, so it will lapse: %s", claim.resource, error)
         if claim.lost:
             raise Fenced(f"the claim on {claim.resource} was lost while it was in use")
+
+    def _project(self, given: str | None) -> str | None:
+        """Of a new claim."""
+        return (
+            self._caller.project if given is None else checked_project(given) if ids.project(given) else None
+        )
 
     async def _was_lost(self, claim: Claim) -> bool:
         """Of a claim that has ended: False if it was released, or its job finished under it."""

@@ -1,6 +1,6 @@
 """The view of claims. One past its expiry counts for nothing, and stays here until its lapse is logged."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,16 +12,25 @@ from acmi_bus.bus.core.indexes import padded
 from acmi_bus.bus.mail.notices import notice
 from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas import ids
-from acmi_bus.schemas.coordination import ClaimAcquired, ClaimLapsed, ClaimReleased, ClaimRenewed, ClaimRow
+from acmi_bus.schemas.coordination import (
+    ClaimAcquired,
+    ClaimLapsed,
+    ClaimReleased,
+    ClaimRenewed,
+    ClaimRow,
+    ClaimsRenewed,
+)
 from acmi_bus.schemas.times import iso
 
 CLAIMS = "acmi-bus:claims"  # hash: name -> Holding
 FENCES = "acmi-bus:claims:fences"  # hash: fence -> Holding
 EXPIRIES = "acmi-bus:claims:expiries"  # rows: expiry, name
-PATHS = "acmi-bus:claims:paths"  # rows: project, fixed folder, resource
+PATHS = "acmi-bus:claims:paths"  # rows: fixed folder, name
 
 FREED = "#freed"  # wakes those who wait for a claim or for work
 DEADLINES = "#deadlines"  # wakes the sweep, when there may be a new first deadline
+
+_ANY_PATH = "the paths of any project"
 
 holdings = Projection()
 
@@ -40,13 +49,19 @@ def subject_of(name: str) -> str:
 
 
 def project_subject(project: str | None) -> str:
-    return f"the paths of project {project or '(none)'}"
+    return f"the paths of project {ids.project_in(project) or '(none)'}"
 
 
 def subjects_of(resource: str, project: str | None) -> list[str]:
     """What a grant or a renewal moves. Paths overlap, so all those of a project are decided in turn."""
     own = subject_of(name_of(resource, project))
-    return [own, project_subject(project)] if resource.startswith(resources.PATH) else [own]
+    return [own, _ANY_PATH, project_subject(project)] if resource.startswith(resources.PATH) else [own]
+
+
+def rival_subjects(resource: str, project: str | None) -> list[str]:
+    """What must not move before a grant. A path with no project conflicts with every project's."""
+    subjects = subjects_of(resource, project)
+    return [project_subject(None) if project and subject == _ANY_PATH else subject for subject in subjects]
 
 
 @dataclass(frozen=True)
@@ -75,6 +90,10 @@ class Holding:
     def identity(self) -> dict[str, Any]:
         """The fields that every event of this claim has."""
         return {"resource": self.resource, "project": self.project, "holder": self.holder}
+
+    def is_in(self, project: str | None) -> bool:
+        """True of any claim for None or "*"."""
+        return ids.project_in(project) in (None, ids.project_in(self.project))
 
     def row(self) -> ClaimRow:
         row: ClaimRow = {
@@ -138,7 +157,7 @@ def _rows(claim: Holding) -> list[tuple[str, str]]:
     rows = [(EXPIRIES, f"{padded(claim.expires_at)}\t{claim.name}")]
     if claim.resource.startswith(resources.PATH):
         folder = resources.fixed_folders(claim.resource)[-1]
-        rows.append((PATHS, f"{claim.project or ''}\t{folder}\t{claim.resource}"))
+        rows.append((PATHS, f"{folder}\t{claim.name}"))
     return rows
 
 
@@ -151,8 +170,8 @@ def _put(view: Draft, claim: Holding) -> None:
         view.index(key, row)
 
 
-def _take_out(view: Draft, entry: Entry) -> Holding | None:
-    stored = view.get(CLAIMS, name_of(entry.data["resource"], entry.data.get("project")))
+def _take_out(view: Draft, named: Mapping[str, Any]) -> Holding | None:
+    stored = view.get(CLAIMS, name_of(named["resource"], named.get("project")))
     if stored is None:
         return None
     claim = Holding(**stored)
@@ -172,14 +191,14 @@ def _acquire(view: Draft, entry: Entry) -> None:
     _put(view, Holding(*identity, fence_of(entry), ttl_ms, entry.at, entry.at + ttl_ms))
 
 
-@holdings.on(ClaimRenewed)
+@holdings.on(ClaimRenewed, ClaimsRenewed)
 def _renew(view: Draft, entry: Entry) -> None:
-    if claim := _take_out(view, entry):
-        ttl_ms = entry.data["ttl_ms"]
-        _put(view, replace(claim, ttl_ms=ttl_ms, expires_at=entry.at + ttl_ms))
+    for renewal in entry.data.get("claims") or [entry.data]:
+        if claim := _take_out(view, renewal):
+            _put(view, replace(claim, ttl_ms=renewal["ttl_ms"], expires_at=entry.at + renewal["ttl_ms"]))
 
 
 @holdings.on(ClaimReleased, ClaimLapsed)
 def _end(view: Draft, entry: Entry) -> None:
-    _take_out(view, entry)
+    _take_out(view, entry.data)
     view.wake(FREED)

@@ -44,6 +44,32 @@ def normalised(resource: str) -> str:
     return PATH + path
 
 
+def of_file(path: str) -> str:
+    """A resource that overlaps every claim that could cover this file."""
+    return normalised(PATH + re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", path))
+
+
+def covers(resource: str, path: str) -> bool:
+    """Exact where `overlap` is cautious, because this one is known to be a file, and no pattern."""
+    names = unicodedata.normalize("NFC", path).lower().split("/")
+    reached = {0}  # how many of the file's names the pattern so far can stand for
+    written = resource.removeprefix(PATH).lower().split("/")
+    for index, segment in enumerate(_segments(resource)):
+        if segment == "**":
+            reached = set(range(min(reached, default=len(names) + 1), len(names) + 1))
+        else:
+            reached = {
+                n + 1 for n in reached if n < len(names) and _names_file(written[index], segment, names[n])
+            }
+    return bool(reached)
+
+
+def _names_file(written: str, pattern: str, name: str) -> bool:
+    if re.search(r"[{(]", written):
+        return fnmatchcase(name, pattern)
+    return name == written or fnmatchcase(name, written)  # `[id].tsx` is itself, or `i.tsx`
+
+
 def work_id(resource: str) -> str | None:
     return resource.removeprefix(WORK) if resource.startswith(WORK) else None
 

@@ -17,11 +17,15 @@ from acmi_bus.bus.coordination.claims.holdings import (
 from acmi_bus.bus.core import Capability, Snapshot
 from acmi_bus.bus.core.indexes import IndexRow, padded, page_of, row_after, rows_between, rows_under
 from acmi_bus.bus.redis import each, reads
-from acmi_bus.schemas import limits
+from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import ClaimRow
 from acmi_bus.schemas.errors import Conflict, Fenced, InvalidArgument, TooLarge
 from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.times import iso
+
+
+def _may_meet(project: str | None, other: str | None) -> bool:
+    return len({ids.project_in(project), ids.project_in(other)} - {None}) < 2
 
 
 class ClaimSearch(Capability):
@@ -31,17 +35,22 @@ class ClaimSearch(Capability):
         """The claims that overlap a resource, lapsed or not."""
         if not resource.startswith(resources.PATH):
             return await self._read(read_holdings([resource]), fresh=fresh)
-        *above, own = (f"{project or ''}\t{folder}" for folder in resources.fixed_folders(resource))
+        *above, own = resources.fixed_folders(resource)
         count = limits.SCANNED_ROWS
         around = [rows_under(PATHS, folder, count) for folder in above]
-        around.append(rows_between(PATHS, own, own[:-1] + chr(ord(own[-1]) + 1), count))
+        # "0" is the character after "/".
+        around.append(rows_between(PATHS, own, f"{own[:-1]}0" if own else None, count))
         snapshot = await self._read(each(around), fresh=fresh)
         if any(len(rows) == count for rows in snapshot.value):
             raise TooLarge(
                 f"{count:,} claims or more lie around {resource}; claim something narrower", field="resource"
             )
-        nearby = [row.last for rows in snapshot.value for row in rows]
-        names = [name_of(other, project) for other in nearby if resources.overlap(resource, other)]
+        nearby = [row.split("\t")[1:] for rows in snapshot.value for row in rows]
+        names = [
+            name_of(other, its_project)
+            for other, its_project in nearby
+            if _may_meet(project, its_project) and resources.overlap(resource, other)
+        ]
         # A decision must rest on the earlier of the two reads.
         return Snapshot(await self._get(read_holdings(names), fresh=False), snapshot.mark, snapshot.now_ms)
 
@@ -51,7 +60,7 @@ class ClaimSearch(Capability):
         """The caller's claim, lapsed or not. Refused if the one that it names is live and another's."""
         if resource is not None:
             resource = resources.normalised(resource)
-            snapshot = await self._read(read_holding(name_of(resource, project)))
+            snapshot = await self._read(read_holding(name_of(resource, project or self._caller.project)))
         elif fence is not None:
             snapshot = await self._read(holding_by_fence(fence))
         else:
@@ -65,10 +74,13 @@ class ClaimSearch(Capability):
 
         if claim and is_own(claim):
             return snapshot, claim
-        if resource and resource.startswith(resources.PATH) and project is None:
-            # The project need not be repeated.
+        if resource and resource.startswith(resources.PATH):
+            # The project need not be repeated, nor its letter case.
             later = await self._in_any_project(resource, holder, fence)
-            if len(elsewhere := list(filter(is_own, later.value))) > 1:
+            elsewhere = [
+                found for found in later.value if is_own(found) and _may_meet(project, found.project)
+            ]
+            if len(elsewhere) > 1:
                 raise InvalidArgument(f"is required, because you hold {resource} in several", field="project")
             if elsewhere:
                 return later, elsewhere[0]
@@ -102,9 +114,11 @@ class ClaimSearch(Capability):
     ) -> Page[ClaimRow]:
         """A filter looks at a bounded number of claims, so even a short page may have a cursor."""
         after, views = row_after(cursor), self._engine.views
-        scanned = limit if holder is None and project is None else limits.PAGE_ROWS
+        scanned = (
+            limit if holder is None and project is None and not self._caller.project else limits.PAGE_ROWS
+        )
         if resource is not None:
-            rivals = (await self.rivals(resource, project)).value
+            rivals = (await self.rivals(resource, project or self._caller.project)).value
             rows = sorted(IndexRow(f"{padded(claim.expires_at)}\t{claim.name}") for claim in rivals)
             found, project = [row for row in rows if row > after][: scanned + 1], None
         else:
@@ -120,9 +134,6 @@ class ClaimSearch(Capability):
             for claim in snapshot.value
             if claim.expires_at > snapshot.now_ms
             and holder in (None, claim.holder)
-            and project in (None, claim.project)
+            and (claim.is_in(project) if project else bool(resource) or self._caller.sees(claim.project))
         }
-        page = page_of(found, list(map(wanted.get, names)), scanned)
-        if len(page.rows) > limit:
-            return Page.of(page.rows[:limit], True, page.cursor_after)
-        return page
+        return page_of(found, list(map(wanted.get, names)), scanned).first(limit)

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Unpack
 
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.coordination.claims.claims import ResourceClaims, checked_project, checked_ttl_ms, refusing
+from acmi_bus.bus.coordination.claims.claims import ResourceClaims, checked_ttl_ms, refusing
 from acmi_bus.bus.coordination.claims.holdings import subject_of
 from acmi_bus.bus.coordination.claims.results import Claim, granted_by
-from acmi_bus.bus.coordination.work.items import FINISHED, read_item, word
+from acmi_bus.bus.coordination.work.items import FINISHED, NO_PROJECT, read_item, word
 from acmi_bus.bus.coordination.work.queue import Pick, WorkQueue
 from acmi_bus.bus.core import Change, Part, WriteOptions
 from acmi_bus.schemas import ids
@@ -32,13 +32,16 @@ class Claims(ResourceClaims):
         wait_s: float = 0,
         **options: Unpack[WriteOptions],
     ) -> Claim:
-        """Claim the oldest open item whose dependencies are done, and that has no other owner."""
-        agent, project, ttl_ms = (
-            self._caller.acting_as(agent),
-            checked_project(project),
-            checked_ttl_ms(ttl_s),
-        )
-        filters = word(project), "" if tag is None else word(ids.label(tag, "tag"))
+        """Claim the oldest open item whose dependencies are done, and that has no other owner.
+
+        It is of the caller's project or of none; with `project`, of just that one, or of any for "*".
+        """
+        agent, ttl_ms = self._caller.acting_as(agent), checked_ttl_ms(ttl_s)
+        if project is not None:
+            lanes = [ids.project(project) or ""]
+        else:
+            lanes = [self._caller.project, NO_PROJECT] if self._caller.project else [""]
+        filters = lanes, "" if tag is None else word(ids.label(tag, "tag"))
 
         async def attempt() -> Claim:
             async def decide() -> Change[Pick | Claim]:
@@ -47,7 +50,9 @@ class Claims(ResourceClaims):
                         Claim(False, reason=_NONE_READY, position=self._engine.views.mark.position)
                     )
                 resource = resources.WORK + pick.work_id
-                event = ClaimAcquired(resource=resource, project=project, holder=agent, ttl_ms=ttl_ms)
+                event = ClaimAcquired(
+                    resource=resource, project=self._project(project), holder=agent, ttl_ms=ttl_ms
+                )
                 return Change([event], [pick.still_ready], [subject_of(resource)], author=agent, result=pick)
 
             with self._queue.turn() as turn:

@@ -42,6 +42,7 @@ DEPENDENTS = BucketedSet("acmi-bus:work:dependents")
 
 OPEN, DONE, FINISHED = "open", "done", ("done", "cancelled", "canceled")
 KEY_PREFIX = "acmi:work:"
+NO_PROJECT = "*"  # in READY
 
 _SHOWN_BLOCKERS = 20
 _ADOPTED = "adopted "  # before a slot's name in `activity`
@@ -81,6 +82,7 @@ class Item:
     # The position and time of the last write, by slot, so that deleting a slot also forgets its activity.
     activity: dict[str, list[int]] = field(default_factory=dict)
     escalated: int = 0
+    writers_project: str | None = None  # of the write that created it
 
     @property
     def exists(self) -> bool:
@@ -89,6 +91,10 @@ class Item:
     @property
     def facts(self) -> dict[str, Any]:
         return (self.profile or {}) | (self.signals or {})
+
+    @property
+    def project(self) -> str | None:
+        return ids.project_in(self.facts.get("project", self.writers_project))
 
     @property
     def status(self) -> str:
@@ -117,7 +123,7 @@ class Item:
         return not self.is_escalated and not all(name.startswith(_ADOPTED) for name in self.activity)
 
     def row(self, work_id: str) -> WorkRow:
-        known = {name: self.facts.get(name) for name in ("title", "owner")}
+        known = {name: self.facts.get(name) for name in ("title", "owner")} | {"project": self.project}
         known["blocked_by"] = self.blocked_by[:_SHOWN_BLOCKERS]
         row: Any = {"work_id": work_id, "status": self.status} | {
             name: value for name, value in known.items() if value
@@ -144,7 +150,7 @@ class Item:
         if status == OPEN and self.profile is not None and not self.blocked_by and not self.claimed:
             rows |= {
                 (READY, f"{owner}\t{project}\t{tag}\t{age}")
-                for project in ("", facts.get("project", ""))
+                for project in ("", self.project or NO_PROJECT)
                 for tag in ("", *facts.get("tags", ()))
             }
         return {(key, f"{row}\t{work_id}") for key, row in rows}
@@ -175,6 +181,8 @@ def _get(view: Draft, work_id: str) -> Item:
 
 def _save(view: Draft, work_id: str, before: Item, **changes: Any) -> None:
     after = replace(before, **changes)
+    if not after.exists:
+        after = replace(after, writers_project=None)
     if after == Item():
         view.remove(ITEMS, work_id)
     else:
@@ -221,7 +229,8 @@ def _written(view: Draft, entry: Entry) -> None:
         opened = item.opened or (entry.position if slot == "profile" else 0)
         changes = {slot: facts_in(view.get(keys.DOCUMENTS, entry.data["key"]))}
         activity = _active(item, _ADOPTED + slot if entry.type == ValueAdopted.event_type else slot, entry)
-        _save(view, work_id, item, opened=opened, activity=activity, **changes)
+        project = item.writers_project if item.exists else entry.data.get("project")
+        _save(view, work_id, item, opened=opened, activity=activity, writers_project=project, **changes)
 
 
 @items.on(TimelineAppended)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from acmi_bus.bus.coordination.claims import resources
@@ -86,20 +87,20 @@ class WorkQueue(Capability):
         finally:
             del choices[turn]
 
-    async def pick(self, turn: object, agent: str, project: str, tag: str) -> Pick | None:
+    async def pick(self, turn: object, agent: str, projects: Sequence[str], tag: str) -> Pick | None:
         """The oldest item that is ready for this agent."""
         choices = self._engine.shared(_choices)
-        lapses_logged = False
+        owners, lapses_logged = {"", agent, self._caller.group or ""}, False
         while True:
             count = min(_CANDIDATES + len(choices), limits.PAGE_ROWS)
-            lanes = each(rows_under(READY, f"{owner}\t{project}\t{tag}", count) for owner in ("", agent))
+            lanes = each(rows_under(READY, f"{o}\t{p}\t{tag}", count) for o in owners for p in projects)
             snapshot = await self._read(together(first_number(EXPIRIES), lanes))
-            soonest, (unowned, own) = snapshot.value
+            soonest, found = snapshot.value
             if soonest is not None and soonest <= snapshot.now_ms and not lapses_logged:
                 await self._lapses.log_all()
                 lapses_logged = True
                 continue
-            ready = [row.last for row in sorted(unowned + own, key=lambda row: row.split("\t")[3])[:count]]
+            ready = [row.last for row in sorted(chain(*found), key=lambda row: row.split("\t")[3])[:count]]
             if not ready:
                 return None
             choices[turn] = ""
@@ -174,7 +175,7 @@ class StatusRule(Capability, DocumentRule):
         return ()
 
     async def on_write(self, write: DocumentWritten, fence: str | None) -> Change:
-        place = place_of(write.key)
+        place, write.project = place_of(write.key), self._caller.project
         is_unset = "status" in (write.unset or ())
         if place is None or not (write.mode == "replace" or "status" in write.value or is_unset):
             return Change([])

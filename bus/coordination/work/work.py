@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holding
-from acmi_bus.bus.coordination.work.items import LISTED, Item, document_keys, facts_in, read_item
+from acmi_bus.bus.coordination.work.items import LISTED, Item, document_keys, facts_in, read_item, read_items
 from acmi_bus.bus.coordination.work.queue import WorkQueue, checked_dependencies
 from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions
 from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
@@ -76,6 +76,7 @@ class Work(Capability):
         profile_key, signals_key = document_keys(work_id)
         self._caller.check_key(profile_key)
         profile_event = checked_write(ProfileWritten, profile_key, profile, "profile", "replace")
+        profile_event.project = self._caller.project
         signals_event = (
             None
             if signals is None
@@ -89,6 +90,11 @@ class Work(Capability):
             visible, item = snapshot.value
             existing = await foreign.value_of(self._engine.store, profile_key, visible)
             if existing is not None:
+                if not self._caller.sees(item.project) and "project" not in profile:
+                    raise Conflict(
+                        f"the project {item.project!r} has a work item {work_id!r}; choose another id",
+                        field="work_id",
+                    )
                 present = await self._signals.all(entity) if signals else {}
                 now = [existing, present, item.depends_on]
                 if digest(now) == digest([profile, present | (signals or {}), needed or item.depends_on]):
@@ -177,6 +183,16 @@ class Work(Capability):
         cursor: str | None = None,
     ) -> Page[str]:
         """Ids, sorted. An item with no status counts as `open`."""
+        page = await self._listed(status, owner, limit, cursor)
+        if self._caller.project is None:
+            return page
+        found = dict(zip(page.rows, await self._get(read_items(page.rows)), strict=True))
+        seen = page.where(lambda work_id: self._caller.sees(found[work_id].project))
+        return seen if cursor or page.next_cursor else replace(seen, total=len(seen.rows))
+
+    async def _listed(
+        self, status: str | None, owner: str | None, limit: int, cursor: str | None
+    ) -> Page[str]:
         if status is None and owner is None:
             return await self._entities.list("work", limit=limit, cursor=cursor)
         given = {name: value for name, value in (("status", status), ("owner", owner)) if value is not None}

@@ -22,6 +22,7 @@ HEADER_FIELDS = (
     ("at_ms", "q"),
     ("run", "Q"),
     ("context", "Q"),
+    ("project", "Q"),
     ("sketch_low", "Q"),
     ("sketch_high", "Q"),
     ("name", "I"),
@@ -75,6 +76,7 @@ def pack(
     standing: Standing,
     links: Sequence[str] = (),
     live: bool = True,
+    project: str | None = None,
 ) -> bytes:
     """Memories with the same `run` follow one another; `links` are the ids that this one points at."""
     packed_terms, length, sketch, asks = _analysed(content)
@@ -85,6 +87,7 @@ def pack(
         standing.at_ms,
         _digest(run),
         context_hash(context),
+        context_hash(project),
         sketch & (1 << 64) - 1,
         sketch >> 64,
         _name(memory_id),

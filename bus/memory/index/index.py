@@ -88,14 +88,15 @@ class Index:
             self["inhibition"][rows] * np.exp2(elapsed_ms / INHIBITION_HALF_LIFE_MS),
         )
 
-    def admitted(self, context: str | None, strict: bool) -> Mask:
+    def admitted(self, context: str | None, strict: bool, project: str | None = None) -> Mask:
         """The rows that a read may return. With no context: all of them or, if strict, the unscoped."""
-        if context is None and not strict:
-            return self["visible"]
-        inside: Mask = self["context"] == context_hash(context)
-        if not strict:
-            inside |= self["context"] == 0
-        inside &= self["visible"]
+        inside: Mask = self["visible"]
+        if context is not None or strict:
+            inside = inside & (
+                (self["context"] == context_hash(context)) | (not strict and self["context"] == 0)
+            )
+        if project is not None:
+            inside = inside & ((self["project"] == context_hash(project)) | (self["project"] == 0))
         return inside
 
     def append(self, intake: Intake) -> None:

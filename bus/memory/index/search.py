@@ -76,11 +76,18 @@ class _Term:
 class Search:
     """One query over the rows that its context admits. Use it before the index changes again."""
 
-    def __init__(self, index: Index, query: str, context: str | None = None, strict: bool = False) -> None:
+    def __init__(
+        self,
+        index: Index,
+        query: str,
+        context: str | None = None,
+        strict: bool = False,
+        project: str | None = None,
+    ) -> None:
         self._index = index
         self._query = query
         self._context = context
-        self.admitted = index.admitted(context, strict)
+        self.admitted = index.admitted(context, strict, project)
         self._population = int(np.count_nonzero(self.admitted))
         self._terms = self._look_up(query)
         self._rough = np.zeros(len(self.admitted), np.float32)

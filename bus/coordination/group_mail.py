@@ -1,0 +1,72 @@
+"""Mail to the base of windows' names, such as @codex: it reaches those that are open, or the next to open."""
+
+from acmi_bus.bus.coordination.window_names import Seat, collected, open_windows
+from acmi_bus.bus.core import Capability, Change, Entries, Entry, Part
+from acmi_bus.bus.mail.feeds import Feeds
+from acmi_bus.bus.mail.keys import READ_MARKS, subscriptions_key
+from acmi_bus.bus.redis import reads, together
+from acmi_bus.bus.state.rules import PostRule
+from acmi_bus.schemas import ids
+from acmi_bus.schemas.coordination import WindowOpened
+from acmi_bus.schemas.events import Event, MailForwarded, Subscribed, TimelineAppended
+
+_POSTS_PER_WRITE = 200
+
+
+class GroupAddresses(Capability, PostRule):
+    def applies_to(self, post: TimelineAppended) -> bool:
+        return bool(post.recipients)
+
+    async def before(self, post: TimelineAppended) -> Change:
+        named, project = post.recipients or [], ids.project_in(post.event.get("project"))
+        reached = {
+            name: seat.group
+            for name, seat in (await open_windows(self._engine.store)).items()
+            if seat.group in named
+            and name != ids.agent_of(post.event["source"])
+            and (project is None or seat.project in (None, project))
+        }
+        if reached:
+            post.recipients = list(dict.fromkeys([*named, *reached]))
+            post.groups_reached = sorted(set(reached.values()))
+        return Change([])
+
+
+class WaitingMail(Capability):
+    _entries = Part(Entries)
+    _feeds = Part(Feeds)
+
+    async def collect(self, name: str, seat: Seat) -> Change[bool]:
+        """A window's opening, with the mail that waited for it. The result says whether that was all."""
+        subject = f"the mail that waits for {seat.group}"
+        snapshot = await self._read(collected(seat))
+        by_any, by_own = snapshot.value
+        unread = await self._feeds.unread(seat.group, _POSTS_PER_WRITE, in_order=0, after=by_own or 0)
+        entries = await self._entries.at(unread.direct)
+        is_all = len(unread.direct) == len(entries) < _POSTS_PER_WRITE
+        through = entries[-1].position if entries else by_own or 0
+
+        def waits(post: Entry) -> bool:
+            if "event" not in post.data or seat.group in post.data.get("groups_reached", ()):
+                return False
+            project = ids.project_in(post.data["event"].get("project"))
+            return seat.project in (None, project) if project else post.position > (by_any or 0)
+
+        events: list[Event] = [WindowOpened(agent=name, **seat._asdict(), collected=through)]
+        events += [MailForwarded(key=e.data["key"], agent=name, post=e.position) for e in entries if waits(e)]
+        if by_any is None:
+            events += await self._inherited(name, seat.group)
+        return Change(
+            events, [snapshot.unchanged(subject)], [subject], essential=True, author=name, result=is_all
+        )
+
+    async def _inherited(self, name: str, group: str) -> list[Event]:
+        """A group's first window goes on from where the agent with the plain name stopped reading."""
+        joined, marks = await self._get(
+            together(reads.all_fields(subscriptions_key(group), int), reads.json_field(READ_MARKS, group))
+        )
+        key, read_to = ids.slot_key(f"agent:{name}", "active_context"), marks[1] if marks else 0
+        return [
+            Subscribed(key=key, thread=entity, role="participant", since=max(position, read_to))
+            for entity, position in joined.items()
+        ]

@@ -1,0 +1,54 @@
+"""Which names are windows', and which of those windows are open.
+
+A name keeps its group and project for good, so that is in the log. Being open is a lease outside it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from acmi_bus.bus.core import Draft, Entry, Projection
+from acmi_bus.bus.redis import Read, Store, reads, together
+from acmi_bus.schemas.coordination import WindowOpened
+
+OPEN = "acmi-bus:open-windows"  # hash: name -> "lease expiry Seat"
+_SEATS = "acmi-bus:windows"  # hash: name -> Seat
+_COLLECTED = "acmi-bus:windows:collected"  # hash: group, or group and project -> position
+
+window_names = Projection()
+
+
+class Seat(NamedTuple):
+    """What every window that gets one name has in common."""
+
+    group: str
+    project: str | None
+
+
+@window_names.on(WindowOpened)
+def _open(view: Draft, entry: Entry) -> None:
+    seat = Seat(entry.data["group"], entry.data.get("project"))
+    view.put(_SEATS, entry.data["agent"], seat)
+    for field in _collected_fields(seat):
+        view.put(_COLLECTED, field, max(entry.data["collected"], view.get(_COLLECTED, field, 0)))
+
+
+def _collected_fields(seat: Seat) -> list[str]:
+    return [seat.group, f"{seat.group}\t{seat.project or ''}"]
+
+
+def collected(seat: Seat) -> Read[list[int | None]]:
+    """How far any window of the group has collected its waiting mail, and how far one of this project has."""
+    return reads.fields(_COLLECTED, _collected_fields(seat), int)
+
+
+def seats_of(names: Sequence[str]) -> Read[list[Seat | None]]:
+    """None for an agent that is no window."""
+    return reads.fields(_SEATS, names, lambda stored: Seat(*from_json(stored)))
+
+
+async def open_windows(store: Store) -> dict[str, Seat]:
+    leases, now_ms = await store.fetch(together(reads.all_fields(OPEN, bytes), reads.CLOCK_MS))
+    parts = {name: lease.split(b" ", 2) for name, lease in sorted(leases.items())}
+    return {name: Seat(*from_json(seat)) for name, (_, until, seat) in parts.items() if int(until) > now_ms}
