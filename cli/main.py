@@ -6,11 +6,14 @@ import os
 import sys
 from collections.abc import Sequence
 
+from acmi_bus.cli.hosts import settings_file
+
 COMMANDS = {
     "mcp": "serve one MCP host over stdio",
     "serve": "serve a whole fleet over HTTP, with the console and the workers",
     "worker": "run the projector, fan-out and job workers",
-    "setup": "print or write the configuration for an MCP host",
+    "setup": "connect the installed agent hosts to the bus",
+    "doctor": "check the store, each host and mail, and say how to mend what is wrong",
     "hook": "tell a host's agent about its mail (hosts call this)",
     "demo": "watch three agents hand work over, on a throwaway store",
     "status": "show the store, the log and each projection's lag",
@@ -59,6 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 f"acmi_bus.cli.commands.{'import_' if name == 'import' else name}"
             )
             module.configure(command)
+            if name in ("mcp", "hook"):
+                command.add_argument("--settings", metavar="FILE", help="a JSON file of further settings")
             command.set_defaults(run=module.run)
     # To a host, a hook's status 2 means "block this turn"; a mistake of ours must never say that.
     usage_status = 1 if words[:1] == ["hook"] else 2
@@ -66,6 +71,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         args = parser.parse_args(words or ["--help"])
     except SystemExit as stop:
         raise SystemExit(stop.code and usage_status) from None
+    try:
+        os.environ.update(settings_file.named_by(os.environ, getattr(args, "settings", None)))
+    except ValueError as error:  # going on without the file would use another store
+        print(f"acmi-bus: {error}", file=sys.stderr)
+        return 0 if words[0] == "hook" else 1
 
     from acmi_bus.cli.process import run_command
     from acmi_bus.schemas.errors import BusError

@@ -1,6 +1,7 @@
 """What each host reads, where it reads it, and how it speaks to hooks."""
 
 import os
+import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 SERVER_NAME = "acmi-bus"
+SKILL_FILE = Path(SERVER_NAME, "SKILL.md")
 IDLE_S = 12 * 3600  # how long after its last turn an agent can still be woken
+DELETE_TOOLS = ("acmi_delete", "memory_delete")  # the host still asks before these
 
 # start: a session begins. busy: between tool calls, or at a prompt. stop: a turn ends.
 # idle: runs in the background after a turn, and wakes the agent by exiting.
@@ -20,6 +23,7 @@ class Files:
     servers: Path
     hooks: Path | None = None
     skills: Path | None = None
+    scope: tuple[str, ...] = ()  # the keys in `servers` under which the list of servers is
 
     def under(self, root: Path) -> "Files":
         return Files(
@@ -32,14 +36,8 @@ class Hooks:
     """Claude Code's hook format, which Codex and Gemini CLI follow but for these fields."""
 
     events: Mapping[str, Moment]
-    idle_event: str | None = None
     refusal: str = "block"
-    timeout_units_per_s: int = 1
     file_defaults: Mapping[str, Any] = field(default_factory=dict)
-
-    def registration(self, command: str, timeout_s: int, *, wakes: bool = False) -> dict[str, Any]:
-        handler = {"type": "command", "command": command, "timeout": timeout_s * self.timeout_units_per_s}
-        return {"hooks": [handler | {"asyncRewake": True} if wakes else handler]}
 
     def context(self, event: str, text: str) -> dict[str, Any]:
         return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
@@ -49,14 +47,21 @@ class Hooks:
 
 
 class CursorHooks(Hooks):
-    def registration(self, command: str, timeout_s: int, *, wakes: bool = False) -> dict[str, Any]:
-        return {"command": command, "timeout": timeout_s}
-
     def context(self, event: str, text: str) -> dict[str, Any]:
         return {"additional_context": text}
 
     def interruption(self, text: str) -> dict[str, Any]:
         return {"followup_message": text}
+
+
+class CopilotHooks(Hooks):
+    def context(self, event: str, text: str) -> dict[str, Any]:
+        return {"additionalContext": text}
+
+
+class VsCodeHooks(Hooks):
+    def interruption(self, text: str) -> dict[str, Any]:
+        return {"hookSpecificOutput": {"hookEventName": "Stop", **super().interruption(text)}}
 
 
 @dataclass(frozen=True)
@@ -65,13 +70,31 @@ class Host:
     title: str
     project_files: Files | None = None
     hooks: Hooks | None = None
+    program: str | None = None  # its command, if it has one
     servers_key: str = "mcpServers"
+    stdio_type: str | None = None
+    environment_key: str = "env"
+    command_is_list: bool = False  # of the program and its arguments
+    entry_defaults: Mapping[str, Any] = field(default_factory=dict)  # the user's own values win
+    # What to add to lists in the file that holds its hooks, by each list's keys.
+    permissions: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
     url_key: str | None = "url"  # None: its config file takes no URL
     url_type: str | None = None
     headers_key: str = "headers"
     passes_environment: bool = True  # to a stdio server
-    allows_comments: bool = False  # in its JSON
+    starts_in_project: bool = True  # False: a server's folder may not lead it to the repository's tenant
     next_step: str = "Restart it."
+
+    def is_installed(self) -> bool:
+        files = self.user_files()
+        match self.name:
+            case "claude-code":
+                traces = [files.servers, *([files.hooks.parent] if files.hooks else [])]
+            case "copilot":  # VS Code keeps its hooks in the same folder
+                traces = [files.servers, files.servers.with_name("config.json")]
+            case _:
+                traces = [files.servers.parent]
+        return bool(self.program and shutil.which(self.program)) or any(path.exists() for path in traces)
 
     def user_files(self) -> Files:
         home = Path.home()
@@ -89,6 +112,16 @@ class Host:
                 return _CURSOR_FILES.under(home)
             case "gemini":
                 return _GEMINI_FILES.under(_moved_by("GEMINI_CLI_HOME", home))
+            case "copilot":
+                own = Files(Path("mcp-config.json"), Path("hooks/acmi-bus.json"), Path("skills"))
+                return own.under(_moved_by("COPILOT_HOME", home / ".copilot"))
+            case "vscode":
+                servers = _applications_folder() / "Code/User/mcp.json"
+                return Files(servers, home / ".copilot/hooks/acmi-bus-vscode.json", home / ".copilot/skills")
+            case "opencode":
+                folder = _moved_by("XDG_CONFIG_HOME", home / ".config") / "opencode"
+                names = (folder / "opencode.json", folder / "opencode.jsonc")
+                return Files(next(filter(Path.exists, names), names[0]))
             case "cline":
                 return Files(
                     _moved_by("CLINE_MCP_SETTINGS_PATH", _cline_file()), None, home / ".cline/skills"
@@ -132,7 +165,12 @@ HOSTS = {
             "claude-code",
             "Claude Code",
             Files(Path(".mcp.json"), Path(".claude/settings.local.json"), Path(".claude/skills")),
-            Hooks(_CLAUDE_EVENTS, idle_event="Stop"),
+            Hooks(_CLAUDE_EVENTS),
+            program="claude",
+            permissions={
+                ("permissions", "allow"): (f"mcp__{SERVER_NAME}",),
+                ("permissions", "ask"): tuple(f"mcp__{SERVER_NAME}__{tool}" for tool in DELETE_TOOLS),
+            },
             url_type="http",
             next_step="Start a new session; /mcp lists acmi-bus.",
         ),
@@ -142,7 +180,13 @@ HOSTS = {
             "Codex",
             Files(Path(".codex/config.toml"), Path(".codex/hooks.json"), Path(".agents/skills")),
             Hooks(_CLAUDE_EVENTS),
+            program="codex",
             servers_key="mcp_servers",
+            entry_defaults={
+                "required": True,  # or the first request to the model may go without our tools
+                "default_tools_approval_mode": "approve",
+                "tools": {tool: {"approval_mode": "prompt"} for tool in DELETE_TOOLS},
+            },
             headers_key="http_headers",
             passes_environment=False,
             next_step="Start a new session and trust the hooks in /hooks, or Codex will not run them.",
@@ -154,7 +198,8 @@ HOSTS = {
             CursorHooks(
                 {"sessionStart": "start", "postToolUse": "busy", "stop": "stop"}, file_defaults={"version": 1}
             ),
-            allows_comments=True,
+            program="cursor",
+            starts_in_project=False,
         ),
         Host(
             "gemini",
@@ -163,13 +208,46 @@ HOSTS = {
             Hooks(
                 {"SessionStart": "start", "BeforeAgent": "busy", "AfterTool": "busy", "AfterAgent": "stop"},
                 refusal="deny",
-                timeout_units_per_s=1000,
             ),
             url_key="httpUrl",
-            allows_comments=True,
+            program="gemini",
             next_step="Start a new session in a trusted folder; /mcp lists acmi-bus.",
         ),
-        Host("cline", "Cline", url_type="streamableHttp"),
-        Host("windsurf", "Windsurf", url_key="serverUrl"),
+        Host(
+            "copilot",
+            "Copilot CLI",
+            Files(Path(".github/mcp.json"), Path(".github/hooks/acmi-bus.json"), Path(".agents/skills")),
+            CopilotHooks(_CLAUDE_EVENTS, file_defaults={"version": 1}),
+            program="copilot",
+            stdio_type="local",
+            entry_defaults={"tools": ["*"]},
+            url_type="http",
+            next_step="Start a new session; /mcp lists acmi-bus.",
+        ),
+        Host(
+            "vscode",
+            "VS Code",
+            Files(
+                Path(".vscode/mcp.json"), Path(".github/hooks/acmi-bus-vscode.json"), Path(".agents/skills")
+            ),
+            VsCodeHooks({"SessionStart": "start", "PostToolUse": "busy", "Stop": "stop"}),
+            program="code",
+            servers_key="servers",
+            stdio_type="stdio",
+            url_type="http",
+        ),
+        Host(
+            "opencode",
+            "OpenCode",
+            Files(Path("opencode.json")),
+            program="opencode",
+            servers_key="mcp",
+            stdio_type="local",
+            environment_key="environment",
+            command_is_list=True,
+            url_type="remote",
+        ),
+        Host("cline", "Cline", program="cline", url_type="streamableHttp"),
+        Host("windsurf", "Windsurf", program="windsurf", url_key="serverUrl"),
     )
 }

@@ -4,14 +4,15 @@ import hashlib
 import os
 import re
 import subprocess
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from acmi_bus.cli.hosts.config_file import BACKUP_PATTERN
+from acmi_bus.cli.hosts.catalog import HOSTS, SERVER_NAME, SKILL_FILE, Files, Host
 from acmi_bus.schemas.errors import InvalidArgument
 
-_TENANT_KEY = "acmi-bus.tenant"
+TENANT_KEY = "acmi-bus.tenant"
+
+_EXCLUDE_HEADING = "# acmi-bus setup"
 
 
 @dataclass(frozen=True)
@@ -33,30 +34,66 @@ class Project:
         ]
         return list(dict.fromkeys([self.root, *(root for root in roots if (root / ".git").exists())]))
 
-    def tenant(self) -> str:
-        if remembered := _git(self.root, "config", "--local", _TENANT_KEY).strip():
-            return remembered
+    def places(self, host: Host) -> list[Files]:
+        """The host's files in each worktree, of which git tracks none."""
+        if not host.project_files:
+            raise InvalidArgument(f"{host.title} has no config per project; leave out --project")
+        places = []
+        for root in self.worktrees():
+            files = host.project_files.under(root)
+            if host.name == "claude-code" and is_tracked(files.servers):
+                files = replace(files, servers=host.user_files().servers, scope=("projects", str(root)))
+            if files.skills and is_tracked(files.skills / SKILL_FILE):
+                files = replace(files, skills=None)
+            places.append(files)
+        return places
+
+    def stored_tenant(self) -> str | None:
+        return _git(self.root, "config", "--local", TENANT_KEY).strip() or None
+
+    def new_tenant(self) -> str:
         folder = self.git_folder.parent if self.git_folder.name.startswith(".") else self.git_folder
         name = re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.name.removesuffix(".git")).strip("-")[:48]
         return f"{name or 'project'}-{hashlib.sha256(os.fsencode(self.git_folder)).hexdigest()[:8]}"
 
     def remember(self, tenant: str) -> None:
-        """Keep the tenant in the repository's config, so that moving the folder does not orphan its data."""
-        _git(self.root, "config", "--local", _TENANT_KEY, tenant)
+        """Every process started in the repository finds the tenant there, also after the folder moves."""
+        _git(self.root, "config", "--local", TENANT_KEY, tenant)
+        if self.stored_tenant() != tenant:
+            raise InvalidArgument(f"git cannot write {self.git_folder / 'config'}; nothing was written")
 
-    def tracks(self, path: Path) -> bool:
-        return bool(path.exists() and _git(path.parent, "ls-files", "--", path.name))
-
-    def exclude(self, paths: Iterable[Path]) -> None:
-        """Keep files that name local paths, and perhaps a secret, out of commits in every worktree."""
+    def exclude(self, host: Host) -> None:
+        """Keep files that name local paths out of commits in every worktree."""
         file = self.git_folder / "info/exclude"
         file.parent.mkdir(exist_ok=True)
         with file.open("a+", encoding="utf-8", errors="surrogateescape") as stream:
             stream.seek(0)
             present = stream.read().splitlines()
-            patterns = dict.fromkeys([*(f"/{path.as_posix()}" for path in paths), BACKUP_PATTERN])
-            if missing := [pattern for pattern in patterns if pattern not in present]:
-                stream.write("\n".join(["", "# acmi-bus setup", *missing, ""]))
+            if missing := [pattern for pattern in _patterns(host) if pattern not in present]:
+                stream.write("\n".join(["", _EXCLUDE_HEADING, *missing, ""]))
+
+    def forget(self) -> None:
+        """Undo `remember` and `exclude`."""
+        _git(self.root, "config", "--local", "--unset-all", TENANT_KEY)
+        if (file := self.git_folder / "info/exclude").exists():
+            ours = "|".join(re.escape(pattern) for host in HOSTS.values() for pattern in _patterns(host))
+            file.write_bytes(re.sub(f"\n{_EXCLUDE_HEADING}\n(({ours})\n)*".encode(), b"", file.read_bytes()))
+
+
+def is_tracked(path: Path) -> bool:
+    folder = next(parent for parent in path.parents if parent.is_dir())
+    return bool(_git(folder, "ls-files", "--", str(path.relative_to(folder))))
+
+
+def is_committed_with_us(path: Path) -> bool:
+    """Then the entry is the team's, or a stranger's, and setup neither changes it nor learns from it."""
+    return path.exists() and SERVER_NAME in _git(path.parent, "show", f"HEAD:./{path.name}")
+
+
+def _patterns(host: Host) -> list[str]:
+    files = host.project_files
+    paths = (files.servers, files.hooks, files.skills and files.skills / SKILL_FILE) if files else ()
+    return list(dict.fromkeys(f"/{path.as_posix()}" for path in paths if path))
 
 
 def _git(folder: Path, *arguments: str) -> str:

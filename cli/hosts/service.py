@@ -50,7 +50,7 @@ def files(program: Path, port: int, settings: Mapping[str, str]) -> tuple[TextFi
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     environment = TextFile(folder / "acmi-bus/service.env")
     environment.holds_secret = True
-    lines = {line.partition("=")[0]: line for line in environment.text.splitlines()}
+    lines = {line.partition("=")[0]: line for line in (environment.text or "").splitlines()}
     lines |= {name: f"{name}={_quoted(value)}" for name, value in settings.items()}
     environment.text = "".join(f"{line}\n" for line in lines.values()) or "# Settings, as NAME=value\n"
     unit = TextFile(folder / "systemd/user" / UNIT)

@@ -20,7 +20,8 @@ class Laptop:
 
     def __init__(self, home):
         self.home = home
-        self.env = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+        inherited = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+        self.env = inherited | {"HOME": str(home), "LANG": "C.UTF-8"}
 
     def run(self, *arguments, cwd=None, check=True, **env):
         result = subprocess.run(

@@ -163,7 +163,7 @@ async def test_the_users_hooks_give_way_to_a_projects_own(claude, laptop, server
 async def test_the_hook_follows_a_hand_edit_of_the_servers_settings(host, laptop, post):
     gemini = host("gemini")
     file = laptop.home / ".gemini/settings.json"
-    edited = file.read_text().replace('"ACMI_AGENT_ID": "coder"', '/* renamed */ "ACMI_AGENT_ID": "${WHO}"')
+    edited = file.read_text().replace('"env": {', '"env": { /* renamed */ "ACMI_AGENT_ID": "${WHO}",')
     file.write_text(f"// mine\n{edited}")
     await post("@tester for you")
 

@@ -24,8 +24,9 @@ if sys.argv[2] == "restart" and not os.environ.get("FAILING"):
     lines = (home / ".config/systemd/user" / sys.argv[3]).read_text().splitlines()
     unit = dict(line.split("=", 1) for line in lines if "=" in line)
     env = dict(word.split("=", 1) for word in shlex.split(open(unit["EnvironmentFile"]).read()))
+    kept = dict(HOME=str(home), PYTHONPATH=os.environ.get("PYTHONPATH", ""))
     quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    server = subprocess.Popen(shlex.split(unit["ExecStart"]), env=env | dict(HOME=str(home)), **quiet)
+    server = subprocess.Popen(shlex.split(unit["ExecStart"]), env=env | kept, **quiet)
     (home / "pid").write_text(str(server.pid))
 """
 
