@@ -108,11 +108,14 @@ class _Examination:
         findings, fix = list(checks.check_files(subject, installation)), setup_command(installation)
         settings = server_entry.settings_of(installation.host, entry)
         is_direct = bool(server_entry.url_of(entry))
-        if not is_direct:
-            findings.append(await checks.check_command(subject, installation, entry))
         if url := settings["ACMI_URL"]:
             token = settings.get("ACMI_TOKEN", "")
-            return [*findings, await checks.check_url(subject, url, token, fix, signs_in_itself=is_direct)]
+            findings.append(await checks.check_url(subject, url, token, fix, signs_in_itself=is_direct))
+            if is_direct or findings[-1].fix:
+                return findings
+        findings.append(await checks.check_command(subject, installation, entry))
+        if url:
+            return findings
         store = Settings.from_env(settings)
         return findings + await self._check_store(subject, store, f"ACMI_REDIS_URL=WORKING_URL {fix}")
 

@@ -130,9 +130,9 @@ def _show(
         del installation.places[1:]
         installation.add(connection, tenant)
         for file in installation.settings_files.values():
-            secrets = contents[str(file.path)] = json.loads(file.text or "{}")
+            secrets = contents[str(file.path)] = dict.fromkeys(json.loads(file.text or "{}"), "...")
             if not as_json:
-                print(f"# {host.title}: {file.path}\n{json.dumps(dict.fromkeys(secrets, '...'), indent=2)}\n")
+                print(f"# {host.title}: {file.path}\n{json.dumps(secrets, indent=2)}\n")
         for config in installation.configs.values():
             if config.data:
                 contents[str(config.path)] = config.data

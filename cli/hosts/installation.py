@@ -139,7 +139,8 @@ class Installation:
 
     def _connection(self, old: dict[str, Any], wanted: Connection, tenant: str | None) -> Connection:
         found = server_entry.connection_of(self.host, old).without(settings_file.VARIABLE)
-        if (path := self.settings_path(old)) and (path.exists() or not wanted.secrets()):
+        replaces_secrets = wanted.names_store or wanted.secrets()
+        if (path := self.settings_path(old)) and (path.exists() or not replaces_secrets):
             found = replace(found, settings=self._read_settings(path) | dict(found.settings))
         connection = found.updated(wanted)
         if self.project:

@@ -38,12 +38,15 @@ class Connection:
         """With no token to keep private, the host calls a shared server itself."""
         return "ACMI_URL" in self.settings and not {"ACMI_TOKEN", settings_file.VARIABLE} & set(self.settings)
 
+    @property
+    def names_store(self) -> bool:
+        return any(name.startswith(_STORE_PREFIXES) for name in self.settings)
+
     def updated(self, new: "Connection") -> "Connection":
         """What `new` does not mention stays. Credentials never follow to another store or server."""
         url, old_url = new.settings.get("ACMI_URL"), self.settings.get("ACMI_URL")
-        names_store = any(name.startswith(_STORE_PREFIXES) for name in new.settings)
         dropped: tuple[str, ...] = ()
-        if names_store or (url and url != old_url):
+        if new.names_store or (url and url != old_url):
             dropped = (*_STORE_PREFIXES, "ACMI_URL", "ACMI_TOKEN")
         if new.agent:
             dropped += ("ACMI_AGENT_ID",)
@@ -128,9 +131,9 @@ def build(host: Host, program: Path, connection: Connection, old: Mapping[str, A
     else:
         if is_same_server and (own := _headers(host, old).keys() - {"authorization", _AGENT_HEADER.lower()}):
             raise InvalidArgument(
-                f"{host.title}'s entry sends {', '.join(sorted(own))}, which would be lost if the token moved "
-                "to a private file. Have the host read the token from a variable, and run setup with no "
-                "ACMI_TOKEN"
+                f"{host.title}'s entry sends {', '.join(sorted(own))}, which would be lost if the token "
+                "moved to a private file. Have the host read the token from a variable, and run setup "
+                "with no ACMI_TOKEN"
             )
         dropped = (*local_keys, *remote_keys)
         words = ["mcp", "--host", host.name]

@@ -1,13 +1,14 @@
 """Edits TOML text only where the data changes.
 
 tomlkit counts the comments after a table as part of it, and deletes them with it. So whole statements are
-removed and appended here, and tomlkit changes only the values that stay.
+removed, changed and added here, and tomlkit gets the document only if its tables have no headers.
 """
 
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import tomlkit
@@ -19,7 +20,7 @@ loads = tomllib.loads
 def edit(text: str, wanted: Mapping[str, Any]) -> str:
     """`text`, changed so that it holds `wanted`. Raises ValueError if its layout does not allow that."""
     newline = "\r\n" if "\r\n" in text else "\n"
-    text = _without_unwanted(text, wanted)
+    text = _sections_updated(_without_unwanted(text, wanted), wanted)
     for attempt in (_appended, _updated):
         with suppress(tomllib.TOMLDecodeError, TOMLKitError):
             edited = attempt(text, wanted)
@@ -40,6 +41,38 @@ def _without_unwanted(text: str, wanted: Mapping[str, Any]) -> str:
         elif is_header and kept and not kept[-1].strip():
             kept.pop()
     return "".join(kept)
+
+
+def _sections_updated(text: str, wanted: Mapping[str, Any]) -> str:
+    """Each table with a header gets its new values, before the comments that lead into the next."""
+    found = loads(text)
+    lines: list[str] = []
+    ends: dict[tuple[str, ...], int] = {}  # where each table's last statement is in `lines`
+    table: tuple[str, ...] = ()
+    for statement, data in _statements(text):
+        lines.append(statement)
+        if statement.lstrip().startswith("["):
+            table = _path(data)
+        elif data and (values := _at(wanted, table)):
+            [(key, value)] = data.items()
+            if not isinstance(value, Mapping) and values[key] != value:
+                lines[-1] = _updated(statement, {key: values[key]})
+        if data and table:
+            ends[table] = len(lines) - 1
+    for table, end in ends.items():
+        new = {key: value for key, value in _at(wanted, table).items() if key not in _at(found, table)}
+        tables = {key: new.pop(key) for key in list(new) if isinstance(new[key], Mapping)}
+        nested = reduce(lambda inner, key: {key: inner}, reversed(table), tables)
+        if added := tomlkit.dumps(new) + (f"\n{tomlkit.dumps(nested)}" if tables else ""):
+            lines[end] = lines[end].removesuffix("\n") + f"\n{added}"
+    return "".join(lines)
+
+
+def _at(data: Any, path: tuple[str, ...]) -> Mapping[str, Any]:
+    """The table at `path`; an empty one for a path into an array of tables."""
+    for key in path:
+        data = data.get(key) if isinstance(data, Mapping) else None
+    return data if isinstance(data, Mapping) else {}
 
 
 def _statements(text: str) -> Iterator[tuple[str, dict[str, Any]]]:

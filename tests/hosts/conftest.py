@@ -1,13 +1,17 @@
 import json
 import os
+import shutil
 import subprocess
 import tempfile
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import ClassVar
 
 import anyio
 import pytest
+from mcp import Client, StdioServerParameters
 
+from support.mcp_client import Tools
 from support.processes import ACMI_BUS
 
 PROGRAM = Path(ACMI_BUS)
@@ -20,14 +24,15 @@ class Laptop:
 
     def __init__(self, home):
         self.home = home
-        inherited = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
-        self.env = inherited | {"HOME": str(home), "LANG": "C.UTF-8"}
+        self.private = home / ".local/state/acmi-bus"
+        self.env = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+        self.env |= {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
 
     def run(self, *arguments, cwd=None, check=True, **env):
         result = subprocess.run(
             [PROGRAM, *arguments], cwd=cwd or self.home, env=self.env | env, capture_output=True, text=True
         )
-        assert (result.returncode == 0) == check, result.stderr
+        assert (result.returncode == 0) == check, result.stdout + result.stderr
         assert "Traceback" not in result.stderr
         return result
 
@@ -51,7 +56,27 @@ class Laptop:
         return path
 
     def files(self):
-        return {path: path.read_bytes() for path in self.home.rglob("*") if path.is_file()}
+        """All but those in acmi-bus's private folder."""
+        paths = (path for path in self.home.rglob("*") if self.private not in path.parents)
+        return {path: path.read_bytes() for path in paths if path.is_file()}
+
+    def install_only(self, *programs):
+        """Hides this machine's own hosts. Each of `programs` becomes a command that does nothing."""
+        for name in programs:
+            self.write(f"bin/{name}", "#!/bin/sh\n").chmod(0o755)
+        folder = self.home.with_name("system")
+        folder.mkdir()
+        (folder / "git").symlink_to(shutil.which("git"))
+        (folder / "acmi-bus").symlink_to(PROGRAM)
+        self.env["PATH"] = f"{self.home / 'bin'}{os.pathsep}{folder}"
+
+    @asynccontextmanager
+    async def tools(self, entry, shell=None, **client_options):
+        """Starts the server of a host's entry, as a host started from `shell` would."""
+        env = self.env | (shell or {}) | entry.get("env", {})
+        parameters = StdioServerParameters(command=entry["command"], args=entry["args"], env=env)
+        async with Client(parameters, **client_options) as client:
+            yield Tools(client)
 
 
 @pytest.fixture
