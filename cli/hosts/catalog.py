@@ -121,7 +121,7 @@ class Host:
             case "opencode":
                 folder = _moved_by("XDG_CONFIG_HOME", home / ".config") / "opencode"
                 names = (folder / "opencode.json", folder / "opencode.jsonc")
-                return Files(next(filter(Path.exists, names), names[0]))
+                return Files(next(filter(Path.exists, names), names[0]), None, home / ".agents/skills")
             case "cline":
                 return Files(
                     _moved_by("CLINE_MCP_SETTINGS_PATH", _cline_file()), None, home / ".cline/skills"
@@ -239,7 +239,7 @@ HOSTS = {
         Host(
             "opencode",
             "OpenCode",
-            Files(Path("opencode.json")),
+            Files(Path("opencode.json"), None, Path(".agents/skills")),
             program="opencode",
             servers_key="mcp",
             stdio_type="local",

@@ -1,5 +1,6 @@
 """Passes a host's stdio to a shared server and adds the token, which the host's config then need not hold."""
 
+import signal
 from typing import Any
 
 import anyio
@@ -17,6 +18,7 @@ _TIMEOUT = httpx2.Timeout(30, read=None)  # a call may wait for mail, and a subs
 
 async def relay(url: str, token: str) -> None:
     """Returns when the host closes stdin."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a clean stop would wait for the thread that reads stdin
     agreed = None  # the revision, if the host began with a handshake
 
     async def pass_answers() -> None:

@@ -99,4 +99,4 @@ def test_opencode_gets_the_entry_in_the_jsonc_file_that_it_already_has(laptop):
 
     server = parse(file)["mcp"]["acmi-bus"]
     assert (server["type"], server["environment"]["ACMI_TIMEOUT_MS"]) == ("local", "900")
-    assert list(laptop.files()) == [file]
+    assert list(file.parent.iterdir()) == [file]

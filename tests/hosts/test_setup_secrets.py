@@ -1,4 +1,5 @@
 import json
+import subprocess
 from pathlib import Path
 
 import anyio
@@ -6,6 +7,8 @@ import pytest
 from mcp import MCPError
 
 from support.host_files import SECRET_URL, SERVER_FILES, entry, load, mode
+from support.processes import running
+from support.redis_server import free_port
 from support.service import create_token, serving
 
 
@@ -126,3 +129,17 @@ async def test_a_host_reaches_a_shared_server_as_its_tokens_agent(laptop, env, t
 
     await tools.acmi_cat(keys=["thread:news"])
     assert "über the relay" in tools.last_text
+
+
+@pytest.mark.parametrize("stop", [lambda process: process.stdin.close(), subprocess.Popen.terminate])
+def test_the_relay_ends_when_its_host_ends_it(env, stop):
+    url = f"http://127.0.0.1:{free_port()}"
+    with running(
+        env, "mcp", "--url", url, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as process:
+        process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}\n')
+        assert "error" in json.loads(process.stdout.readline())
+
+        stop(process)
+
+        assert process.wait(60) <= 0
