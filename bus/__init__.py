@@ -12,6 +12,7 @@ from acmi_bus.bus.coordination.windows import Window
 from acmi_bus.bus.coordination.work.work import Planned, WorkItem
 from acmi_bus.bus.core import Entry, WriteOptions, telemetry
 from acmi_bus.bus.core.caller import Caller
+from acmi_bus.bus.core.lease import renewing
 from acmi_bus.bus.core.listener import Watch
 from acmi_bus.bus.core.outages import outlast_outages
 from acmi_bus.bus.custody.backup import Exported

@@ -1,120 +1,27 @@
-"""Parses the command line, importing only the command that was asked for."""
+"""The `acmi-bus` command. A host waits for each hook, so one goes to its window's server before all else."""
 
-import argparse
-import importlib
-import os
+import io
 import sys
 from collections.abc import Sequence
-from functools import partial
-
-from acmi_bus.cli.hosts import settings_file
-
-COMMANDS = {
-    "mcp": "serve one MCP host over stdio",
-    "serve": "serve a whole fleet over HTTP, with the console and the workers",
-    "worker": "run the projector, fan-out and job workers",
-    "setup": "connect the installed agent hosts to the bus",
-    "doctor": "check the store, each host and mail, and say how to mend what is wrong",
-    "hook": "tell a host's agent about its mail (hosts call this)",
-    "demo": "watch three agents hand work over, on a throwaway store",
-    "status": "show the store, the log and each projection's lag",
-    "down": "stop the embedded store",
-    "post": "post an event",
-    "get": "show an entity or a key",
-    "tail": "follow events as they happen",
-    "chain": "show a correlation chain as a tree",
-    "inbox": "read or acknowledge an agent's mail",
-    "fleet": "show who is alive, who holds what, and what is waiting",
-    "claim": "acquire, renew, release or list claims",
-    "history": "show every change to an entity, or its state at some time",
-    "memory": "store, recall and manage memories",
-    "registry": "read or write the protected registry",
-    "token": "create, list or revoke access tokens",
-    "webhook": "register URLs that receive a thread or an inbox",
-    "consumer": "inspect consumers and retry parked events",
-    "verify": "check the views against a replay of the log",
-    "rebuild": "make the views equal to a replay of the log",
-    "export": "back up the log as JSON Lines",
-    "import": "restore a backup, or bring in a polypack store",
-    "adopt": "turn what acmi-mcp stored into events",
-    "purge": "erase deleted content from the log",
-}
-# The SDK's arguments that commands know by another name.
-_SYNONYMS = {
-    "edge_types": ("edge_type",),
-    "entities": ("entity",),
-    "memory_id": ("id",),
-    "parent_correlation_id": ("parent",),
-    "work_id": ("work",),
-}
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"acmi-bus {version('acmi-bus')}")
-        parser.exit()
-
-
-def _spelt(command: argparse.ArgumentParser, field: str) -> str:
-    """An error's field, as the option or argument of this command that gave it."""
-    wanted = (field, field.removesuffix("_s"), *_SYNONYMS.get(field, ()))
-    for action in command._actions:  # noqa: SLF001  (argparse has no public list of them)
-        if action.dest in wanted:
-            return max(action.option_strings, key=len, default=action.dest)
-        for subcommand in action.choices.values() if isinstance(action.choices, dict) else ():
-            if (
-                isinstance(subcommand, argparse.ArgumentParser)
-                and (name := _spelt(subcommand, field)) != field
-            ):
-                return name
-    return field
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
-    parser = argparse.ArgumentParser(
-        prog="acmi-bus", description="Shared state, messaging and memory for a fleet of AI agents."
-    )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if words[:1] == [name]:
-            module = importlib.import_module(
-                f"acmi_bus.cli.commands.{'import_' if name == 'import' else name}"
-            )
-            module.configure(command)
-            if name in ("mcp", "hook"):
-                command.add_argument("--settings", metavar="FILE", help="a JSON file of further settings")
-            command.set_defaults(run=module.run)
-    # To a host, a hook's status 2 means "block this turn"; a mistake of ours must never say that.
-    usage_status = 1 if words[:1] == ["hook"] else 2
-    try:
-        args = parser.parse_args(words or ["--help"])
-    except SystemExit as stop:
-        raise SystemExit(stop.code and usage_status) from None
-    try:
-        os.environ.update(settings_file.named_by(os.environ, getattr(args, "settings", None)))
-    except ValueError as error:  # going on without the file would use another store
-        print(f"acmi-bus: {error}", file=sys.stderr)
-        return 0 if words[0] == "hook" else 1
+    if (
+        words[:1] == ["hook"]
+        and words[2:3] == ["--config"]
+        and sys.platform != "win32"
+        and not sys.stdin.isatty()
+    ):
+        from acmi_bus.mcp_server.window.hook_socket import hand_over
 
-    from acmi_bus.cli.process import run_command
-    from acmi_bus.schemas.errors import BusError
+        event = sys.stdin.buffer.read()
+        if answer := hand_over(words[1], "idle" if "--idle" in words else "event", event):
+            status, text = answer
+            (sys.stderr if status else sys.stdout).buffer.write(text)
+            return status
+        sys.stdin = io.TextIOWrapper(io.BytesIO(event))
 
-    try:
-        status = run_command(args.run, args) or 0
-        sys.stdout.flush()
-        return status
-    except BusError as error:
-        from acmi_bus.cli.output import show_error
+    from acmi_bus.cli.dispatch import dispatch
 
-        show_error(error, partial(_spelt, commands.choices[words[0]]), as_json=getattr(args, "json", False))
-        return usage_status if error.code == "invalid_argument" else 1
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # as after `| head`; Python would report it again on exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    return dispatch(words)

@@ -8,7 +8,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from acmi_bus.schemas.errors import InvalidArgument
@@ -37,17 +37,25 @@ def run_command(run: Callable[[argparse.Namespace], Any], args: argparse.Namespa
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     is_service = getattr(args, "service_process", False)  # for those, SIGTERM is the normal way to stop
-    status: int | None = _run_loop(run(args), is_service) if inspect.iscoroutinefunction(run) else run(args)
+    signals = getattr(args, "stop_signals", ("SIGTERM",))
+    status: int | None = (
+        _run_loop(run(args), is_service, signals) if inspect.iscoroutinefunction(run) else run(args)
+    )
     return status
 
 
-def _run_loop(command: Coroutine[Any, Any, int | None], is_service: bool) -> int | None:
+def _run_loop(
+    command: Coroutine[Any, Any, int | None], is_service: bool, signals: Sequence[str]
+) -> int | None:
     import asyncio
 
     async def until_terminated() -> int | None:
         task = asyncio.ensure_future(command)
-        if sys.platform != "win32":
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        for name in signals if sys.platform != "win32" else ():
+            # Only once: a second signal must not cut short what the first began.
+            asyncio.get_running_loop().add_signal_handler(
+                signal.Signals[name], lambda: task.cancelling() or task.cancel()
+            )
         try:
             return await task
         except asyncio.CancelledError:

@@ -31,6 +31,7 @@ def doc(text: str) -> Any:
 
 MaxBytes = Annotated[int, Field(ge=limits.MIN_REPLY_BYTES, le=limits.MAX_REPLY_BYTES)]
 When = Annotated[str, doc("30m, 24h, 7d, ISO 8601 or epoch ms")]
+Project = Annotated[str, doc("By default yours; * for all")]
 # Advertised as an object, which is what it mostly is; any JSON value is kept.
 AnyJson = Annotated[Any, WithJsonSchema({"type": "object"})]
 # `confirm: true` is a wrong confirmation rather than a wrong type, and `false` is none.

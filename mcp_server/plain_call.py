@@ -19,6 +19,7 @@ class ToolCall(NamedTuple):
     id: int | str
     name: str
     arguments: Mapping[str, Any]
+    meta: Mapping[str, Any] | None
 
 
 def plain_call(message: Any, revision: str) -> ToolCall | None:
@@ -31,7 +32,7 @@ def plain_call(message: Any, revision: str) -> ToolCall | None:
         } if (
             params.keys() <= _PARAMETERS and not isinstance(request_id, bool) and _are_valid(params, revision)
         ):
-            return ToolCall(request_id, name, arguments)
+            return ToolCall(request_id, name, arguments, params.get("_meta"))
     return None
 
 

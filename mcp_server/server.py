@@ -27,7 +27,7 @@ def build_server(
         return types.ListToolsResult(tools=list(map(_advertised, toolbox.tools.values())))
 
     async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        text, failed = await toolbox.call(bus_for(context), params.name, params.arguments or {})
+        text, failed = await toolbox.call(bus_for(context), params.name, params.arguments or {}, params.meta)
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
     async def list_resources(context: Context, params: object) -> types.ListResourcesResult:

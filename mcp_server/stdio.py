@@ -14,30 +14,41 @@ from acmi_bus.bus import Bus
 from acmi_bus.mcp_server.pipes import Outgoing, piped_stdio, stdio_is_piped
 from acmi_bus.mcp_server.plain_call import ToolCall, plain_call, tool_result
 from acmi_bus.mcp_server.server import build_server
-from acmi_bus.mcp_server.toolbox import Answer, Toolbox
+from acmi_bus.mcp_server.toolbox import Answer, Meta, Toolbox
 from acmi_bus.mcp_server.toolsets import configured_tools
 from acmi_bus.mcp_server.watching import Context, Watcher, check_room, current_state
+from acmi_bus.mcp_server.window.link import OwnLink, Who
+from acmi_bus.mcp_server.window.window import Launch
+from acmi_bus.mcp_server.window.windows import Windows
 
 _LAST_CALLS_S = 2
 
 
 class _HostSession(Toolbox):
-    """A server with no ACMI_AGENT_ID belongs to the first agent that bootstraps through it."""
+    """With neither a host nor ACMI_AGENT_ID, a server belongs to the first agent that bootstraps."""
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, launch: Launch) -> None:
         super().__init__(configured_tools())
         self.bus = bus
         self.revision = ""
+        self._link = OwnLink(bus)
+        self.windows = Windows(self._link, launch) if launch.host or bus.caller.agent else None
 
     def bus_for(self, context: Context) -> Bus:
         self.revision = context.protocol_version
         return self.bus
 
-    async def call(self, bus: Bus, name: str, arguments: Mapping[str, Any]) -> Answer:
+    async def call(self, bus: Bus, name: str, arguments: Mapping[str, Any], meta: Meta = None) -> Answer:
+        if self.windows:
+            return await self.windows.call(self._call_as, name, arguments, meta)
         answer = await super().call(bus, name, arguments)
         if self.bus.caller.agent is None and name == "acmi_bootstrap" and not answer.failed:
             self.bus = bus.as_agent(from_json(answer.text)["agent_id"])
         return answer
+
+    async def _call_as(self, who: Who, name: str, arguments: Mapping[str, Any]) -> Answer:
+        self.bus = await self._link.bus_for(who)  # resources are read as the last window that called
+        return await super().call(self.bus, name, arguments)
 
 
 class _HostSubscriptions(Watcher):
@@ -75,16 +86,20 @@ class _PlainCalls:
                 task.cancel()
 
     async def _answer(self, call: ToolCall) -> None:
-        result = tool_result(await self._session.call(self._session.bus, call.name, call.arguments))
+        result = tool_result(
+            await self._session.call(self._session.bus, call.name, call.arguments, call.meta)
+        )
         with suppress(anyio.BrokenResourceError):
             await self._replies.write(to_json({"jsonrpc": "2.0", "id": call.id, "result": result}))
 
 
-async def serve_stdio(bus: Bus) -> None:
+async def serve_stdio(bus: Bus, launch: Launch) -> None:
     """Returns when the host closes stdin, or dies."""
-    session, subscriptions = _HostSession(bus), _HostSubscriptions()
+    session, subscriptions = _HostSession(bus, launch), _HostSubscriptions()
     server = build_server(session, session.bus_for, subscriptions)
     async with AsyncExitStack() as stack:
+        if session.windows:
+            await stack.enter_async_context(session.windows.serving())
         incoming: Any
         outgoing: Any
         if stdio_is_piped():

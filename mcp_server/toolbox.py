@@ -2,19 +2,23 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from acmi_bus.bus import Bus, telemetry
 from acmi_bus.mcp_server.tool import Tool
+from acmi_bus.mcp_server.tools import windows
 from acmi_bus.schemas.errors import BusError, Internal, NotFound, Unavailable, quoted
 
 logger = logging.getLogger(__name__)
 
 _UNREAD_FRESH_S = 0.9
-_INBOX_TOOL = "acmi_inbox"
+_INBOX_TOOL = "acmi_inbox"  # its own reply has the count
+_UNLISTED = {tool.name: tool for tool in windows.tools}
+
+Meta = Mapping[str, Any] | None
 
 
 class Answer(NamedTuple):
@@ -22,49 +26,38 @@ class Answer(NamedTuple):
     failed: bool
 
 
+def failure(error: BusError, tool: str, spell: Callable[[str], str] = str) -> Answer:
+    message = error.message(spell).encode(errors="backslashreplace").decode()
+    fields = {"ok": False, "error": message, "code": error.code, "tool": ascii(tool[:100])[1:-1]}
+    return Answer(to_json(fields).decode(), True)
+
+
 class Toolbox:
     def __init__(self, tools: Sequence[Tool]) -> None:
         self.tools = {tool.name: tool for tool in tools}
 
-    async def call(self, bus: Bus, name: str, arguments: Mapping[str, Any]) -> Answer:
+    async def call(self, bus: Bus, name: str, arguments: Mapping[str, Any], meta: Meta = None) -> Answer:
+        """`meta` is the request's, for a subclass that tells callers apart by it."""
         started_s = time.perf_counter()
-        tool, code = self.tools.get(name), "ok"
+        tool, code = self.tools.get(name) or _UNLISTED.get(name), "ok"
         try:
             if tool is None:
                 raise NotFound(f"no tool is called {quoted(name)}; ACMI_TOOLSETS decides which are listed")
             reply = await tool.function(bus, **tool.arguments.parse(arguments))
             fields = (reply if isinstance(reply, bytes) else to_json(reply))[1:-1]
-            body = b'"ok":true,' + fields if fields else b'"ok":true'
+            text = f'{{"ok":true{"," if fields else ""}{fields.decode()}}}'
         except Exception as error:
             if not isinstance(error, BusError):
                 logger.exception("%s failed", name)
                 error = Internal(
                     f"a bug in acmi-bus ({type(error).__name__}); the server's log has the details"
                 )
-            code = error.code
-            message = (
-                error.message(tool.arguments.spell if tool else str)
-                .encode(errors="backslashreplace")
-                .decode()
-            )
-            body = to_json(
-                {
-                    "ok": False,
-                    "error": message,
-                    "code": code,
-                    "tool": name if tool else ascii(name[:100])[1:-1],
-                }
-            )[1:-1]
-        # The inbox's own reply has the count already.
-        if (
-            bus.caller.agent
-            and name != _INBOX_TOOL
-            and code != Unavailable.code
-            and (unread := await _unread(bus))
-        ):
-            body += b',"unread":%d' % unread
+            code, text = error.code, failure(error, name, tool.arguments.spell if tool else str).text
+        counts_mail = bus.caller.agent and name != _INBOX_TOOL and name not in _UNLISTED
+        if counts_mail and code != Unavailable.code and (unread := await _unread(bus)):
+            text = f'{text[:-1]},"unread":{unread}}}'
         telemetry.record("tool", (name if tool else "unknown", code), time.perf_counter() - started_s)
-        return Answer(f"{{{body.decode()}}}", code != "ok")
+        return Answer(text, code != "ok")
 
 
 async def _unread(bus: Bus) -> int:

@@ -1,8 +1,16 @@
 import argparse
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
 
-from acmi_bus.bus import Bus, Claim
+from acmi_bus.bus import Bus, Claim, ClaimRow
 from acmi_bus.cli.commands.fleet import TABLES
 from acmi_bus.cli.output import add_json_flag, local_time, plain, show_json, show_table
+from acmi_bus.cli.projects import connect_here, in_project_of
+from acmi_bus.mcp_server.window.hook_socket import hand_over
+from acmi_bus.mcp_server.window.repository import Repository, repository_of
 from acmi_bus.schemas.coordination import CLAIM_SECONDS
 
 NOT_GRANTED = 3
@@ -11,13 +19,16 @@ _RESOURCE = "work:<id>, path:<file, folder or glob>, or any name"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"acquire and next exit with status {NOT_GRANTED} when nothing is granted."
+    parser.epilog = f"The exit status is {NOT_GRANTED} when nothing is granted, or a checked file is claimed."
     actions = parser.add_subparsers(dest="action", required=True)
     acquire = actions.add_parser("acquire", help="claim a resource")
     following = actions.add_parser("next", help="claim the oldest work item that is ready")
     renew = actions.add_parser("renew", help="extend a claim, or all of an agent's")
     release = actions.add_parser("release", help="give a claim up")
     listing = actions.add_parser("list", help="list the live claims")
+    check = actions.add_parser("check", help="test whether another agent's claim covers any of these files")
+    check.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="from the current folder")
+    check.add_argument("--agent", help="whose claims do not count (default: ACMI_AGENT_ID, or this window)")
     acquire.add_argument("resource", help=_RESOURCE)
     acquire.add_argument("--takeover", action="store_true", help="replace this agent's own claim")
     following.add_argument("--tag", help="only an item with this tag")
@@ -36,13 +47,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action.add_argument("--fence", help="only the claim that was granted with this fence")
     for action in (acquire, following, renew, release):
         action.add_argument("--agent", help="default: ACMI_AGENT_ID")
-    for action in (acquire, following, renew, release, listing):
-        action.add_argument("--project")
+    for action in (acquire, following, renew, release, listing, check):
+        action.add_argument("--project", help="default: this repository's, or for list all; * for all")
         add_json_flag(action)
 
 
 async def run(args: argparse.Namespace) -> int:
-    async with Bus.connect() as bus:
+    if args.action == "check":
+        return await _check(args)
+    # A person's list shows every project's claims.
+    async with Bus.connect() if args.action == "list" else connect_here(writes=True) as bus:
         renews_all = args.action == "renew" and args.resource is None and args.fence is None
         if action := _renew_all if renews_all else {"list": _list, "release": _release}.get(args.action):
             await action(bus, args)
@@ -63,6 +77,34 @@ async def run(args: argparse.Namespace) -> int:
     else:
         print(_line(claim))
     return 0 if claim else NOT_GRANTED
+
+
+async def _check(args: argparse.Namespace) -> int:
+    from acmi_bus.mcp_server.window.edit_check import by_repository
+
+    here, blocked = Path.cwd(), dict[str, ClaimRow]()
+    own = repository_of(here) or Repository(here, here.name, str(here))
+    async with Bus.connect() as connected:
+        agent = args.agent or connected.caller.agent or _window_around()
+        for repository, paths in by_repository(
+            [Path(os.path.realpath(path)) for path in args.paths], own
+        ).items():
+            bus = await in_project_of(connected, repository, writes=False)
+            blocked |= await bus.in_project(args.project).claims.blocking(paths, agent=agent)
+    if args.json:
+        show_json({"ok": not blocked, "blocked": blocked})
+    for path, claim in () if args.json else blocked.items():
+        until, holder = local_time(claim["expires_at"]), claim["holder"]
+        ask = shlex.join(["acmi-bus", "post", "agent-coordination", "--to", holder, "MESSAGE"])
+        print(plain(f"{path}: {holder} holds {claim['resource']} until {until}. To ask for it: {ask}"))
+    return NOT_GRANTED if blocked else 0
+
+
+def _window_around() -> str | None:
+    """The agent whose shell this is, so that its own commit is not refused."""
+    event = json.dumps({"session_id": os.environ.get("CODEX_THREAD_ID")}).encode()
+    answer = hand_over(None, "who", event, generations=50) if sys.platform != "win32" else None
+    return answer[1].decode() or None if answer else None
 
 
 def _line(claim: Claim) -> str:

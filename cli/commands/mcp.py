@@ -1,28 +1,52 @@
 import argparse
 import gc
 import os
+from dataclasses import replace
+from pathlib import Path
 
-from acmi_bus.bus import Bus
+from acmi_bus.bus import Bus, Settings
 from acmi_bus.cli.hosts.catalog import HOSTS
 from acmi_bus.cli.hosts.server_entry import checked_url
+from acmi_bus.mcp_server.window.repository import plain_folder, repository_of
+from acmi_bus.schemas import ids
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--host", choices=HOSTS, help="the host that starts this server")
+    parser.add_argument(
+        "--host", choices=HOSTS, help="the host that starts this server, for one of its windows"
+    )
     parser.add_argument("--agent", metavar="BASE", help="the base of window names (default: the host's name)")
     parser.add_argument("--url", help="pass every call to this shared server, with the token in ACMI_TOKEN")
-    parser.set_defaults(service_process=True)
+    # Hosts end their servers with any of these, and a window must close on each.
+    parser.set_defaults(service_process=True, stop_signals=("SIGTERM", "SIGINT", "SIGHUP"))
 
 
 async def run(args: argparse.Namespace) -> None:
-    if args.url:
-        from acmi_bus.cli.hosts.relay import relay
+    # These take a second to import, and `--help` need not wait.
+    from acmi_bus.mcp_server.stdio import serve_stdio
+    from acmi_bus.mcp_server.window.window import Launch
 
-        await relay(checked_url(args.url), os.environ.get("ACMI_TOKEN", "").strip())
-        return
-
-    from acmi_bus.mcp_server.stdio import serve_stdio  # a second to import; `--help` need not wait
-
+    settings, token = Settings.from_env(), os.environ.get("ACMI_TOKEN", "").strip() if args.url else ""
+    launch = Launch(settings.home, project=settings.project)
+    if name := args.host or (args.agent and "mcp"):
+        folder = Path.cwd()
+        # An editor or a desktop app may start us anywhere, so there only a repository counts.
+        is_chosen = name in ("claude-code", "codex", "gemini", "copilot", "opencode", "mcp")
+        launch = replace(
+            launch,
+            host=name,
+            group=None if token else ids.agent(args.agent or name, "--agent"),
+            is_leased=settings.agent is None,
+            repository=repository_of(folder) or (plain_folder(folder) if is_chosen else None),
+            keeps_last_words=os.environ.get("ACMI_LAST_WORDS", "").strip().lower()
+            not in ("off", "0", "false", "no"),
+        )
     gc.freeze()  # the collector need never walk the imported modules again
-    async with Bus.connect() as bus:
-        await serve_stdio(bus)
+    if args.url:
+        from acmi_bus.mcp_server.window.link import ServerLink
+        from acmi_bus.mcp_server.window.relay import relay
+
+        link = ServerLink(checked_url(args.url), token, settings.agent or launch.group, settings.timeout_s)
+        return await relay(link, launch)
+    async with Bus.connect(settings=settings) as bus:
+        await serve_stdio(bus, launch)

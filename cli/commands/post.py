@@ -3,8 +3,8 @@ import getpass
 import sys
 from dataclasses import asdict
 
-from acmi_bus.bus import Bus
 from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json
+from acmi_bus.cli.projects import connect_here
 from acmi_bus.schemas import ids
 
 
@@ -22,12 +22,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--idempotency-key", metavar="KEY", help="a repeat within 24 hours stores nothing new"
     )
+    parser.add_argument("--project", help="whose agents hear it (default: this repository's); * for all")
     parser.add_argument("--fence", help="refuse the post if this claim is lost")
     add_json_flag(parser)
 
 
 async def run(args: argparse.Namespace) -> None:
-    async with Bus.connect() as bus:
+    async with connect_here(args.project, writes=True) as bus:
         posted = await bus.timeline.append(
             ids.thread(args.entity, "entity"),
             summary=args.summary,

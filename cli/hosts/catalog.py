@@ -1,4 +1,4 @@
-"""What each host reads, where it reads it, and how it speaks to hooks."""
+"""What each host reads, and where."""
 
 import os
 import shutil
@@ -6,16 +6,11 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 SERVER_NAME = "acmi-bus"
 SKILL_FILE = Path(SERVER_NAME, "SKILL.md")
-IDLE_S = 12 * 3600  # how long after its last turn an agent can still be woken
 DELETE_TOOLS = ("acmi_delete", "memory_delete")  # the host still asks before these
-
-# start: a session begins. busy: between tool calls, or at a prompt. stop: a turn ends.
-# idle: runs in the background after a turn, and wakes the agent by exiting.
-Moment = Literal["start", "busy", "stop", "idle"]
 
 
 @dataclass(frozen=True)
@@ -32,44 +27,11 @@ class Files:
 
 
 @dataclass(frozen=True)
-class Hooks:
-    """Claude Code's hook format, which Codex and Gemini CLI follow but for these fields."""
-
-    events: Mapping[str, Moment]
-    refusal: str = "block"
-    file_defaults: Mapping[str, Any] = field(default_factory=dict)
-
-    def context(self, event: str, text: str) -> dict[str, Any]:
-        return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
-
-    def interruption(self, text: str) -> dict[str, Any]:
-        return {"decision": self.refusal, "reason": text}
-
-
-class CursorHooks(Hooks):
-    def context(self, event: str, text: str) -> dict[str, Any]:
-        return {"additional_context": text}
-
-    def interruption(self, text: str) -> dict[str, Any]:
-        return {"followup_message": text}
-
-
-class CopilotHooks(Hooks):
-    def context(self, event: str, text: str) -> dict[str, Any]:
-        return {"additionalContext": text}
-
-
-class VsCodeHooks(Hooks):
-    def interruption(self, text: str) -> dict[str, Any]:
-        return {"hookSpecificOutput": {"hookEventName": "Stop", **super().interruption(text)}}
-
-
-@dataclass(frozen=True)
 class Host:
     name: str
     title: str
     project_files: Files | None = None
-    hooks: Hooks | None = None
+    hook_file: Mapping[str, Any] | None = None  # what its file of hooks holds besides; None: it has none
     program: str | None = None  # its command, if it has one
     servers_key: str = "mcpServers"
     stdio_type: str | None = None
@@ -148,12 +110,6 @@ def _cline_file() -> Path:
     return extension if extension.exists() and not own.exists() else own
 
 
-_CLAUDE_EVENTS: dict[str, Moment] = {
-    "SessionStart": "start",
-    "UserPromptSubmit": "busy",
-    "PostToolUse": "busy",
-    "Stop": "stop",
-}
 _CURSOR_FILES = Files(Path(".cursor/mcp.json"), Path(".cursor/hooks.json"), Path(".cursor/skills"))
 # Codex reads .agents/skills too, and Gemini CLI warns about a skill that it finds in two folders.
 _GEMINI_FILES = Files(Path(".gemini/settings.json"), Path(".gemini/settings.json"), Path(".agents/skills"))
@@ -165,7 +121,7 @@ HOSTS = {
             "claude-code",
             "Claude Code",
             Files(Path(".mcp.json"), Path(".claude/settings.local.json"), Path(".claude/skills")),
-            Hooks(_CLAUDE_EVENTS),
+            {},
             program="claude",
             permissions={
                 ("permissions", "allow"): (f"mcp__{SERVER_NAME}",),
@@ -179,10 +135,11 @@ HOSTS = {
             "codex",
             "Codex",
             Files(Path(".codex/config.toml"), Path(".codex/hooks.json"), Path(".agents/skills")),
-            Hooks(_CLAUDE_EVENTS),
+            {},
             program="codex",
             servers_key="mcp_servers",
             entry_defaults={
+                "env_vars": ["ACMI_AGENT_ID", "ACMI_PROJECT", "CODEX_HOME"],  # it passes on only these
                 "required": True,  # or the first request to the model may go without our tools
                 "default_tools_approval_mode": "approve",
                 "tools": {tool: {"approval_mode": "prompt"} for tool in DELETE_TOOLS},
@@ -195,9 +152,7 @@ HOSTS = {
             "cursor",
             "Cursor",
             _CURSOR_FILES,
-            CursorHooks(
-                {"sessionStart": "start", "postToolUse": "busy", "stop": "stop"}, file_defaults={"version": 1}
-            ),
+            {"version": 1},
             program="cursor",
             starts_in_project=False,
         ),
@@ -205,10 +160,7 @@ HOSTS = {
             "gemini",
             "Gemini CLI",
             _GEMINI_FILES,
-            Hooks(
-                {"SessionStart": "start", "BeforeAgent": "busy", "AfterTool": "busy", "AfterAgent": "stop"},
-                refusal="deny",
-            ),
+            {},
             url_key="httpUrl",
             program="gemini",
             next_step="Start a new session in a trusted folder; /mcp lists acmi-bus.",
@@ -217,7 +169,7 @@ HOSTS = {
             "copilot",
             "Copilot CLI",
             Files(Path(".github/mcp.json"), Path(".github/hooks/acmi-bus.json"), Path(".agents/skills")),
-            CopilotHooks(_CLAUDE_EVENTS, file_defaults={"version": 1}),
+            {"version": 1},
             program="copilot",
             stdio_type="local",
             entry_defaults={"tools": ["*"]},
@@ -230,7 +182,7 @@ HOSTS = {
             Files(
                 Path(".vscode/mcp.json"), Path(".github/hooks/acmi-bus-vscode.json"), Path(".agents/skills")
             ),
-            VsCodeHooks({"SessionStart": "start", "PostToolUse": "busy", "Stop": "stop"}),
+            {},
             program="code",
             servers_key="servers",
             stdio_type="stdio",

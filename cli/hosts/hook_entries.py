@@ -2,40 +2,73 @@
 
 from typing import Any
 
-from acmi_bus.cli.hosts.catalog import IDLE_S
+from acmi_bus.mcp_server.window.hook_socket import HOOK_TOOL, IDLE_S
 
 Entries = dict[str, list[dict[str, Any]]]
 
 _TIMEOUT_S = 15
-_TURN_EVENTS = ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop")
 
 
-def hook_entries(host: str, command: str, server: str) -> Entries:
+def hook_entries(host: str, command: str, server: str | None) -> Entries:
     """Each event's entries, in the host's own format.
 
-    `command` is the shell line of `acmi-bus hook HOST`. `server` is the name for a hook of type `mcp_tool`.
+    `command` is the shell line of `acmi-bus hook HOST`. `server` names the window's own server, if it has
+    one: a host that can call it as a hook starts no process.
     """
-    handler = {"type": "command", "command": command, "timeout": _TIMEOUT_S}
+    run: dict[str, Any] = {"type": "command", "command": command, "timeout": _TIMEOUT_S}
+
+    def group(event: str, *fields: str, matcher: str = "", **more: Any) -> Entries:
+        given = {name: f"${{{name}}}" for name in ("session_id", *fields)} | more
+        call = {"type": "mcp_tool", "server": server, "tool": HOOK_TOOL, "timeout": _TIMEOUT_S}
+        handler = call | {"input": {"hook_event_name": event, **given}} if server else run
+        return {event: [({"matcher": matcher} if matcher and server else {}) | {"hooks": [handler]}]}
+
     match host:
         case "claude-code":
-            entries = _on(_TURN_EVENTS, {"hooks": [handler]})
+            # At startup it cannot call a server yet, so the first prompt brings the bootstrap.
+            entries = group("SessionStart", matcher="clear|compact") | group("UserPromptSubmit")
+            entries |= group("PostToolUse", "agent_id") | group("PostToolUseFailure", "agent_id")
+            entries |= group("Stop", "last_assistant_message")
             idle = {"command": f"{command} --idle", "timeout": IDLE_S + 120, "asyncRewake": True}
-            entries["Stop"].append({"hooks": [handler | idle]})
+            entries["Stop"].append({"hooks": [run | idle]})
+            if server:
+                paths = {
+                    "file_path": "${tool_input.file_path}",
+                    "notebook_path": "${tool_input.notebook_path}",
+                }
+                tools = "Write|Edit|MultiEdit|NotebookEdit"
+                entries |= group("PreToolUse", "cwd", "tool_name", matcher=tools, tool_input=paths)
+                entries |= group("PostCompact", "compact_summary")
             return entries
-        case "codex":
-            return _on(_TURN_EVENTS, {"hooks": [handler]})
+        case "codex":  # it fails a hook that names a field which the event lacks
+            entries = group("SessionStart") | group("UserPromptSubmit") | group("PostToolUse")
+            entries |= group("Stop", "last_assistant_message")
+            if server:
+                entries |= group("PreToolUse", "cwd", "tool_name", "tool_input", matcher="apply_patch")
+                entries |= group("PostCompact") | {"SessionEnd": [{"hooks": [run | {"timeout": 3}]}]}
+            return entries
         case "gemini":
-            events = ("SessionStart", "BeforeAgent", "AfterTool", "AfterAgent")
-            return _on(events, {"hooks": [handler | {"timeout": _TIMEOUT_S * 1000}]})
-        case "cursor":
-            return _on(("sessionStart", "postToolUse", "stop"), {"command": command, "timeout": _TIMEOUT_S})
+            handlers = {"hooks": [run | {"timeout": _TIMEOUT_S * 1000}]}
+            edits: Entries = {"BeforeTool": [{"matcher": "^(write_file|replace)$", **handlers}]}
+            return _on(handlers, "SessionStart", "BeforeAgent", "AfterTool", "AfterAgent") | edits
         case "copilot":
-            return _on(_TURN_EVENTS, {"type": "command", "bash": command, "timeoutSec": _TIMEOUT_S})
+            # It refuses an edit when the hook fails, as it would once acmi-bus is uninstalled.
+            handler = {"type": "command", "bash": command, "timeoutSec": _TIMEOUT_S}
+            edits = {"PreToolUse": [handler | {"matcher": "Write|Edit", "bash": f"{command} || true"}]}
+            events = ("SessionStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop")
+            return _on(handler, *events, "PreCompact", "SessionEnd") | edits
+        case "cursor":
+            handler = {"command": command, "timeout": _TIMEOUT_S}
+            edits = {"preToolUse": [handler | {"matcher": "Write|Delete"}]}
+            return (
+                _on(handler, "sessionStart", "postToolUse", "postToolUseFailure", "preCompact", "stop")
+                | edits
+            )
         case "vscode":  # it takes no context at a prompt
-            return _on(("SessionStart", "PostToolUse", "Stop"), handler)
+            return _on(run, "SessionStart", "PreToolUse", "PostToolUse", "PreCompact", "Stop")
         case _:
             return {}
 
 
-def _on(events: tuple[str, ...], entry: dict[str, Any]) -> Entries:
+def _on(entry: dict[str, Any], *events: str) -> Entries:
     return {event: [entry] for event in events}

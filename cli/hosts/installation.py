@@ -25,7 +25,7 @@ from acmi_bus.schemas.errors import InvalidArgument
 
 Part = Literal["config", "hooks", "permissions", "skill"]
 
-_CLIENT_SETTINGS = ("ACMI_URL", "ACMI_TOKEN", "ACMI_AGENT_ID", settings_file.VARIABLE)
+_CLIENT_SETTINGS = ("ACMI_URL", "ACMI_TOKEN", "ACMI_AGENT_ID", "ACMI_PROJECT", settings_file.VARIABLE)
 _WORKER_SETTINGS = ("ACMI_NOTION_", "ACMI_JOBS_")  # secrets for which a host's server has no use
 
 
@@ -132,7 +132,7 @@ class Installation:
             self.changed_parts.add("config")
             self.open(files.servers).table(*files.scope, self.host.servers_key)[SERVER_NAME] = entry
         if files.hooks:
-            self._add_hooks(self.open(files.hooks), self._hook_command(files, public))
+            self._add_hooks(self.open(files.hooks), self._hook_command(files, public), public.direct)
             self._add_permissions(self.open(files.hooks))
         self._set_skill(files, skill())
         return connection
@@ -193,13 +193,13 @@ class Installation:
             words += ["--settings", path]
         return shlex.join(words)
 
-    def _add_hooks(self, file: ConfigFile, command: str) -> None:
-        if not self.host.hooks or sys.platform == "win32":
+    def _add_hooks(self, file: ConfigFile, command: str, is_direct: bool) -> None:
+        if self.host.hook_file is None or sys.platform == "win32":
             return
         before = copy.deepcopy(file.data)
-        for key, value in self.host.hooks.file_defaults.items():
+        for key, value in self.host.hook_file.items():
             file.data.setdefault(key, value)
-        set_hooks(file, hook_entries(self.host.name, command, SERVER_NAME))
+        set_hooks(file, hook_entries(self.host.name, command, None if is_direct else SERVER_NAME))
         if file.data != before:
             self.changed_parts.add("hooks")
 
@@ -262,8 +262,8 @@ class Installation:
             if isinstance(found := lookup(file.data, keys), list) and added.intersection(map(str, found)):
                 found[:] = [rule for rule in found if str(rule) not in added]
                 file.prune(keys)
-        if had_hooks and self.host.hooks and not file.data.get("hooks"):
-            for key in self.host.hooks.file_defaults:
+        if had_hooks and self.host.hook_file and not file.data.get("hooks"):
+            for key in self.host.hook_file:
                 if not file.had(key):
                     file.data.pop(key, None)
 

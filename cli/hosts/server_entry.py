@@ -32,11 +32,18 @@ class Connection:
 
     agent: str | None = None  # the base of window names, if not the host's name
     settings: Mapping[str, str] = field(default_factory=dict)
+    signs_in: bool = False  # the entry has credentials of the user's own
 
     @property
     def direct(self) -> bool:
-        """With no token to keep private, the host calls a shared server itself."""
-        return "ACMI_URL" in self.settings and not {"ACMI_TOKEN", settings_file.VARIABLE} & set(self.settings)
+        """Whether the host calls the server itself, as it must to sign in. It then has no windows."""
+        if "ACMI_URL" not in self.settings or {"ACMI_TOKEN", settings_file.VARIABLE} & set(self.settings):
+            return False
+        return self.signs_in or urlsplit(self.settings["ACMI_URL"]).hostname not in (
+            "127.0.0.1",
+            "localhost",
+            "::1",
+        )
 
     @property
     def names_store(self) -> bool:
@@ -51,7 +58,9 @@ class Connection:
         if new.agent:
             dropped += ("ACMI_AGENT_ID",)
         kept = {name: value for name, value in self.settings.items() if not name.startswith(dropped)}
-        return Connection(new.agent or self.agent, kept | dict(new.settings))
+        return Connection(
+            new.agent or self.agent, kept | dict(new.settings), self.signs_in and "ACMI_URL" not in dropped
+        )
 
     def secrets(self) -> dict[str, str]:
         return {
@@ -106,7 +115,11 @@ def connection_of(host: Host, entry: Mapping[str, Any]) -> Connection:
         token = headers.get("authorization", "").removeprefix("Bearer ")
         if token and not _VARIABLE.search(token):
             return Connection(agent, {"ACMI_URL": url, "ACMI_TOKEN": token})
-        return Connection(agent, {"ACMI_URL": url})
+        has_own = headers.keys() - {_AGENT_HEADER.lower()} or entry.keys() & {
+            "bearer_token_env_var",
+            "env_http_headers",
+        }
+        return Connection(agent, {"ACMI_URL": url}, bool(has_own))
     agent, settings = _option(entry, "--agent"), _own_settings(host, entry)
     # An entry with no --host names its agent in a variable, which would make all of its windows one agent.
     if not _option(entry, "--host") and not _VARIABLE.search(str(settings.get("ACMI_AGENT_ID"))):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from urllib.parse import unquote_to_bytes
@@ -70,7 +70,7 @@ class Gate:
             token = exchange.token = await self.verifier.verify(*exchange.credential)
             if token is not None:
                 caller = Caller(token.agent, token.id, bound=True, read_only=token.read_only or for_page)
-                exchange.bus = self._tenants.bus(token.tenant).as_caller(caller)
+                exchange.bus = await _as_named(self._tenants.bus(token.tenant).as_caller(caller), exchange)
                 return
             if exchange.credential[0] != "cookie":  # one can be left over from another server on this host
                 raise self._challenge(exchange)
@@ -78,9 +78,11 @@ class Gate:
         if not await self.is_open_to(exchange):
             raise self._challenge(exchange)
         caller = Caller(
-            _named_agent(exchange), exchange.headers.get("mcp-session-id", ""), read_only=for_page
+            _header(exchange, "X-Acmi-Agent", ids.agent),
+            exchange.headers.get("mcp-session-id", ""),
+            read_only=for_page,
         )
-        exchange.bus = self._home.as_caller(caller)
+        exchange.bus = await _as_named(self._home.as_caller(caller), exchange)
 
     @contextmanager
     def admitted(self, exchange: HttpExchange) -> Iterator[None]:
@@ -158,6 +160,16 @@ def _credential(exchange: HttpExchange, for_page: bool) -> tuple[Kind, str] | No
     return None
 
 
-def _named_agent(exchange: HttpExchange) -> str | None:
-    name = unquote_to_bytes(exchange.headers.get("x-acmi-agent", "").encode("latin-1"))
-    return ids.agent(name.decode(errors="surrogateescape"), "X-Acmi-Agent") if name else None
+async def _as_named(bus: Bus, exchange: HttpExchange) -> Bus:
+    if window := _header(exchange, "X-Acmi-Window", ids.agent):
+        bus = await bus.as_window(window)
+    return bus.in_project(_header(exchange, "X-Acmi-Project", ids.label))
+
+
+def _header(exchange: HttpExchange, name: str, check: Callable[[str, str], str]) -> str | None:
+    value = exchange.headers.get(name.lower())
+    return (
+        check(unquote_to_bytes(value.encode("latin-1")).decode(errors="surrogateescape"), name)
+        if value
+        else None
+    )

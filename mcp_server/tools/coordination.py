@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Unpack, get_args
 
 from acmi_bus.bus import Bus, Claim, FleetSection, Slot, WriteOptions
-from acmi_bus.mcp_server.arguments import MaxBytes, When, doc
+from acmi_bus.mcp_server.arguments import MaxBytes, Project, When, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.schemas import limits
@@ -34,7 +34,7 @@ async def acmi_claim(
     agent_id: Segment | None = None,
     resource: Annotated[str, doc("work:<id>, path:<file, folder or glob in the repo>, or any name")]
     | None = None,
-    project: str | None = None,
+    project: Project | None = None,
     tag: str | None = None,
     ttl: Annotated[float, doc("Seconds, 900 by default")] | None = None,
     takeover: Annotated[bool, doc("Replace your own claim")] = False,
@@ -113,18 +113,19 @@ def _renewed_reply(renewed: list[Claim], max_bytes: int) -> Reply:
 async def acmi_fleet(
     bus: Bus,
     section: FleetSection | None = None,
+    project: Project | None = None,
     stalled_after: Annotated[str, doc("48h by default")] | None = None,
     limit: int = 50,
     cursor: str | None = None,
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
     """Who is alive, who holds what, which handoffs and requests for a human are open, what has stalled."""
-    overview = await bus.fleet.get(
+    overview = await bus.in_project(project or None).fleet.get(
         limit=limit, section=section, cursor=cursor, stalled_after=stalled_after or STALLED_AFTER
     )
 
     def fetch(name: str, cursor: str | None = None) -> dict[str, Any]:
-        return call("acmi_fleet", section=name, stalledAfter=stalled_after, cursor=cursor)
+        return call("acmi_fleet", section=name, project=project, stalledAfter=stalled_after, cursor=cursor)
 
     if section is not None:
         return fit_page(

@@ -134,7 +134,9 @@ async def _get_key(
     if ts is not None:
         if not is_timeline:
             raise InvalidArgument("goes with the key of a timeline", field="ts")
-        page = await bus.timeline.search([key], since=ts, until=ts, limit=limits.PAGE_ROWS)
+        page = await bus.in_project(ids.ALL_PROJECTS).timeline.search(
+            [key], since=ts, until=ts, limit=limits.PAGE_ROWS
+        )
         rest = call("acmi_cat", keys=[key], since=str(ts), until=str(ts), cursor=page.next_cursor)
         note = {"truncated": {"value": rest}} if page.next_cursor else {}
         return fit_value({"key": key, "type": "zset", **note}, page.rows, cursor, max_bytes)

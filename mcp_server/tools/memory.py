@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Unpack
 
 from acmi_bus.bus import Bus, WriteOptions
-from acmi_bus.mcp_server.arguments import Confirm, MaxBytes, doc
+from acmi_bus.mcp_server.arguments import Confirm, MaxBytes, Project, doc
 from acmi_bus.mcp_server.budget import call, fit_page, fit_value
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.mcp_server.tools.memory_replies import FIRST_PART, fit_memories, fits, page_of_names, shortened
@@ -23,18 +23,19 @@ async def memory_store(
     bus: Bus,
     content: str,
     memory_class: MemoryClass = "semantic",
-    context: Annotated[str, doc("A project's name; leave out for all projects")] | None = None,
+    context: Annotated[str, doc("A topic or component")] | None = None,
     confidence: float = 1.0,
     provenance: Object | None = None,
     metadata: Object | None = None,
     correlation_id: Annotated[str, doc("The event chain it came from")] | None = None,
     work_id: Annotated[str, doc("The work item it came from")] | None = None,
+    project: Project | None = None,
     **options: Unpack[WriteOptions],
 ) -> Reply:
     """Remember something for the whole fleet: a fact (semantic), a convention or preference (procedural),
     an outcome (episodic), or a named person or thing (entity)."""
     return shortened(
-        await bus.memory.store(
+        await bus.in_project(project or None).memory.store(
             content,
             memory_class=memory_class,
             context=context,
@@ -59,12 +60,13 @@ async def memory_recall(
     edge_types: list[str] | None = None,
     depth: int = 1,
     neighbor_limit: int = 1,
+    project: Project | None = None,
     token_budget: int | None = None,
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
     """Search memories with a question, keywords, an identifier or a path. A context gives its own memories,
     then unscoped ones unless strict; no context searches all."""
-    found = await bus.memory.recall(
+    found = await bus.in_project(project or None).memory.recall(
         query,
         context=context,
         limit=limit,
@@ -85,10 +87,11 @@ async def memory_context(
     limit: int = 10,
     token_budget: int | None = None,
     strict_context: bool = False,
+    project: Project | None = None,
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
     """A context's most active memories, then unscoped ones unless strict. Use it when starting a task."""
-    found = await bus.memory.context(
+    found = await bus.in_project(project or None).memory.context(
         context, limit=limit, token_budget=token_budget, strict_context=strict_context
     )
     return fit_memories(found.items, lambda items: {"metadata": found.metadata_for(items)}, max_bytes)

@@ -25,12 +25,12 @@ def _duties(name: str, rows: list[Any], fetch: Call) -> Section:
 @tools.that("adds")
 async def acmi_bootstrap(
     bus: Bus,
-    agent_id: Annotated[Segment, doc("Your own name, such as coder")] | None = None,
+    agent_id: Annotated[Segment, doc("Only if the server does not know you")] | None = None,
     timeline_limit: int = 20,
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
-    """Call this first in every session. Returns who you are, your last rollup, unread mail, claims,
-    handoffs, active work and memories, and subscribes you to the fleet's thread."""
+    """Call this first in every session. Returns who you are, who else is here, your last rollup, unread
+    mail, claims, handoffs, active work and memories, and subscribes you to the fleet's thread."""
     briefing = await bus.sessions.bootstrap(agent_id, timeline_limit=timeline_limit, max_bytes=2 * max_bytes)
     agent, mail = briefing.agent_id, briefing.inbox
     entity = f"agent:{agent}"
@@ -57,8 +57,13 @@ async def acmi_bootstrap(
         _duties("active_work", briefing.active_work, call("acmi_work_list", owner=agent)),
         Section("memories", briefing.memories, call("memory_recall", query="<your topic>")),
     ]
+    if briefing.project or bus.caller.group:
+        urgent.append(_duties("peers", briefing.peers, call("acmi_fleet", section="agents")))
+    if briefing.last_words:
+        others.append(document_section(entity, "last_words", briefing.last_words, "rollup:auto"))
     fixed = {
         "agent_id": agent,
+        "project": briefing.project,
         "tenant": bus.settings.tenant,
         "bootstrapped_at": iso(briefing.bootstrapped_at),
     }

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Unpack
 
 from acmi_bus.bus import Bus, Mail, Order, WriteOptions
-from acmi_bus.mcp_server.arguments import MaxBytes, doc
+from acmi_bus.mcp_server.arguments import MaxBytes, Project, doc
 from acmi_bus.mcp_server.budget import event_call, fit_page, fit_rows
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.schemas.limits import REPLY_BYTES
@@ -26,6 +26,7 @@ async def acmi_inbox(
     ack: Annotated[str, doc("The ack_token of mail you have handled, or `all`")] | None = None,
     wait: Annotated[float, doc("Seconds to wait for mail, at most 50")] = 0,
     direct_only: bool = False,
+    project: Project | None = None,
     limit: int = 20,
     cursor: str | None = None,
     max_bytes: MaxBytes = REPLY_BYTES,
@@ -33,8 +34,10 @@ async def acmi_inbox(
 ) -> Reply:
     """Read your mail, oldest first; call it when a reply shows `unread`. Mail stays until you ack it."""
     order: Order = "direct_only" if direct_only else "oldest"
-    mail = await bus.inbox(agent_id).read(
-        limit=limit, order=order, wait_s=wait, cursor=cursor, ack=ack, max_bytes=max_bytes, **options
+    mail = (
+        await bus.in_project(project or None)
+        .inbox(agent_id)
+        .read(limit=limit, order=order, wait_s=wait, cursor=cursor, ack=ack, max_bytes=max_bytes, **options)
     )
     acked = {"position": mail.acked_at} if ack else {}
     events = [message.event for message in mail.messages]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Unpack
 from pydantic import AfterValidator
 
 from acmi_bus.bus import Bus, Posted, WriteOptions
-from acmi_bus.mcp_server.arguments import AnyJson, MaxBytes, When, doc
+from acmi_bus.mcp_server.arguments import AnyJson, MaxBytes, Project, When, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections, merged_event_call
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.mcp_server.tools.entities import Namespace
@@ -28,6 +28,7 @@ class EventOptions(WriteOptions, total=False):
     ts: Annotated[Timestamp, doc("Epoch ms; by default now")]
     to: Annotated[list[str], doc("Agents who get it as direct mail")]
     due: Annotated[str, doc("A handoff's deadline, such as 2h")]
+    project: Project
     extra: dict[str, Any]
 
 
@@ -71,11 +72,12 @@ async def acmi_cat(
     source: str | None = None,
     tag: str | None = None,
     query: Annotated[str, doc("Words that must all appear")] | None = None,
+    project: Project | None = None,
     cursor: str | None = None,
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
     """Read or search timelines as one, newest first. Follow `next_cursor`, even past an empty page."""
-    page = await bus.timeline.search(
+    page = await bus.in_project(project or None).timeline.search(
         keys,
         since=since,
         until=until,

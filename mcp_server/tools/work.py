@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Unpack
 
 from acmi_bus.bus import Bus, Mode, Planned, WriteOptions
-from acmi_bus.mcp_server.arguments import MaxBytes, doc
+from acmi_bus.mcp_server.arguments import MaxBytes, Project, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.mcp_server.tools.entities import document_section, timeline_section, write_signals
@@ -29,6 +29,7 @@ async def acmi_work_create(
     title: Annotated[str, doc("Short for profile.title")] | None = None,
     signals: dict[str, Any] | None = None,
     depends_on: Annotated[list[str], doc("Ids of items that must be done first")] | None = None,
+    project: Project | None = None,
     **options: Unpack[WriteOptions],
 ) -> Reply:
     """Open a work item: a task, ticket, deal or project."""
@@ -36,7 +37,7 @@ async def acmi_work_create(
         raise InvalidArgument("is required; a title alone will do", field="profile")
     if title is not None:
         profile = (profile or {}) | {"title": title}
-    created = await bus.work.create(
+    created = await bus.in_project(project or None).work.create(
         id, profile or {}, signals=signals, depends_on=depends_on or (), **options
     )
     return {"work_id": id} | _planned_reply(created)
@@ -106,11 +107,19 @@ async def acmi_work_list(
     bus: Bus,
     status: str | None = None,
     owner: str | None = None,
+    project: Project | None = None,
     limit: int = limits.PAGE_ROWS,
     cursor: str | None = None,
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
     """List work item ids: all, or those of a status or an owner."""
-    listing = await bus.work.list(status=status, owner=owner, limit=limit, cursor=cursor)
-    larger = call("acmi_work_list", status=status, owner=owner, cursor=cursor)
-    return fit_page(listing, lambda rows: {"ids": rows, "count": listing.total}, lambda _: larger, max_bytes)
+    listing = await bus.in_project(project or None).work.list(
+        status=status, owner=owner, limit=limit, cursor=cursor
+    )
+    larger = call("acmi_work_list", status=status, owner=owner, project=project, cursor=cursor)
+    return fit_page(
+        listing,
+        lambda rows: {"ids": rows, "count": len(rows) if listing.total is None else listing.total},
+        lambda _: larger,
+        max_bytes,
+    )

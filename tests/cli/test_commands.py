@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from acmi_bus.cli.main import COMMANDS, main
+from acmi_bus.cli.dispatch import COMMANDS
+from acmi_bus.cli.main import main
 from support.processes import cli_json, run_cli, running
 
 

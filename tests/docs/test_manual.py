@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from acmi_bus.cli.main import COMMANDS
+from acmi_bus.cli.dispatch import COMMANDS
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import anyio
 import pytest
 
-from acmi_bus.cli.hosts import notice
+from acmi_bus.mcp_server.window import notice
 from support.processes import ACMI_BUS, eventually, run_cli
 from support.redis_server import RedisServer
 from support.service import create_token, serving

@@ -1,26 +1,31 @@
 """What the hook has shown to each of an agent's sessions. It is a cache: losing it repeats mail, no more."""
 
 import asyncio
-import fcntl
 import hashlib
 import json
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from acmi_bus.cli.hosts.link import position
-
 _SESSIONS, _MESSAGES = 50, 500
 _LOCK_POLL_S = 0.01
+
+
+def position(cursor: str) -> int:
+    """Of a cursor of `acmi_inbox`."""
+    return int(re.findall(r"\d+", cursor)[0])
 
 
 @dataclass
 class Session:
     shown: str = "0"  # all mail up to this cursor
     shown_direct: str = "0"  # direct mail jumps the queue, so this may be further on
-    waiter: str = ""  # the one process that may wake this session
+    briefed_as: str | None = None  # the lease of the window whose bootstrap it has; empty for a fixed agent
+    was_interrupted: bool = False  # at the end of this turn
+    waiter: str = ""  # the one hook that may wake this session
 
     @property
     def direct_cursor(self) -> str:
@@ -36,7 +41,6 @@ class Ledger:
     sessions: dict[str, Session] = field(default_factory=dict)  # the most recently used last
     told: list[str] = field(default_factory=list)  # digests of direct mail that any session has seen
     failed_at: float = 0
-    renew_at: float = 0
 
     def session(self, name: str) -> Session:
         self.sessions[name] = self.sessions.pop(name, Session())
@@ -57,18 +61,18 @@ async def open_ledger(home: Path, identity: str) -> AsyncIterator[Ledger]:
         while not _try_lock(descriptor):
             await asyncio.sleep(_LOCK_POLL_S)
         ledger = _parse(found := file.read())
-        try:
-            yield ledger
-        finally:
-            ledger.sessions = dict(list(ledger.sessions.items())[-_SESSIONS:])
-            del ledger.told[:-_MESSAGES]
-            if (content := json.dumps(asdict(ledger)).encode()) != found:
-                file.seek(0)
-                file.write(content)
-                file.truncate()
+        yield ledger  # if the block fails, nothing was shown, so nothing is saved
+        ledger.sessions = dict(list(ledger.sessions.items())[-_SESSIONS:])
+        del ledger.told[:-_MESSAGES]
+        if (content := json.dumps(asdict(ledger)).encode()) != found:
+            file.seek(0)
+            file.write(content)
+            file.truncate()
 
 
 def _try_lock(descriptor: int) -> bool:
+    import fcntl  # Windows has none, and no hooks
+
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -80,6 +84,6 @@ def _parse(content: bytes) -> Ledger:
     try:
         fields = json.loads(content)
         sessions = {name: Session(**session) for name, session in fields.pop("sessions").items()}
-        return Ledger(sessions, **fields)
+        return Ledger(sessions, fields["told"], fields["failed_at"])
     except (ValueError, TypeError, KeyError):  # new, or cut short by a kill
         return Ledger()

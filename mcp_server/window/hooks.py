@@ -1,0 +1,227 @@
+"""What a window's hooks do at each moment of a session, whichever way the host runs them."""
+
+import asyncio
+import json
+import logging
+import secrets
+import subprocess
+import time
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from acmi_bus.bus import BusError, Forbidden, outlast_outages
+from acmi_bus.mcp_server.window import notice
+from acmi_bus.mcp_server.window.dialects import DIALECTS, HookEvent
+from acmi_bus.mcp_server.window.edit_check import check_edit
+from acmi_bus.mcp_server.window.hook_socket import IDLE_S, WAKE
+from acmi_bus.mcp_server.window.ledger import Ledger, Session, digest, open_ledger
+from acmi_bus.mcp_server.window.session_mail import SessionMail
+from acmi_bus.mcp_server.window.window import Window
+
+logger = logging.getLogger(__name__)
+
+_DEADLINE_S = 10  # hosts are told to wait 15
+# A bus that is down must not slow every tool call, so for a minute after a failure it gets little time.
+_IMPATIENT_S, _IMPATIENCE_LASTS_S = 0.25, 60
+_WAITER_LOOKS_S = 5
+
+
+class HookAnswer(NamedTuple):
+    text: str = ""  # JSON for the host; with the status WAKE, words for the model
+    status: int = 0
+
+
+class Hooks:
+    def __init__(self, window: Window, *, is_resident: bool = True) -> None:
+        """Unless `is_resident`, this process answers one hook, so nothing watches or renews between hooks."""
+        self.window = window
+        self._is_resident = is_resident
+        self._has_briefed = False
+        self._shown_news: dict[str, int] = {}  # by session: the window's count of news when it had seen all
+        self._warnings: list[str] = []
+        self._waiters: dict[str, asyncio.Task[str]] = {}
+
+    async def answer(self, event: HookEvent) -> HookAnswer:
+        """Whatever goes wrong, the answer is empty, and the host goes on."""
+        try:
+            if event.moment == "idle":
+                text = "" if event.is_unattended else await self._wait_as_only_waiter(event)
+                return HookAnswer(text, WAKE if text else 0)
+            async with asyncio.timeout(_DEADLINE_S):
+                reply = await self._reply(event)
+            return HookAnswer(json.dumps(reply) if reply else "")
+        except Exception as error:
+            # Said once a session, where the host's debug log shows it; some hosts show stderr to the user.
+            level = logging.WARNING if event.moment == "start" else logging.INFO
+            logger.log(
+                level, "the hook did nothing: %s", error if isinstance(error, BusError) else repr(error)
+            )
+            return HookAnswer()
+
+    async def _reply(self, event: HookEvent) -> dict[str, Any] | None:
+        dialect = DIALECTS[event.host]
+        match event.moment:
+            case "start" | "busy" if text := await self._context(event):
+                return dialect.context(event.name, text)
+            case "edit" if text := await self._refusal(event):
+                return dialect.refusal(text)
+            case "stop" if text := await self._stop(event):
+                return dialect.interruption(text)
+            case "compacting":
+                async with self._visit(event) as (_, session):
+                    session.briefed_as = None
+                    self._shown_news.pop(event.session, None)
+            case "compacted":
+                async with self._visit(event):
+                    await self.window.leave_last_words(event.text("compact_summary"))
+        return None
+
+    async def _context(self, event: HookEvent) -> str:
+        window, is_start = self.window, event.moment == "start"
+        if not is_start:
+            await self._note_activity(event, is_busy=True)
+        if event.fields.get("agent_id"):
+            return ""  # what a subagent is shown never reaches the agent that the mail is for
+        if waiter := self._waiters.pop(event.session, None):
+            waiter.cancel()
+        text, news = "", window.news
+        if is_start or self._shown_news.get(event.session) != news:
+            async with self._visit(event) as (mail, session):
+                session.waiter, news = "", window.news
+                if is_start or session.briefed_as != window.lease:
+                    text = await mail.briefing(with_last_words=not self._has_briefed)
+                    self._has_briefed = True
+                else:
+                    text = await mail.news(
+                        room=notice.ROOM - sum(map(DIALECTS[event.host].length, self._warnings))
+                    )
+            if self._is_resident and not mail.has_more:
+                self._shown_news[event.session] = news
+        warnings, self._warnings = self._warnings, []
+        return "\n\n".join(filter(None, [*warnings, text]))
+
+    async def _refusal(self, event: HookEvent) -> str:
+        if not (files := event.edited_files()):
+            return ""
+        async with self._visit(event):
+            verdict = await check_edit(self.window, files)
+        # Shown by the hook after the edit, since not every host takes context before one.
+        self._warnings = [verdict.warning] if verdict.warning else self._warnings
+        return verdict.refusal
+
+    async def _stop(self, event: HookEvent) -> str:
+        window, text = self.window, ""
+        await self._note_activity(event, is_busy=False)
+        window.last_message = event.text("last_assistant_message", "prompt_response") or window.last_message
+        # Hosts differ in how they say that a turn has been interrupted, so we remember it ourselves.
+        async with self._session(event) as (_, session):
+            is_second, session.was_interrupted = session.was_interrupted, False
+        user_stopped_it = event.fields.get("status", "completed") != "completed"
+        if not (is_second or user_stopped_it) and self._shown_news.get(event.session) != window.news:
+            async with self._visit(event) as (mail, session):
+                session.was_interrupted = bool(text := await mail.interruption())
+        if event.host == "codex" and self._is_resident and not text:
+            self._start_waiter(event, self._nudge_codex(event))
+        return text
+
+    async def _note_activity(self, event: HookEvent, *, is_busy: bool) -> None:
+        if self._is_resident:
+            self.window.note_activity(is_busy=is_busy)
+        else:
+            async with self._visit(event):
+                with suppress(Forbidden):  # a read-only token can still be told of its mail
+                    await self.window.ask("window_renew")
+
+    def _start_waiter(self, event: HookEvent, waiting: Coroutine[Any, Any, str]) -> "asyncio.Task[str]":
+        if earlier := self._waiters.get(event.session):
+            earlier.cancel()
+        self._waiters[event.session] = asyncio.create_task(waiting)
+        return self._waiters[event.session]
+
+    async def _wait_as_only_waiter(self, event: HookEvent) -> str:
+        waiter = self._start_waiter(event, self._until_direct_mail(event, shows=True))
+        try:
+            await asyncio.wait([waiter], timeout=IDLE_S)
+            return waiter.result() if waiter.done() and not waiter.cancelled() else ""
+        finally:
+            waiter.cancel()
+
+    async def _until_direct_mail(self, event: HookEvent, *, shows: bool) -> str:
+        """Ends with "" once the session is busy again, or has a newer waiter, in whichever process."""
+        name, window = secrets.token_hex(8), self.window
+        async with self._session(event) as (_, session):
+            session.waiter = name
+
+        async def look() -> str:
+            async with self._visit(event, patient=True) as (mail, session):
+                return await mail.interruption(shows=shows) if session.waiter == name else ""
+
+        seen = window.direct_news if self._shown_news.get(event.session) == window.news else -1
+        while session.waiter == name:
+            window.watch_mail()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    window.until_direct_news(seen), None if self._is_resident else _WAITER_LOOKS_S
+                )
+                seen = window.direct_news
+                if text := await outlast_outages("an idle window", look):
+                    return text
+            async with self._session(event) as (_, session):
+                pass
+        return ""
+
+    async def _nudge_codex(self, event: HookEvent) -> str:
+        """It takes the message for its user's, so that is fixed; the hook at that prompt brings the mail."""
+        if await self._until_direct_mail(event, shows=False):
+            words = ["queue", f"--thread={event.session}", "--message", notice.NUDGE]
+            try:
+                queue = partial(
+                    subprocess.run, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True
+                )
+                await asyncio.to_thread(queue, ["codex", *words])
+            except (OSError, subprocess.SubprocessError) as error:
+                logger.warning("could not wake Codex: %s", error)
+        return ""
+
+    @asynccontextmanager
+    async def _session(self, event: HookEvent) -> AsyncIterator[tuple[Ledger, Session]]:
+        window = self.window
+        async with open_ledger(
+            window.launch.home, window.link.identity + (window.who.window or "")
+        ) as ledger:
+            yield ledger, ledger.session(digest(event.session))
+
+    @asynccontextmanager
+    async def _visit(
+        self, event: HookEvent, *, patient: bool = False
+    ) -> AsyncIterator[tuple[SessionMail, Session]]:
+        """Whatever asks the bus. What a visit that fails had marked as shown is not."""
+        window = self.window
+        async with self._session(event) as (ledger, _):
+            impatient = (
+                not patient
+                and event.moment != "start"
+                and 0 <= time.time() - ledger.failed_at < _IMPATIENCE_LASTS_S
+            )
+        try:
+            async with asyncio.timeout(_IMPATIENT_S if impatient else None):
+                await window.ready()
+                if event.session and event.session != window.session:
+                    await window.adopt_session(event.session, may_rename=not self._has_briefed)
+                if self._is_resident:
+                    window.watch_mail()
+                    window.note_activity()
+                async with self._session(event) as (ledger, session):
+                    yield SessionMail(window, ledger, session, DIALECTS[event.host].length), session
+                    ledger.failed_at = 0
+        except (BusError, TimeoutError):
+            async with self._session(event) as (ledger, _):
+                ledger.failed_at = ledger.failed_at if impatient else time.time()
+            raise
+
+    async def close(self) -> None:
+        for waiter in self._waiters.values():
+            waiter.cancel()
+        await self.window.close()

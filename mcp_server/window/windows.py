@@ -1,0 +1,153 @@
+"""The windows of one server. Codex may share a server between several; other hosts start one for each."""
+
+import asyncio
+import json
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from acmi_bus.bus import BusError
+from acmi_bus.mcp_server.toolbox import Answer, failure
+from acmi_bus.mcp_server.window import hook_socket
+from acmi_bus.mcp_server.window.dialects import DIALECTS, HookEvent
+from acmi_bus.mcp_server.window.hook_socket import HOOK_TOOL
+from acmi_bus.mcp_server.window.hooks import HookAnswer, Hooks
+from acmi_bus.mcp_server.window.link import Link, Who
+from acmi_bus.mcp_server.window.window import Launch, Window
+
+logger = logging.getLogger(__name__)
+
+_CLOSING_S = 5
+
+RunTool = Callable[[Who, str, Mapping[str, Any]], Awaitable[Answer]]
+
+
+class Windows:
+    def __init__(self, link: Link, launch: Launch) -> None:
+        self._link = link
+        self._launch = launch
+        self._is_shared = launch.host == "codex" and launch.is_leased
+        self._open: dict[str, Hooks] = {}
+        variable = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
+        self._first_session = os.environ.get(variable.get(launch.host or "", ""))
+
+    def _hooks(self, session: str | None) -> Hooks:
+        key = (session or "") if self._is_shared else ""
+        if key not in self._open:
+            self._open[key] = Hooks(Window(self._link, self._launch, session or self._first_session))
+        return self._open[key]
+
+    async def call(
+        self, run: RunTool, tool: str, arguments: Mapping[str, Any], meta: Mapping[str, Any] | None
+    ) -> Answer:
+        """A host's tool call, which `run` makes as the window that it came from."""
+        if tool == HOOK_TOOL:
+            return await self._hook_call(arguments, meta)
+        window = self._hooks(_session_in(meta)).window
+        try:
+            answer = await run(await window.ready(), tool, arguments)
+        except BusError as error:
+            return failure(error, tool)
+        if tool == "acmi_claim":
+            window.note_claim()
+        if self._launch.host:  # otherwise only hooks keep claims alive
+            window.note_activity()
+        return answer
+
+    async def _hook_call(self, fields: Mapping[str, Any], meta: Mapping[str, Any] | None) -> Answer:
+        """A hook of the type `mcp_tool`."""
+        thread = (meta or {}).get("threadId")
+        if thread not in (None, fields.get("session_id")):  # how Codex marks a subagent
+            fields = {**fields, "agent_id": thread}
+        host = self._launch.host or ("codex" if thread else "claude-code")
+        return Answer((await self._answer(HookEvent(host, fields))).text, False)
+
+    async def _answer(self, event: HookEvent) -> HookAnswer:
+        if event.moment is None or event.host not in DIALECTS or event.is_borrowed:
+            return HookAnswer()
+        if event.moment != "end":
+            return await self._hooks(event.session).answer(event)
+        if hooks := self._open.pop(event.session if self._is_shared else "", None):
+            await hooks.close()
+        return HookAnswer()
+
+    async def _command(self, host: str, request: str, environment: dict[str, str], fields: Any) -> HookAnswer:
+        event = HookEvent(host, fields, request == "idle", environment)
+        is_anothers = (self._is_shared and event.session not in self._open) or (
+            host == "copilot" and self._first_session not in (None, event.session)
+        )
+        if is_anothers:
+            return HookAnswer(status=hook_socket.NOT_MINE)
+        if request == "who":
+            return HookAnswer((await self._hooks(event.session).window.ask("window_who"))["agent_id"])
+        return await self._answer(event)
+
+    async def _serve_command(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            heading, event = [
+                await reader.readexactly(int(size)) for size in (await reader.readline()).split()
+            ]
+            host, request, *variables = os.fsdecode(heading).split("\0")
+            fields = dict(json.loads(event.decode("utf-8-sig", errors="replace")))
+            environment = dict(variable.split("=", 1) for variable in variables)
+            answering = asyncio.create_task(self._command(host, request, environment, fields))
+            # Mail must not count as shown by a hook that the host has ended.
+            hung_up = asyncio.create_task(reader.read())
+            hung_up.add_done_callback(lambda _: answering.cancel())
+            await asyncio.wait([answering])
+            if not answering.cancelled():
+                text, status = answering.result()
+                writer.write(bytes([status]) + text.encode(errors="backslashreplace"))
+        except (ValueError, TypeError, EOFError, OSError, BusError) as error:
+            logger.info("could not answer a hook: %r", error)
+        finally:
+            writer.close()
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Answers hooks that are commands during the block, and then closes every window."""
+        path = Path(
+            hook_socket.socket_folder(), hook_socket.socket_name(self._launch.host or hook_socket.ANY_HOST)
+        )
+        server = None
+        try:
+            server = await asyncio.start_unix_server(self._serve_command, sock=_bound(path))
+        except (OSError, AttributeError) as error:  # Windows has no such sockets
+            logger.info("hooks that are commands will not find this server: %s", error)
+        if self._launch.is_leased and not self._is_shared:
+            self._hooks(None).window.open_soon()
+        try:
+            yield
+        finally:
+            if server:
+                server.close()
+                path.unlink(missing_ok=True)
+            with anyio.move_on_after(_CLOSING_S, shield=True):
+                await asyncio.gather(*(hooks.close() for hooks in self._open.values()))
+
+
+def _session_in(meta: Mapping[str, Any] | None) -> str | None:
+    session = meta and (meta.get("sessionId") or meta.get("threadId"))
+    return str(session) if session else None
+
+
+def _bound(path: Path) -> socket.socket:
+    listening = socket.socket(socket.AF_UNIX)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.chmod(0o700)
+    for other in path.parent.iterdir():
+        with suppress(ValueError, PermissionError):
+            try:
+                os.kill(int(other.suffix[1:]), 0)  # only asks whether it exists
+            except ProcessLookupError:
+                other.unlink(missing_ok=True)
+    path.unlink(missing_ok=True)
+    hook_socket.at_socket_folder(listening.bind, path.name)
+    listening.listen()
+    return listening
