@@ -3,13 +3,14 @@
 PYTHON ?=
 PYTEST_ARGS ?= -n 3 --dist loadfile
 BENCH_ARGS ?=
+HOSTS ?=
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 ENGINES := redis valkey
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: help demo test lint bench test-engines $(ENGINES:%=test-on-%) smoke packages constraints redis
+.PHONY: help demo test test-hosts lint bench test-engines $(ENGINES:%=test-on-%) smoke packages constraints redis
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z.-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -19,6 +20,10 @@ demo: .venv/.runtime redis ## Watch three agents run a handoff on a throwaway st
 
 test: .venv/.dev redis ## Run the test suite
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-hosts: .venv/.dev redis ## Drive the real agent hosts; HOSTS="claude-code codex gemini copilot" chooses
+	sh ops/dev/hosts.sh $(HOSTS)
+	HOSTS="$(HOSTS)" $(BIN)/python -m pytest tests/real_hosts $(PYTEST_ARGS)
 
 lint: .venv/.dev ## Check style, types and the import rules
 	$(BIN)/ruff check .
