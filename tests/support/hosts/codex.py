@@ -4,6 +4,7 @@ from support.hosts.model_apis import ResponsesModel
 from support.hosts.script import HostTool
 from support.hosts.window import Window
 
+_ADDRESS = "model_providers.scripted.base_url"
 _CONFIG = """\
 model = "gpt-5.5"
 model_provider = "scripted"
@@ -11,6 +12,10 @@ check_for_update_on_startup = false
 sandbox_mode = "danger-full-access"  # its sandbox needs rights that containers lack
 analytics.enabled = false
 feedback.enabled = false
+
+[model_providers.scripted]  # each window overrides the address
+name = "scripted"
+base_url = "http://127.0.0.1:0"
 
 [features]
 apps = false
@@ -29,10 +34,6 @@ class Codex(Window):
 
     def variables(self):
         return {}
-
-    def launch(self, arguments):
-        provider = f'{{name="scripted",base_url="{self.model.url}/v1",wire_api="responses"}}'
-        super().launch(["--config", f"model_providers.scripted={provider}", *arguments])
 
     def connect(self):
         self.launch(["app-server"])
@@ -54,10 +55,23 @@ class Codex(Window):
             self._enter("thread/start")
 
     def _enter(self, method, **params):
-        self.session_id = self.process.request(method, cwd=str(self.folder), **params)["thread"]["id"]
+        config = {_ADDRESS: f"{self.model.url}/v1"}
+        entered = self.process.request(method, cwd=str(self.folder), config=config, **params)
+        self.session_id = entered["thread"]["id"]
+
+    def open_beside(self, folder):
+        """Another window in this one's process, as Codex's daemon holds a user's terminals.
+
+        Those in one folder share an MCP server. They take turns one at a time; `close` and `kill` end all.
+        """
+        window = self.desk.new_window("codex", folder, {})
+        window.process, window.asked = self.process, self.asked
+        window._enter("thread/start")
+        return window
 
     def headless_arguments(self, prompt, resume):
-        return ["exec", "--json", "--skip-git-repo-check", *(["resume", resume] if resume else []), prompt]
+        options = ["--json", "--skip-git-repo-check", "--config", f"{_ADDRESS}={self.model.url}/v1"]
+        return ["exec", *options, *(["resume", resume] if resume else []), prompt]
 
     def session_id_in(self, message):
         return message.get("thread_id")
@@ -74,7 +88,12 @@ class Codex(Window):
         self.wait_for_turn_end()
 
     def wait_for_turn_end(self):
-        ended = self.process.wait_for(lambda message: message.get("method") == "turn/completed")
+        def is_end(message):
+            return (
+                message.get("method") == "turn/completed" and message["params"]["threadId"] == self.session_id
+            )
+
+        ended = self.process.wait_for(is_end)
         assert ended["params"]["turn"]["status"] == "completed", self.process.last_output()
 
     def start_compaction(self):

@@ -82,22 +82,22 @@ class Desk(ExitStack):
         path.write_text(tomlkit.dumps(config))
 
     def trust_codex_hooks(self):
-        window = self._window("codex", self.home, {})
+        window = self.new_window("codex", self.home, {})
         window.connect()
         window.trust_hooks()
         window.close()
 
     def open(self, host, folder, *, resume=None, **env):
-        window = self._window(host, folder, env)
+        window = self.new_window(host, folder, env)
         window.open(resume)
         return window
 
     def headless(self, host, folder, prompt, steps=(), *, resume=None, **env):
         """Runs one prompt to the host's exit. Returns the turn and the session's id."""
-        window = self._window(host, folder, env)
+        window = self.new_window(host, folder, env)
         return window.run_headless(prompt, steps, resume), window.session_id
 
-    def _window(self, host, folder, env):
+    def new_window(self, host, folder, env):
         program = self.installed / "node_modules/.bin" / HOSTS[host].program
         assert program.exists(), f"{host} is not installed; run `sh ops/dev/hosts.sh {host}`"
         window = HOSTS[host](self, folder, env)
@@ -117,9 +117,7 @@ def _add_what_setup_lacks(desk, host):
         server = {"type": "local", "command": ACMI_BUS, "args": ["mcp"], "env": env, "tools": ["*"]}
         desk.write(".copilot/mcp-config.json", json.dumps({"mcpServers": {"acmi-bus": server}}))
         # Copilot reads a hook's context only at the top level of its answer.
-        lift = (
-            'console.log(JSON.stringify(JSON.parse(fs.readFileSync(0,"utf8")||"{}").hookSpecificOutput??{}))'
-        )
+        lift = 'console.log(JSON.stringify(JSON.parse(fs.readFileSync(0)+""||"{}").hookSpecificOutput??{}))'
         command = f"{shlex.quote(ACMI_BUS)} hook claude-code --agent copilot | node -e {shlex.quote(lift)}"
         events = ["SessionStart", "UserPromptSubmit", "PostToolUse"]
         hooks = {event: [{"type": "command", "bash": command}] for event in events}

@@ -1,17 +1,20 @@
 """Gemini CLI, in a terminal. Through the Agent Client Protocol it would run no hook around a tool."""
 
 import json
-import uuid
+import time
 
 from support.hosts.model_apis import GeminiModel
 from support.hosts.script import HostTool
-from support.hosts.terminal import TerminalProcess
-from support.hosts.window import Window
+from support.hosts.terminal import TerminalWindow
 
 
-class Gemini(Window):
+class Gemini(TerminalWindow):
     program = "gemini"
     model_api = GeminiModel
+    ready_text = "Type your message"
+    idle_status = "Ready"
+    compact_command = "/compress"
+    compacted_text = "Chat history compressed"
 
     @staticmethod
     def prepare(desk):
@@ -34,23 +37,9 @@ class Gemini(Window):
     def session_id_in(self, message):
         return message.get("session_id")
 
-    def open(self, resume):
-        self.session_id = resume or str(uuid.uuid4())
-        command = [self.program, "--yolo", "--resume" if resume else "--session-id", self.session_id]
-        self.process = TerminalProcess(command, self.folder, self.env)
-        self.process.wait_for_text("Type your message")
-
-    def prompt(self, text):
-        self.process.enter(text)
-        self.process.wait_for(lambda message: "Ready" in message.get("title", "") and self.model.has_spoken())
-
-    def start_compaction(self):
-        self.process.enter("/compress")
-        self.process.wait_for_text("Chat history compressed")
-
-    def close(self):
-        self.process.enter("/quit")
-        self.process.wait_for_exit()
+    def wait_for_paste(self, line):
+        self.wait_for_text(line[:40])
+        time.sleep(0.3)  # it takes an Enter within 40 ms of a paste for part of it
 
     def write_tool(self, path, text):
         return HostTool("write_file", {"file_path": str(self.folder / path), "content": text})

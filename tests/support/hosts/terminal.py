@@ -1,16 +1,18 @@
-"""A host as a process in a terminal. Its messages are what it draws and the titles that it sets."""
+"""A host as a process in a terminal. Its messages are what it draws and the status that it sets."""
 
 import codecs
 import os
 import re
 import subprocess
 import termios
-import time
+import uuid
 from contextlib import suppress
 
 from support.hosts.process import HostProcess
+from support.hosts.window import Window
 
-_TITLE = re.compile(r"\x1b\]0;(.*?)\x07")
+_STATUS = re.compile(r"\x1b\]([09];.*?)(?:\x07|\x1b\\)")  # the title, or the progress bar
+_UNFINISHED = re.compile(r"(\x1b(\[[0-?]*|\][^\x07\x1b]*\x1b?)?)?\Z")  # an escape that a read cut short
 _STYLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
@@ -28,20 +30,61 @@ class TerminalProcess(HostProcess):
         decoder, pending = codecs.getincrementaldecoder("utf-8")("replace"), ""
         with suppress(OSError):  # how Linux says that the other end has closed
             while chunk := os.read(self._terminal, 1 << 16):
-                *parts, pending = _TITLE.split(pending + decoder.decode(chunk))
-                drawn, _, pending = pending.rpartition("\n")
-                for index, part in enumerate([*parts, drawn]):
-                    yield {"title": part} if index % 2 else {"text": _STYLE.sub("", part)}
+                output = pending + decoder.decode(chunk)
+                cut = _UNFINISHED.search(output).start()
+                output, pending = output[:cut], output[cut:]
+                for index, part in enumerate(_STATUS.split(output)):
+                    yield {"status": part} if index % 2 else {"text": _STYLE.sub("", part)}
 
-    def wait_for_text(self, words):
-        self.wait_for(lambda message: words in message.get("text", ""))
-
-    def enter(self, line):
-        """Pastes a short line, so that no character is taken for a shortcut, and presses Enter."""
-        os.write(self._terminal, f"\x1b[200~{line}\x1b[201~".encode())
-        self.wait_for_text(line)
-        time.sleep(0.3)  # Gemini CLI takes an Enter that comes straight after a paste for part of it
-        os.write(self._terminal, b"\r")
+    def type(self, keys):
+        os.write(self._terminal, keys.encode())
 
     def _close_input(self):
         os.close(self._terminal)
+
+
+class TerminalWindow(Window):
+    """A window that is typed into. Its user allows everything beforehand, so `asked` stays empty."""
+
+    ready_text: str
+    idle_status: str
+    compact_command: str
+    compacted_text: str
+
+    def open(self, resume):
+        self.session_id = resume or str(uuid.uuid4())
+        session = f"--resume={resume}" if resume else f"--session-id={self.session_id}"
+        self.process = TerminalProcess([self.program, "--yolo", session], self.folder, self.env)
+        self.wait_for_text(self.ready_text)
+
+    def prompt(self, text):
+        self._enter(text)
+        self.process.wait_for(
+            lambda shown: self.idle_status in shown.get("status", "") and self.model.has_spoken()
+        )
+
+    def start_compaction(self):
+        self._enter(self.compact_command)
+        self.wait_for_text(self.compacted_text)
+
+    def close(self):
+        self._enter("/quit")
+        self.process.wait_for_exit()
+
+    def wait_for_text(self, words):
+        drawn = ""
+
+        def completes_words(shown):
+            nonlocal drawn
+            drawn = drawn[-len(words) :] + shown.get("text", "")
+            return words in drawn
+
+        self.process.wait_for(completes_words)
+
+    def wait_for_paste(self, line):
+        """For a host that must not get Enter along with the paste."""
+
+    def _enter(self, line):
+        self.process.type(f"\x1b[200~{line}\x1b[201~")  # pasted, so that no character is taken for a shortcut
+        self.wait_for_paste(line)
+        self.process.type("\r")

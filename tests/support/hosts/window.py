@@ -5,7 +5,7 @@ from support.hosts.script import Edit, HostTool, Shell, Write
 
 
 class Window:
-    """One host process with a model of its own. Its user allows whatever it asks, and `asked` keeps a list."""
+    """One host process with a model of its own. Its user allows whatever it asks; `asked` keeps a list."""
 
     program: str
     model_api: type
@@ -55,6 +55,9 @@ class Window:
 
     def launch(self, arguments):
         self.process = HostProcess([self.program, *arguments], self.folder, self.env, self.answer)
+
+    def answer(self, message):
+        """The user's reply, if the message is a question."""
 
     def _finish(self):
         turn = self.model.finish()
