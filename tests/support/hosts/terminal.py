@@ -5,10 +5,11 @@ import os
 import re
 import subprocess
 import termios
+import time
 import uuid
 from contextlib import suppress
 
-from support.hosts.process import HostProcess
+from support.hosts.process import PATIENCE_S, HostProcess
 from support.hosts.window import Window
 
 _STATUS = re.compile(r"\x1b\]([09];.*?)(?:\x07|\x1b\\)")  # the title, or the progress bar
@@ -35,6 +36,13 @@ class TerminalProcess(HostProcess):
                 output, pending = output[:cut], output[cut:]
                 for index, part in enumerate(_STATUS.split(output)):
                     yield {"status": part} if index % 2 else {"text": _STYLE.sub("", part)}
+
+    def wait_until_still(self):
+        """A host that is starting or running a hook animates a spinner, and may drop what is typed."""
+        deadline_s, count = time.monotonic() + PATIENCE_S, None
+        while count != (count := len(self.messages)):
+            assert time.monotonic() < deadline_s, f"the host never came to rest\n{self.last_output()}"
+            time.sleep(1)
 
     def type(self, keys):
         os.write(self._terminal, keys.encode())
@@ -85,6 +93,7 @@ class TerminalWindow(Window):
         """For a host that must not get Enter along with the paste."""
 
     def _enter(self, line):
+        self.process.wait_until_still()
         self.process.type(f"\x1b[200~{line}\x1b[201~")  # pasted, so that no character is taken for a shortcut
         self.wait_for_paste(line)
         self.process.type("\r")
