@@ -11,6 +11,8 @@ def pytest_collection_modifyitems(config, items):
     left_out = [item for item in items if not _hosts_of(item) <= chosen]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
+    for item in items:
+        item.add_marker(pytest.mark.timeout(600))  # several hosts start in one test
 
 
 def _hosts_of(item):

@@ -1,7 +1,6 @@
 """Gemini CLI, in a terminal. Through the Agent Client Protocol it would run no hook around a tool."""
 
 import json
-import time
 
 from support.hosts.model_apis import GeminiModel
 from support.hosts.script import HostTool
@@ -37,9 +36,17 @@ class Gemini(TerminalWindow):
     def session_id_in(self, message):
         return message.get("session_id")
 
-    def wait_for_paste(self, line):
-        self.wait_for_text(line[:40])
-        time.sleep(0.3)  # it takes an Enter within 40 ms of a paste for part of it
+    def paste(self, line):
+        """It drops what comes while it resumes a session, and takes an early Enter for part of the paste."""
+        start = len(self.process.messages)
+        for _ in range(20):
+            self.process.type("\x15")  # Ctrl+U empties the line
+            super().paste(line)
+            self.process.wait_until_still()
+            drawn = "".join(shown.get("text", "") for shown in self.process.messages[start:])
+            if f"* {line[:40]}" in drawn:
+                return
+        raise AssertionError(f"the host never showed the line\n{self.process.last_output()}")
 
     def write_tool(self, path, text):
         return HostTool("write_file", {"file_path": str(self.folder / path), "content": text})

@@ -89,11 +89,11 @@ class TerminalWindow(Window):
 
         self.process.wait_for(completes_words)
 
-    def wait_for_paste(self, line):
-        """For a host that must not get Enter along with the paste."""
+    def paste(self, line):
+        """Typed fast, a character such as ? would be taken for a shortcut."""
+        self.process.type(f"\x1b[200~{line}\x1b[201~")
 
     def _enter(self, line):
         self.process.wait_until_still()
-        self.process.type(f"\x1b[200~{line}\x1b[201~")  # pasted, so that no character is taken for a shortcut
-        self.wait_for_paste(line)
+        self.paste(line)
         self.process.type("\r")
