@@ -14,7 +14,7 @@ from support.hosts.script import Call, HostTool, Say, Step, ToolResult, Turn
 
 @dataclass
 class ToolSearch:
-    """Asks the host for a tool that it keeps out of its list."""
+    """Asks the host for a tool that is not in its list yet."""
 
     query: str
 

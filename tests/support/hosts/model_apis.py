@@ -3,7 +3,7 @@
 import json
 
 from support.hosts.model import ScriptedModel, ToolSearch, texts
-from support.hosts.script import Say
+from support.hosts.script import HostTool, Say
 
 
 def _event_stream(*events):
@@ -22,6 +22,11 @@ class AnthropicModel(ScriptedModel):
     def tools(self, request):
         return [(None, tool["name"]) for tool in request.get("tools", [])]
 
+    def must_search(self, request, tool):
+        """Claude Code asks the model before a slow server is ready, and offers a tool that waits for it."""
+        names = [name for _, name in self.tools(request)]
+        return "WaitForMcpServers" in names and not any(name.endswith(tool) for name in names)
+
     def result(self, request, call_id):
         contents = (message["content"] for message in request["messages"])
         blocks = (block for content in contents if isinstance(content, list) for block in content)
@@ -29,6 +34,8 @@ class AnthropicModel(ScriptedModel):
         return _text_of(block.get("content", ""))
 
     def reply(self, path, request, step, call_id):
+        if isinstance(step, ToolSearch):
+            step = HostTool("WaitForMcpServers", {})
         if isinstance(step, Say):
             block, stop_reason = {"type": "text", "text": ""}, "end_turn"
             delta = {"type": "text_delta", "text": step.text}
