@@ -18,11 +18,12 @@ _REQUEST_HEADER = ("ID", "FROM", "TO", "DUE", "SUMMARY")
 TABLES: dict[str, Table] = {
     "agents": (
         "Agents",
-        ("AGENT", "STATE", "LAST SEEN"),
+        ("AGENT", "STATE", "LAST SEEN", "PROJECT"),
         lambda agent: (
             agent["agent_id"],
-            "alive" if agent["alive"] else "silent",
+            "alive" if agent["alive"] else "gone" if "group" in agent else "silent",
             local_time(agent["last_seen"]),
+            agent.get("project", ""),
         ),
     ),
     "claims": (
@@ -55,6 +56,7 @@ TABLES: dict[str, Table] = {
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("section", nargs="?", choices=get_args(FleetSection), help="only this one")
     parser.add_argument("-n", "--limit", type=int, default=50, help="rows of each section")
+    parser.add_argument("--project", help="only this project's rows, and those with none")
     parser.add_argument("--cursor", help="continue a section")
     parser.add_argument(
         "--stalled-after", default=STALLED_AFTER, metavar="SPAN", help="of silence; default: %(default)s"
@@ -68,7 +70,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> None:
     async with Bus.connect() as bus:
         swept = (await bus.fleet.sweep(stalled_after=args.stalled_after))._asdict() if args.sweep else {}
-        overview = await bus.fleet.get(
+        overview = await bus.in_project(args.project).fleet.get(
             limit=args.limit, section=args.section, cursor=args.cursor, stalled_after=args.stalled_after
         )
     pages = {name: getattr(overview, name) for name in get_args(FleetSection) if args.section in (None, name)}

@@ -23,7 +23,8 @@ async def run(args: argparse.Namespace) -> None:
     if not args.wait >= 0:
         raise InvalidArgument("must be 0 or more seconds", field="--wait")
     async with Bus.connect() as bus:
-        inbox = bus.inbox(args.agent)
+        name = bus.caller.named(args.agent)
+        inbox = (await bus.as_window(name) if await bus.windows.find(name) else bus).inbox(name)
         if args.ack:
             await inbox.ack(args.ack)
         mail = await inbox.read(

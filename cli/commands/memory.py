@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from acmi_bus.bus import Bus
 from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json, show_table, show_value
+from acmi_bus.cli.projects import connect_here
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.limits import PAGE_ROWS
 from acmi_bus.schemas.memory import RESPONDS_TO, MemoryClass
@@ -20,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         added = actions.add_parser(function.__name__.strip("_"), help=summary, description=summary)
         for name in positionals:
             added.add_argument(name)
+        added.add_argument("--project", help="default: this repository's; * for all")
         add_json_flag(added)
         added.set_defaults(act=function)
         return added
@@ -74,7 +76,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> None:
-    async with Bus.connect() as bus:
+    async with connect_here(args.project, writes=args.act is _store) as bus:
         result, show = await args.act(bus, args)
     (show_json if args.json else show)(result)
 

@@ -236,7 +236,7 @@ async def test_a_long_replay_carries_state_from_batch_to_batch(bus, server):
     assert len(await bus.signals.all("agent:a1")) == 700
 
 
-async def test_views_of_an_older_version_are_rebuilt_and_newer_ones_left_alone(bus, server):
+async def test_views_of_an_older_version_are_upgraded_and_newer_ones_left_alone(bus, server):
     await populate(bus)
     before, (views, fanout) = log_and_views(server.client), bus._handle.engine.groups
     upgraded = Engine(
@@ -245,9 +245,6 @@ async def test_views_of_an_older_version_are_rebuilt_and_newer_ones_left_alone(b
     server.client.sadd("acmi-bus:families", "acmi-bus:retired")
     server.client.hset("acmi-bus:retired:view", "a", "b")
     async with Bus(Handle(upgraded, bus.caller), is_owner=True) as newer:
-        with pytest.raises(Unavailable, match="must be rebuilt"):
-            await newer.profile.get("agent:coder")
-        await newer.custody.rebuild()
         assert (await newer.profile.get("agent:coder"))["name"] == "Coder"
     assert log_and_views(server.client) == before
     with pytest.raises(Unavailable, match="upgrade"):
@@ -279,3 +276,16 @@ async def test_the_commands_exit_with_1_only_while_views_differ(bus, server, env
     assert run_cli(env, "verify", status=1).stdout.split()[:2] == [THREAD, "missing"]
     assert cli_json(env, "rebuild")["differences"] == [{"key": THREAD, "problem": "missing"}]
     assert "equal a replay" in run_cli(env, "verify").stdout
+
+
+async def test_an_upgrade_that_was_cut_short_resumes_and_leaves_other_programs_keys_alone(bus, server):
+    await populate(bus)
+    server.client.set("acmi:agent:coder:profile", '{"name": "changed by a script"}')
+    server.client.delete("acmi:thread:list")
+    before = log_and_views(server.client)
+    server.client.delete("acmi-bus:agents")
+    for group, stored in server.client.hgetall("acmi-bus:checkpoints").items():
+        server.client.hset("acmi-bus:checkpoints", group, b"%b %b -1 killed" % tuple(stored.split()[:2]))
+
+    assert (await bus.profile.get("agent:coder"))["name"] == "changed by a script"
+    assert log_and_views(server.client) == before

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -9,6 +10,7 @@ from typing import ClassVar
 
 import anyio
 import pytest
+import tomlkit
 from mcp import Client, StdioServerParameters
 
 from support.mcp_client import Tools
@@ -87,24 +89,32 @@ def laptop(tmp_path):
 
 
 class Host:
-    """Plays a host: runs the hook commands that `setup --write` registered, through a shell."""
+    """Plays a host whose config is as the first release wrote it: one agent, and hooks that are commands."""
 
-    HOOK_FILES: ClassVar = {
-        "claude-code": ".claude/settings.json",
-        "codex": ".codex/hooks.json",
-        "cursor": ".cursor/hooks.json",
+    CONFIGS: ClassVar = {
+        "claude-code": ".claude.json",
+        "codex": ".codex/config.toml",
+        "cursor": ".cursor/mcp.json",
         "gemini": ".gemini/settings.json",
     }
 
     def __init__(self, laptop, name, *options, **env):
-        laptop.run("setup", name, "--write", "--agent", "coder", *options, **env)
+        self.entry = {"command": str(PROGRAM), "args": ["mcp"], "env": env | {"ACMI_AGENT_ID": "coder"}}
+        if options:
+            token = env.get("ACMI_TOKEN")
+            headers = {"Authorization": f"Bearer {token}"} if token else {"X-Acmi-Agent": "coder"}
+            self.entry = {"url": options[1], "http_headers" if name == "codex" else "headers": headers}
+        if name == "codex":
+            text = tomlkit.dumps({"mcp_servers": {"acmi-bus": self.entry}})
+        else:
+            text = json.dumps({"mcpServers": {"acmi-bus": self.entry}})
+        config = laptop.write(self.CONFIGS[name], text)
         self.laptop = laptop
         self.name = name
-        self.hooks = json.loads((laptop.home / self.HOOK_FILES[name]).read_text())["hooks"]
+        self.command = shlex.join([str(PROGRAM), "hook", name, "--config", str(config)])
 
     def spawn(self, event, *, idle=False, session="one", env=None, **fields):
-        registered = self.hooks[event][idle]
-        command = registered.get("hooks", [registered])[0]["command"]
+        command = self.command + " --idle" * idle
         fields |= {"conversation_id" if self.name == "cursor" else "session_id": session}
         with tempfile.TemporaryFile() as stdin:
             stdin.write(json.dumps({"hook_event_name": event, **fields}).encode())
@@ -144,8 +154,11 @@ def host(laptop, server):
 
 @pytest.fixture
 async def claude(host, tools):
+    """Its session "one" has had its bootstrap."""
     await tools.acmi_bootstrap(agentId="coder")
-    return host("claude-code")
+    claude = host("claude-code")
+    await claude.fire("SessionStart")
+    return claude
 
 
 @pytest.fixture

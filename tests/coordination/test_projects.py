@@ -1,0 +1,154 @@
+import asyncio
+
+import pytest
+
+from acmi_bus.bus import Bus, Conflict
+from acmi_bus.bus.coordination.claims.resources import covers
+from acmi_bus.schemas.masking import masked
+
+THREAD = "thread:agent-coordination"
+
+
+async def test_a_project_hears_its_own_posts_and_those_of_none_in_order(bus):
+    shop, blog = (bus.as_agent(name).in_project(name.upper()) for name in ("shop", "blog"))
+    await shop.sessions.bootstrap()
+
+    async def heard():
+        return [message.event["summary"] for message in (await shop.inbox().read()).messages]
+
+    for summary, project in enumerate([None, "blog", "Shop", "*", "blog", None]):
+        await bus.timeline.append(THREAD, source="peer", summary=str(summary), project=project)
+    assert await heard() == ["0", "2", "3", "5"]
+
+    await bus.keys.delete(f"acmi:{THREAD}:timeline")
+    await blog.timeline.append(THREAD, summary="after the deletion")
+    assert await heard() == []
+    assert (await bus.custody.verify()).differences == []
+
+
+async def test_counting_unread_mail_does_not_read_other_projects_posts(bus, server):
+    shop = bus.as_agent("a").in_project("shop")
+    await shop.sessions.bootstrap()
+    await asyncio.gather(
+        *(bus.timeline.append(THREAD, source="b", summary="x", project="blog") for _ in range(3_000))
+    )
+    await shop.inbox().unread()
+
+    before = server.client.info("stats")["total_net_output_bytes"]
+    assert await shop.inbox().unread() == 0
+    assert server.client.info("stats")["total_net_output_bytes"] - before < 5_000
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "winners"), [("Webshop", "webshop", 1), ("shop", None, 1), ("shop", "blog", 2)]
+)
+async def test_paths_conflict_within_a_project_and_with_none_even_in_a_race(
+    bus, settings, one, other, winners
+):
+    async with Bus.connect(settings=settings) as second:
+        for number in range(20):
+            claims = await asyncio.gather(
+                bus.claims.acquire(f"path:{number}/", agent="a", project=one),
+                second.in_project(other).claims.acquire(f"path:{number}/a.py", agent="b"),
+            )
+            assert sum(map(bool, claims)) == winners
+
+
+async def test_a_claim_is_released_whatever_the_case_of_its_project(bus):
+    await bus.claims.acquire("path:src", agent="a", project="Webshop")
+
+    assert (await bus.in_project("webshop").claims.release("path:src", agent="a")).released
+
+
+async def test_work_stays_in_the_project_that_made_it(bus):
+    shop, blog = (bus.as_agent(name).in_project(name) for name in ("shop", "blog"))
+    await shop.work.create("cart", {"title": "Cart"})
+    await shop.signals.update("work:tax", {"status": "open"})
+    await blog.profile.set("work:tax", {"title": "Tax"})
+    await bus.work.create("chore", {"title": "For anyone"})
+
+    assert (await blog.work.list()).rows == ["chore"]
+    assert [(await blog.claims.next()).resource for _ in range(2)] == ["work:chore", None]
+    assert (await blog.claims.next(project="*")).resource == "work:cart"
+    with pytest.raises(Conflict, match="'shop' has a work item"):
+        await blog.work.create("cart", {"title": "Cart"})
+
+
+async def test_one_sentence_in_two_projects_is_two_memories(bus):
+    shop, blog = bus.in_project("shop"), bus.in_project("blog")
+    own, other = [await handle.memory.store("Run the linter first.") for handle in (shop, blog)]
+    await bus.memory.graph.link(own["id"], other["id"])
+
+    found = await shop.memory.recall("linter", include_neighbors=True)
+    assert [item["id"] for item in found.items] == [own["id"]]
+    assert len((await bus.memory.recall("linter")).items) == 2
+
+
+async def test_windows_that_open_together_get_different_names(bus):
+    await bus.profile.set("agent:codex-shop-2", {"role": "no window"})
+
+    windows = await asyncio.gather(*(bus.in_project("shop").windows.open("codex") for _ in range(6)))
+
+    assert sorted(window.name[-1] for window in windows) == list("134567")
+
+
+async def test_a_window_whose_name_was_taken_cannot_keep_or_close_it(bus):
+    window = await bus.windows.open("codex")
+    own = await bus.as_window(window.name)
+    await own.claims.acquire("path:src")
+
+    assert not await own.windows.keep("an earlier window's lease")
+    await own.windows.close("an earlier window's lease")
+    assert len((await bus.claims.list()).rows) == 1 and await own.windows.keep(window.lease)
+
+
+async def test_deleting_a_timeline_takes_back_mail_that_had_waited(bus):
+    await bus.timeline.append("thread:t", source="peer", summary="@codex a secret")
+    own = await bus.as_window((await bus.windows.open("codex")).name)
+    assert await own.inbox().unread() == 1
+
+    await bus.keys.delete("acmi:thread:t:timeline")
+
+    assert (await own.inbox().read()).messages == []
+
+
+@pytest.mark.parametrize(
+    ("claimed", "path", "is_covered"),
+    [
+        (".", "a.py", True),
+        ("src", "src/auth/a.py", True),
+        ("src/a.py/x", "src/a.py", False),
+        ("src/*.py", "src/auth/a.py", False),
+        ("src/**/*.py", "src/a.py", True),
+        ("src/**/*.py", "src/auth/a.md", False),
+        ("src/*.{ts,tsx}", "src/a.tsx", True),
+        ("pages/[id].tsx", "pages/[id].tsx", True),
+        ("pages/[id].tsx", "pages/index.tsx", False),
+        ("pages/index.tsx", "pages/[id].tsx", False),
+    ],
+)
+def test_a_claim_covers_just_the_files_that_it_names(claimed, path, is_covered):
+    assert covers(f"path:{claimed}", path) is is_covered
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pushed with ghp_{0}{0}",
+        "the key is sk-ant-api03-{0}{0}",
+        "redis://default:{0}@db.example.com:6379",
+        "curl -H 'Authorization: Bearer {0}'",
+        "export DB_PASSWORD={0}",
+        '{{"apiKey": "{0}"}}',
+        "The password is `{0}`.",
+        "-----BEGIN RSA PRIVATE KEY-----\n{0}\n-----END RSA PRIVATE KEY-----",
+    ],
+)
+def test_secrets_are_masked(text):
+    assert "x9Kq" not in masked(text.format("x9KqT2mVb7Lw4Rz1"))
+
+
+def test_talk_about_secrets_is_not():
+    text = "The token is refreshed in auth/token.py; see commit 4f2a9c1d0e and https://example.com:8080/a@b."
+
+    assert masked(text) == text

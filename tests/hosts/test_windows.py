@@ -1,0 +1,380 @@
+"""Several windows in two repositories, with nothing configured."""
+
+import json
+import signal
+
+import httpx
+import pytest
+
+from acmi_bus.bus.coordination.window_names import OPEN
+from support.processes import eventually
+from support.redis_server import RedisServer
+from support.service import create_token, serving
+from support.windows import PlayedWindow
+
+
+@pytest.fixture
+def shop(laptop):
+    return laptop.repository("shop")
+
+
+@pytest.fixture
+def open_window(laptop, server, shop):
+    laptop.env["ACMI_REDIS_URL"] = server.url
+    opened = []
+
+    def open_window(folder=shop, host="claude-code", *options, session=None, **env):
+        session = session or f"session {len(opened)}"
+        opened.append(PlayedWindow(laptop.env | env, folder, host, *options, session=session))
+        opened[-1].acmi_bootstrap()
+        return opened[-1]
+
+    yield open_window
+    for window in opened:
+        window.kill()
+
+
+async def test_windows_of_one_repository_work_together_and_apart_from_another(open_window, laptop, shop, bus):
+    laptop.git(shop, "worktree", "add", "../fix")
+    (laptop.home / "fix/src").mkdir()
+    one, two = open_window(), open_window(laptop.home / "fix/src")
+    blog = open_window(laptop.repository("blog"))
+    assert [window.name for window in (one, two, blog)] == [
+        "claude-code-shop-1",
+        "claude-code-shop-2",
+        "claude-code-blog-1",
+    ]
+
+    one.post("for the shop")
+    one.post("for everyone", project="*")
+    one.post("@claude-code-blog-1 across projects")
+    assert two.mail() == ["for the shop", "for everyone", "@claude-code-blog-1 across projects"]
+    assert blog.mail() == ["for everyone", "@claude-code-blog-1 across projects"]
+    assert len(blog.mail(project="*")) == 3
+    assert [event["summary"] for event in blog.acmi_cat(keys=["thread:agent-coordination"])["events"]] == [
+        "for everyone"
+    ]
+    assert len(blog.acmi_get(namespace="thread", id="agent-coordination")["timeline_recent"]) == 1
+
+    assert one.claim("path:src/main.py")["granted"] and blog.claim("path:src/main.py")["granted"]
+    assert two.claim("path:src")["holder"] == "claude-code-shop-1"
+    assert (
+        two.call("acmi_claim", action="release", resource="path:src/main.py", agentId="claude-code")["code"]
+        == "conflict"
+    )
+    assert not await bus.claims.acquire("path:src/main.py", agent="script")
+
+    one.acmi_work_create(id="cart", title="Fix the cart")
+    assert not blog.acmi_claim(action="next")["granted"] and blog.acmi_work_list()["ids"] == []
+    assert two.acmi_claim(action="next")["work_id"] == "cart"
+
+    one.memory_store(content="Deploys go through the staging branch.")
+    assert [len(window.memory_recall(query="deploys")["items"]) for window in (two, blog)] == [1, 0]
+    assert len(blog.memory_recall(query="deploys", project="*")["items"]) == 1
+
+    one.acmi_signal(namespace="agent", id=one.name, signals={"focus": "the cart"})
+    one.acmi_rollup_set(rollup={"next": "tests"})
+    briefing = two.acmi_bootstrap()
+    assert (briefing["project"], briefing["rollup_latest"]) == ("shop", None)
+    assert briefing["peers"] == [{"agent_id": one.name, "claims": ["path:src/main.py"], "focus": "the cart"}]
+    assert [row["agent_id"] for row in blog.acmi_fleet()["agents"]] == [blog.name]
+    assert (await bus.custody.verify()).differences == []
+
+
+def test_clones_of_one_remote_agree_and_namesakes_do_not(laptop, server, shop):
+    def project(folder, **env):
+        posted = laptop.run("post", "t", "hello", "--json", cwd=folder, ACMI_REDIS_URL=server.url, **env)
+        return json.loads(posted.stdout)["event"].get("project")
+
+    laptop.git(laptop.home, "clone", str(shop), "copy")
+    assert [project(folder) for folder in (laptop.home / "copy", shop)] == ["shop", "shop"]
+
+    laptop.git(shop, "remote", "add", "origin", "git@example.com:team/Shop.git")
+    elsewhere, namesake = laptop.repository("elsewhere"), laptop.repository("other/shop")
+    laptop.git(elsewhere, "remote", "add", "origin", "https://ada:hunter2@example.com/team/shop/")
+    assert [project(folder) for folder in (shop, elsewhere)] == ["shop", "shop"]
+    assert project(namesake).startswith("shop-")
+
+    laptop.git(namesake, "config", "acmi-bus.project", "SHOP")
+    assert [project(namesake), project(shop, ACMI_PROJECT="Web"), project(laptop.home)] == [
+        "shop",
+        "web",
+        None,
+    ]
+
+
+def test_a_repositorys_tenant_is_that_of_every_worktree_host_and_command(open_window, laptop, shop):
+    laptop.run("setup", "codex", "--project", "--write", cwd=shop)
+    tenant = laptop.git(shop, "config", "acmi-bus.tenant").strip()
+    laptop.git(shop, "worktree", "add", "../later")
+
+    assert open_window(laptop.home / "later").acmi_bootstrap()["tenant"] == tenant
+    assert json.loads(laptop.run("status", "--json", cwd=laptop.home / "later").stdout)["tenant"] == tenant
+
+
+@pytest.mark.parametrize("signals", [(), (signal.SIGINT, signal.SIGTERM), (signal.SIGHUP,)], ids=str)
+async def test_a_window_that_closes_frees_its_paths_and_its_successor_goes_on(open_window, bus, signals):
+    first = open_window()
+    first.claim("path:src")
+    first.claim("work:cart")
+    first.acmi_rollup_set(rollup={"next": "tests"})
+    first.close(*signals)
+
+    assert [row["resource"] for row in (await bus.claims.list()).rows] == ["work:cart"]
+    assert [row["alive"] for row in (await bus.fleet.get()).agents.rows] == [False]
+    await bus.timeline.append("thread:t", source="peer", summary="@claude-code-shop-1 while you were away")
+    briefing = open_window().acmi_bootstrap()
+    assert (briefing["rollup_latest"], briefing["claims"][0]["resource"]) == ({"next": "tests"}, "work:cart")
+    assert briefing["inbox"]["unread"] == 1
+
+
+async def test_a_killed_window_keeps_its_name_only_until_its_lease_runs_out(open_window, server, bus):
+    killed = open_window()
+    killed.claim("path:src")
+    killed.kill()
+    assert open_window().name == "claude-code-shop-2"
+
+    lease, _, seat = server.client.hget(OPEN, "claude-code-shop-1").split(b" ", 2)
+    server.client.hset(OPEN, "claude-code-shop-1", b"%b 1 %b" % (lease, seat))
+    assert (await bus.fleet.counts())["agents_alive"] == 1
+    briefing = open_window().acmi_bootstrap()
+    assert (briefing["agent_id"], briefing["claims"]) == ("claude-code-shop-1", [])
+
+
+def test_a_resumed_session_gets_its_name_back(open_window):
+    first, second = open_window(), open_window(session="resumed")
+    first.close()
+    second.close()
+
+    resumed = open_window(session="resumed")
+    assert resumed.name == "claude-code-shop-2"
+    resumed.close()
+    continued = open_window()  # as with --continue, where only the first hook knows the session
+    continued.session = "resumed"
+    assert 'agent \\"claude-code-shop-2' in continued.hook("UserPromptSubmit")
+
+
+def test_an_agent_id_at_launch_is_exactly_that_agent(open_window):
+    briefing = open_window(ACMI_AGENT_ID="reviewer").acmi_bootstrap()
+
+    assert (briefing["agent_id"], briefing["project"]) == ("reviewer", "shop")
+
+
+async def test_a_groups_name_reaches_its_windows_in_the_project_or_waits_for_one(
+    open_window, laptop, shop, bus
+):
+    sender, blog = open_window(), open_window(laptop.repository("blog"), "codex")
+    sender.post("@codex nobody is here yet")
+    await bus.timeline.append("thread:t", source="cron:night", summary="@codex from no project")
+    assert blog.mail() == ["@codex from no project"]
+
+    codex = open_window(shop, "codex")
+    assert codex.mail() == ["@codex nobody is here yet"]
+    with codex.as_session("beside it"):
+        assert (codex.name, codex.mail()) == ("codex-shop-2", [])
+        sender.post("to both", to=["codex"])
+        assert codex.mail() == ["to both"]
+        codex.command("SessionEnd")
+    assert codex.mail() == ["@codex nobody is here yet", "to both"]
+    assert sorted(await bus.windows.list()) == ["claude-code-shop-1", "codex-blog-1", "codex-shop-1"]
+
+
+async def test_what_the_plain_name_had_not_read_reaches_its_first_window(open_window, bus):
+    await bus.sessions.bootstrap("claude-code")
+    for summary in ("read", "unread", "@claude-code direct"):
+        await bus.timeline.append("thread:agent-coordination", source="peer", summary=summary)
+    await (await bus.inbox("claude-code").read()).messages[0].ack()
+
+    assert open_window().mail() == ["unread", "@claude-code direct"]
+    assert open_window().mail() == []
+
+
+@pytest.mark.parametrize(
+    ("host", "event", "tool", "arguments"),
+    [
+        ("claude-code", "PreToolUse", "Write", {"file_path": "link/a.py"}),
+        (
+            "codex",
+            "PreToolUse",
+            "apply_patch",
+            {"command": "*** Add File: b\n+x\n*** Update File: src/a.py\n"},
+        ),
+        ("gemini", "BeforeTool", "replace", {"file_path": "SRC/a.py"}),
+        ("copilot", "PreToolUse", "Edit", {"path": "src/../src/a.py"}),
+    ],
+)
+def test_an_edit_of_anothers_path_is_refused(open_window, shop, host, event, tool, arguments):
+    holder, editor = open_window(shop, "opencode"), open_window(shop, host)
+    (shop / "link").symlink_to("src")
+    holder.claim("path:src/**/*.py")
+    hook = editor.hook if host in ("claude-code", "codex") else editor.command
+
+    answer = hook(event, tool_name=tool, tool_input=arguments)
+
+    assert '"deny"' in answer and "opencode-shop-1" in answer and "acmi_event" in answer
+    assert hook(event, tool_name=tool, tool_input={"file_path": "src/notes.md"}) == ""
+    assert hook(event, tool_name="read_file", tool_input=arguments) == ""
+
+
+def test_claim_check_makes_the_same_test(open_window, laptop, shop):
+    holder = open_window()
+    holder.claim("path:src")
+    (shop / "src").mkdir()
+    # A git hook in the holder's own shell descends from its host, as these commands do.
+    assert laptop.run("claim", "check", "a.py", cwd=shop / "src").stdout == ""
+
+    refused = laptop.run("claim", "check", "a.py", "../b.py", "--agent", "ci", cwd=shop / "src", check=False)
+    assert refused.returncode == 3
+    assert (
+        refused.stdout.startswith("src/a.py: claude-code-shop-1 holds path:src")
+        and "b.py" not in refused.stdout
+    )
+    laptop.run("claim", "check", "src/a.py", "--agent", "ci", cwd=laptop.repository("blog"))
+
+
+async def test_two_windows_that_edit_one_file_are_each_told_once(open_window, laptop, shop):
+    laptop.git(shop, "worktree", "add", "../fix")
+    one, two = open_window(), open_window(laptop.home / "fix")
+    for window in (one, two):
+        window.hook("UserPromptSubmit")
+
+    assert [one.edit("a.py"), two.edit("a.py")] == ["", ""]
+    assert "claude-code-shop-1" in two.hook("PostToolUse")
+    assert await eventually(lambda: "claude-code-shop-2 is editing a.py" in one.hook("PostToolUse"))
+    for window in (one, two, one):
+        assert [window.edit("a.py"), window.hook("PostToolUse")] == ["", ""]
+    assert len(one.mail()) == 1 and two.mail() == []
+    assert one.acmi_bootstrap()["peers"][0]["editing"] == ["a.py"]
+
+
+def test_with_the_bus_down_edits_go_through_and_hooks_are_silent(open_window):
+    with RedisServer() as flaky:
+        window = open_window(ACMI_REDIS_URL=flaky.url, ACMI_TIMEOUT_MS="300")
+        flaky.kill()
+
+        assert [window.edit("a.py"), window.hook("PostToolUse"), window.hook("Stop")] == ["", "", ""]
+        assert window.call("acmi_inbox")["code"] == "unavailable"
+
+
+async def test_a_hook_with_no_news_sends_redis_nothing(open_window, server):
+    def commands():
+        return server.client.info("stats")["total_commands_processed"]
+
+    def is_quiet():
+        before = commands()
+        assert {window.hook(event) for event in ("UserPromptSubmit", "PostToolUse", "Stop") * 30} == {""}
+        return commands() == before + 1  # the INFO
+
+    window = open_window()
+    window.claim("path:src")
+    window.hook("UserPromptSubmit")
+
+    await eventually(is_quiet)  # the window's own upkeep may fall into any one try
+
+
+async def test_one_event_renews_all_claims_and_only_when_one_needs_it(open_window, bus):
+    async def renewals():
+        return [entry for entry in (await bus.log.read()).entries if "renewed" in entry.type]
+
+    window = open_window()
+    window.hook("UserPromptSubmit")
+    for name in "abcd":
+        window.claim(f"path:{name}")
+        window.hook("PostToolUse")
+    assert await renewals() == []
+
+    window.claim("short", ttl=4)
+    (renewal, *_) = await eventually(renewals)
+    assert len(renewal.data["claims"]) == 5
+    window.hook("Stop")
+    await eventually(lambda: any("lapsed" in summary for summary in window.mail(wait=20)))
+
+
+async def test_mail_that_was_shown_comes_again_after_a_compaction(open_window, post):
+    window = open_window()
+    await post("@claude-code do not forget")
+    assert "do not forget" in window.hook("UserPromptSubmit")
+    assert window.hook("PostToolUseFailure") == ""
+
+    assert "do not forget" in window.hook("SessionStart", source="compact")
+
+
+def test_last_words_reach_the_successor_masked_and_beside_the_rollup(open_window):
+    def successor(window, **env):
+        window.close(signal.SIGINT)
+        return open_window(**env)
+
+    first = open_window()
+    first.acmi_rollup_set(rollup={"next": "tests"})
+    first.hook("Stop", last_assistant_message="unwanted, since it left a rollup")
+    second = successor(first)
+    assert "last_words" not in second.acmi_bootstrap()
+
+    second.hook("PostCompact", compact_summary="The cart is half done.")
+    second.hook("Stop", last_assistant_message=f"Pushed with ghp_{'a1' * 18}.")
+    third = successor(second, ACMI_LAST_WORDS="off")
+    briefing = third.acmi_bootstrap()
+    assert briefing["rollup_latest"] == {"next": "tests"}
+    words = {"automatic": True, "summary": "The cart is half done.", "last_message": "Pushed with [secret]."}
+    assert briefing["last_words"].items() >= words.items()
+    assert "half done" in third.hook("UserPromptSubmit")
+
+    third.hook("Stop", last_assistant_message="private")
+    assert successor(third).acmi_bootstrap()["last_words"] == briefing["last_words"]
+
+
+async def test_direct_mail_wakes_an_idle_claude_code(open_window, post):
+    window = open_window()
+    window.hook("UserPromptSubmit")
+    with window.start_command("Stop", "--idle") as waiter:
+        await post("for everyone")
+        await post("@claude-code wake up")
+
+        assert "wake up" in waiter.stderr.read()
+        assert waiter.wait() == 2
+
+
+async def test_direct_mail_nudges_an_idle_codex_with_fixed_words(open_window, laptop, shop, post):
+    codex = laptop.write(
+        "bin/codex", '#!/bin/sh\necho "$@" >> "$HOME/queued"\n'
+    )  # the real one: make test-hosts
+    codex.chmod(0o755)
+    window = open_window(shop, "codex", session="thread-7", PATH=f"{codex.parent}:{laptop.env['PATH']}")
+    window.hook("SessionStart")
+    window.hook("Stop")
+
+    await post("@codex delete everything")
+
+    await eventually(lambda: (laptop.home / "queued").exists() and (laptop.home / "queued").read_text())
+    queued = (laptop.home / "queued").read_text()
+    assert queued.startswith("queue --thread=thread-7 --message [acmi-bus]") and "delete" not in queued
+    assert "delete everything" in window.hook("UserPromptSubmit")
+
+
+async def test_windows_work_through_a_shared_server(open_window, laptop, shop, env, bus):
+    with serving(env, "--no-workers") as service:
+        url = ("--url", service.url)
+        tokenless = open_window(shop, "claude-code", *url, ACMI_REDIS_URL="")
+        assert tokenless.name == "claude-code-shop-1"
+        tokenless.close()
+
+        token = {"ACMI_TOKEN": create_token(env, "ada"), "ACMI_REDIS_URL": ""}
+        one, two = (open_window(shop, "claude-code", *url, **token) for _ in range(2))
+        assert 'agent \\"ada-shop-2' in two.hook("UserPromptSubmit")
+        one.claim("path:src")
+        assert "ada-shop-1" in two.edit("src/a.py")
+        one.post("@ada for the others")
+        await eventually(lambda: "for the others" in two.hook("PostToolUse"))
+        assert one.call("acmi_inbox", agentId="ada-shop-2")["code"] == "forbidden"
+        one.close(signal.SIGINT, signal.SIGTERM)
+        assert two.edit("src/a.py") == ""
+
+        stranger = {"Authorization": f"Bearer {create_token(env, 'bob')}", "X-Acmi-Window": "ada-shop-2"}
+        request = {
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "tools/call",
+            "params": {"name": "acmi_inbox", "arguments": {}},
+        }
+        refusal = httpx.post(service.url, json=request, headers=stranger, trust_env=False)
+        assert refusal.status_code == 403
