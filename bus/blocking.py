@@ -93,9 +93,8 @@ class Blocking:
 
 
 def _has_async_parts(kind: type) -> bool:
-    return kind.__module__.startswith("acmi_bus.") and any(
-        map(inspect.iscoroutinefunction, vars(kind).values())
-    )
+    is_ours = kind.__module__.startswith("acmi_bus.")
+    return is_ours and any(map(inspect.iscoroutinefunction, vars(kind).values()))
 
 
 class BlockingHandle(Blocking, TypedParts):

@@ -41,6 +41,7 @@ _SYNONYMS = {
     "edge_types": ("edge_type",),
     "entities": ("entity",),
     "memory_id": ("id",),
+    "overwrite": ("force",),
     "parent_correlation_id": ("parent",),
     "work_id": ("work",),
 }
@@ -61,10 +62,7 @@ def _spelt(command: argparse.ArgumentParser, field: str) -> str:
         if action.dest in wanted:
             return max(action.option_strings, key=len, default=action.dest)
         for subcommand in action.choices.values() if isinstance(action.choices, dict) else ():
-            if (
-                isinstance(subcommand, argparse.ArgumentParser)
-                and (name := _spelt(subcommand, field)) != field
-            ):
+            if (name := _spelt(subcommand, field)) != field:
                 return name
     return field
 
@@ -79,9 +77,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words[:1] == [name]:
-            module = importlib.import_module(
-                f"acmi_bus.cli.commands.{'import_' if name == 'import' else name}"
-            )
+            module_name = "import_" if name == "import" else name
+            module = importlib.import_module(f"acmi_bus.cli.commands.{module_name}")
             module.configure(command)
             command.set_defaults(run=module.run)
     # To a host, a hook's status 2 means "block this turn"; a mistake of ours must never say that.

@@ -29,9 +29,8 @@ def run_command(run: Callable[[argparse.Namespace], Any], args: argparse.Namespa
     if level not in _LOG_LEVELS:
         raise InvalidArgument("use silent, error, warn, info or debug", field="ACMI_LOG_LEVEL")
     # Libraries stay at `warn`: below it they log URLs and headers, which may hold secrets.
-    logging.basicConfig(
-        level=max(_LOG_LEVELS[level], logging.WARNING), format="acmi-bus %(levelname)s %(message)s"
-    )
+    library_level = max(_LOG_LEVELS[level], logging.WARNING)
+    logging.basicConfig(level=library_level, format="acmi-bus %(levelname)s %(message)s")
     logging.getLogger("acmi_bus").setLevel(_LOG_LEVELS[level])
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):

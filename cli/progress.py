@@ -1,12 +1,12 @@
 """A progress bar on stderr for the long jobs, when someone is there to watch it."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+@asynccontextmanager
+async def progress_bar() -> AsyncIterator[Callable[[str, int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return

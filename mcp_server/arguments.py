@@ -21,7 +21,7 @@ from typing_extensions import TypedDict
 
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
-from acmi_bus.schemas.values import check_json
+from acmi_bus.schemas.values import TOO_DEEP, check_json
 
 
 def doc(text: str) -> Any:
@@ -71,8 +71,10 @@ class Arguments:
 
     def __init__(self, function: Callable[..., Any], *, camel_case: bool) -> None:
         self._camel_case = camel_case
-        self._parameters = dict(list(inspect.signature(function).parameters.items())[1:])
-        self._types = {name: parameter.annotation for name, parameter in self._parameters.items()}
+        _, *parameters = inspect.signature(function).parameters.values()
+        self._types = {each.name: each.annotation for each in parameters}
+        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        self._required = self._types.keys() - self._defaults.keys()
         if options := self._types.pop("options", None):
             self._types |= get_type_hints(get_args(options)[0], include_extras=True)
         self._keeps_extra = self._types.pop("extra", None) is not None
@@ -85,24 +87,17 @@ class Arguments:
         return self._advertised_name(known[0]) if known else field
 
     def _advertised_name(self, name: str) -> str:
-        return (
-            to_camel(name)
-            if name in _CAMEL_EVERYWHERE or (self._camel_case and name not in _SNAKE_EVERYWHERE)
-            else name
-        )
+        is_camel = name in _CAMEL_EVERYWHERE or (self._camel_case and name not in _SNAKE_EVERYWHERE)
+        return to_camel(name) if is_camel else name
 
     @cached_property
     def _adapter(self) -> TypeAdapter[dict[str, Any]]:
         fields = {
-            name: self._types[python] if self._is_required(python) else NotRequired[self._types[python]]
+            name: self._types[python] if python in self._required else NotRequired[self._types[python]]
             for name, python in self._python_names.items()
         }
         shape = TypedDict("Arguments", fields)  # type: ignore[misc]
         return TypeAdapter(with_config(ConfigDict(allow_inf_nan=False))(shape))  # type: ignore[arg-type]
-
-    def _is_required(self, python_name: str) -> bool:
-        parameter = self._parameters.get(python_name)
-        return parameter is not None and parameter.default is parameter.empty
 
     @cached_property
     def schema(self) -> dict[str, Any]:
@@ -110,14 +105,9 @@ class Arguments:
         generated = self._adapter.json_schema()
         properties = {name: _flat(schema) for name, schema in generated["properties"].items()}
         for name, schema in properties.items():
-            parameter = self._parameters.get(self._python_names[name])
-            if (
-                parameter
-                and parameter.default
-                and parameter.default is not parameter.empty
-                and name != "max_bytes"
-            ):
-                schema["default"] = parameter.default
+            default = self._defaults.get(self._python_names[name])
+            if default and name != "max_bytes":
+                schema["default"] = default
         required = {"required": generated["required"]} if "required" in generated else {}
         return {"type": "object", "properties": properties, **required}
 
@@ -152,9 +142,8 @@ class Arguments:
 
 
 def _flat(schema: dict[str, Any]) -> dict[str, Any]:
-    flat = {
-        name: value for name, value in (schema.get("anyOf", [{}])[0] | schema).items() if name in _ADVERTISED
-    }
+    first_choice = schema.get("anyOf", [{}])[0] | schema
+    flat = {name: value for name, value in first_choice.items() if name in _ADVERTISED}
     return flat | {"items": _flat(flat["items"])} if "items" in flat else flat
 
 
@@ -169,9 +158,7 @@ def _as_type(value: Any, kind: str, name: str) -> Any:
                 return from_json(check_json(value, name))
             except ValueError as error:
                 if "recursion" in str(error):
-                    raise TooLarge(
-                        f"is nested past the depth limit of {limits.JSON_DEPTH}; flatten it", field=name
-                    ) from None
+                    raise TooLarge(TOO_DEEP, field=name) from None
                 if opening == "{" or kind == "array":
                     raise InvalidArgument(f"is not valid JSON: {error}", field=name) from None
         return [value] if kind == "array" else value

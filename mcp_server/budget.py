@@ -10,6 +10,7 @@ from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.values import digest
 
 Call = dict[str, Any]  # {"tool": name, "arguments": {...}}
+Build = Callable[[list[Any]], dict[str, Any]]  # the reply that holds these rows
 
 _ENVELOPE_BYTES = len(b'"ok":true,,"unread":100')
 _CLIPPED_MARK = "…"
@@ -17,10 +18,8 @@ _SHORTEST_CLIP = 16
 
 
 def call(tool: str, **arguments: Any) -> Call:
-    return {
-        "tool": tool,
-        "arguments": {name: value for name, value in arguments.items() if value is not None},
-    }
+    given = {name: value for name, value in arguments.items() if value is not None}
+    return {"tool": tool, "arguments": given}
 
 
 def event_call(event: Mapping[str, Any]) -> Call:
@@ -80,12 +79,7 @@ def _count_that_fits(rows: Sequence[Any], room: int) -> int:
     return len(rows)
 
 
-def fit_rows(
-    rows: list[Any],
-    build: Callable[[list[Any]], dict[str, Any]],
-    fetch: Callable[[Any], Call],
-    max_bytes: int,
-) -> bytes:
+def fit_rows(rows: list[Any], build: Build, fetch: Callable[[Any], Call], max_bytes: int) -> bytes:
     """The reply that `build` makes of as many rows as fit. A first row that is too large alone is clipped."""
     room = max_bytes - _ENVELOPE_BYTES
     if len(text := to_json(build(rows))) <= room:
@@ -97,23 +91,17 @@ def fit_rows(
     if rows:
         note = {"truncated": {"first_row": fetch(rows[0])}}
         outline = _size(build(rows[:1]) | note) - _size(rows[0])
-        if (clipped := clip(rows[0], room - outline)) and len(
-            text := to_json(build([clipped]) | note)
-        ) <= room:
+        clipped = clip(rows[0], room - outline)
+        if clipped and len(text := to_json(build([clipped]) | note)) <= room:
             return text
     raise _refuse(max_bytes)
 
 
-def fit_page(
-    page: Page[Any],
-    build: Callable[[list[Any]], dict[str, Any]],
-    fetch: Callable[[Any], Call],
-    max_bytes: int,
-) -> bytes:
+def fit_page(page: Page[Any], build: Build, fetch: Callable[[Any], Call], max_bytes: int) -> bytes:
     """`fit_rows`, with the `next_cursor` that continues after the rows kept."""
 
     def with_cursor(rows: list[Any]) -> dict[str, Any]:
-        cursor = page.next_cursor if len(rows) == len(page.rows) else page.cursor_after(len(rows))
+        cursor = page.cursor_keeping(len(rows))
         return build(rows) | ({"next_cursor": cursor} if cursor else {})
 
     return fit_rows(page.rows, with_cursor, fetch, max_bytes)
@@ -137,9 +125,8 @@ def fit_sections(
         return to_json(reply | {"truncated": notes} if notes else reply)
 
     def notes_for(kept: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            part.name: part.fetch for part in sections if part.incomplete or kept[part.name] is not part.value
-        }
+        cut = [part for part in sections if part.incomplete or kept[part.name] is not part.value]
+        return {part.name: part.fetch for part in cut}
 
     room = max_bytes - _ENVELOPE_BYTES
     whole = {section.name: section.value for section in sections}
@@ -188,10 +175,7 @@ def fit_value(fixed: dict[str, Any], value: Any, cursor: str | None, max_bytes: 
     length = room
     while length > 0:
         end = min(start + length, len(whole))
-        part: dict[str, Any] = {
-            "value": whole[start:end],
-            "partial": "join the parts' values, then parse as JSON",
-        }
+        part = {"value": whole[start:end], "partial": "join the parts' values, then parse as JSON"}
         if end < len(whole):
             part["next_cursor"] = encode_cursor((end, version))
         if len(text := to_json(fixed | part)) <= room:

@@ -1,10 +1,10 @@
 """The resources that polypack-mcp's users know, under the same addresses."""
 
+from functools import partial
 from typing import Any
 
 from acmi_bus.bus import Bus
 from acmi_bus.mcp_server.resource import Resource
-from acmi_bus.mcp_server.tool import Reply
 from acmi_bus.mcp_server.tools.memory import graph_query, memory_context
 
 _ACTIVE_MEMORIES = 20
@@ -39,18 +39,6 @@ Relationships are edges. `provenance.responds_to` alone makes none; `graph_query
 """
 
 
-async def _context(bus: Bus, context: str) -> Reply:
-    return await memory_context(bus, context)
-
-
-async def _active(bus: Bus) -> Reply:
-    return await memory_context(bus, "", limit=_ACTIVE_MEMORIES)
-
-
-async def _schema(bus: Bus) -> Reply:
-    return await graph_query(bus, "schema")
-
-
 async def _stats(bus: Bus) -> dict[str, Any]:
     return dict(await bus.memory.stats())
 
@@ -59,22 +47,17 @@ async def _workflow(bus: Bus) -> str:
     return _WORKFLOW
 
 
+def _resource(path: str, name: str, text: str, read: Any, mime_type: str = "application/json") -> Resource:
+    return Resource(f"polypack://{path}", f"memory-{name}", text, read, mime_type)
+
+
+_active = partial(memory_context, context="", limit=_ACTIVE_MEMORIES)
+_schema = partial(graph_query, operation="schema")
+
 RESOURCES = [
-    Resource(
-        "polypack://memory/context/{context}", "memory-context", "A context's most active memories", _context
-    ),
-    Resource(
-        "polypack://memory/active", "memory-active", "The most active memories of all contexts", _active
-    ),
-    Resource("polypack://graph/schema", "memory-schema", "The kinds of node and edge in use", _schema),
-    Resource(
-        "polypack://stats", "memory-stats", "Counts, the embedding model and the learned weights", _stats
-    ),
-    Resource(
-        "polypack://help/workflow",
-        "memory-workflow",
-        "When to call each memory tool",
-        _workflow,
-        "text/markdown",
-    ),
+    _resource("memory/context/{context}", "context", "A context's most active memories", memory_context),
+    _resource("memory/active", "active", "The most active memories of all contexts", _active),
+    _resource("graph/schema", "schema", "The kinds of node and edge in use", _schema),
+    _resource("stats", "stats", "Counts, the embedding model and the learned weights", _stats),
+    _resource("help/workflow", "workflow", "When to call each memory tool", _workflow, "text/markdown"),
 ]

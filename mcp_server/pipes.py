@@ -17,10 +17,12 @@ from mcp.shared.message import SessionMessage
 from pydantic_core import from_json
 
 from acmi_bus.schemas import limits
+from acmi_bus.schemas.values import TOO_DEEP
 
 logger = logging.getLogger(__name__)
 
 _SNIFFED_BYTES = 256
+_TOO_LONG = f"too_large: a request is limited to {limits.REQUEST_BYTES // limits.MIB} MiB"
 
 
 def stdio_is_piped() -> bool:
@@ -86,10 +88,7 @@ class Incoming(_Stream):
                 if not (line := end.partial):
                     raise StopAsyncIteration from None
             except asyncio.LimitOverrunError:
-                await self._refuse(
-                    await self._skip_line(),
-                    f"too_large: a request is limited to {limits.REQUEST_BYTES // limits.MIB} MiB",
-                )
+                await self._refuse(await self._skip_line(), _TOO_LONG)
                 continue
             try:
                 if not self.intercept(message := _decode(line)):
@@ -114,10 +113,9 @@ class Incoming(_Stream):
     async def _refuse(self, line: bytes, reason: str) -> None:
         logger.warning("refused a request: %s", reason)
         error = types.ErrorData(code=types.INVALID_REQUEST, message=reason)
+        reply = types.JSONRPCError(jsonrpc="2.0", id=_request_id(line), error=error)
         with suppress(anyio.BrokenResourceError):
-            await self._replies.send(
-                SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=_request_id(line), error=error))
-            )
+            await self._replies.send(SessionMessage(reply))
 
 
 def parse_message(line: bytes) -> types.JSONRPCMessage:
@@ -140,7 +138,7 @@ def _validate(message: Any) -> types.JSONRPCMessage:
 
 def _why_unreadable(error: Exception) -> str:
     if isinstance(error, RecursionError):
-        return f"too_large: a value is nested past the depth limit of {limits.JSON_DEPTH}; flatten it"
+        return f"too_large: a value {TOO_DEEP}"
     if isinstance(error, UnicodeDecodeError):
         return f"a request must be UTF-8, and byte {error.start} of this one is not"
     return f"not a JSON-RPC message that can be read ({type(error).__name__})"
@@ -148,10 +146,8 @@ def _why_unreadable(error: Exception) -> str:
 
 def _request_id(line: bytes) -> int | str | None:
     """From either end of a request that cannot be parsed, so that its caller is not left waiting."""
-    for text in (
-        line[:_SNIFFED_BYTES],
-        b"{" + line[-_SNIFFED_BYTES:].rstrip()[:-1].rpartition(b"}")[2].lstrip(b" ,") + b"}",
-    ):
+    last_fields = line[-_SNIFFED_BYTES:].rstrip()[:-1].rpartition(b"}")[2].lstrip(b" ,")
+    for text in (line[:_SNIFFED_BYTES], b"{%b}" % last_fields):
         with suppress(ValueError):
             found = from_json(text.decode(errors="replace"), allow_partial=True)
             if isinstance(found, dict) and isinstance(found.get("id"), int | str):

@@ -1,6 +1,7 @@
 """The usual request, a plainly valid tool call, which both transports answer without the SDK's dispatcher.
 
-That costs more than storing an event. The SDK's own checks decide what is valid, and it gets all the rest.
+The dispatcher takes longer than storing an event does. The SDK's own checks decide what is valid, and
+whatever fails them goes to the dispatcher after all.
 """
 
 from collections.abc import Mapping
@@ -28,10 +29,8 @@ def plain_call(message: Any, revision: str) -> ToolCall | None:
             "id": int() | str() as request_id,
             "method": "tools/call",
             "params": {"name": str(name), "arguments": dict(arguments)} as params,
-        } if (
-            params.keys() <= _PARAMETERS and not isinstance(request_id, bool) and _are_valid(params, revision)
-        ):
-            return ToolCall(request_id, name, arguments)
+        } if params.keys() <= _PARAMETERS and not isinstance(request_id, bool):
+            return ToolCall(request_id, name, arguments) if _are_valid(params, revision) else None
     return None
 
 

@@ -17,6 +17,10 @@ class Resource:
     read: Callable[..., Awaitable[Any]]  # gives text, JSON as bytes, or a value to send as JSON
     mime_type: str = "application/json"
 
+    @property
+    def listing(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "mime_type": self.mime_type}
+
     def match(self, uri: str) -> dict[str, str] | None:
         found = re.fullmatch(_VARIABLE.sub(r"(?P<\1>.+)", re.escape(self.uri)), uri)
         return None if found is None else {name: unquote(value) for name, value in found.groupdict().items()}

@@ -31,29 +31,13 @@ def build_server(
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
     async def list_resources(context: Context, params: object) -> types.ListResourcesResult:
-        return types.ListResourcesResult(
-            resources=[
-                types.Resource(
-                    uri=each.uri, name=each.name, description=each.description, mime_type=each.mime_type
-                )
-                for each in RESOURCES
-                if "{" not in each.uri
-            ]
-        )
+        fixed = [types.Resource(uri=each.uri, **each.listing) for each in RESOURCES if "{" not in each.uri]
+        return types.ListResourcesResult(resources=fixed)
 
     async def list_templates(context: Context, params: object) -> types.ListResourceTemplatesResult:
-        return types.ListResourceTemplatesResult(
-            resource_templates=[
-                types.ResourceTemplate(
-                    uri_template=each.uri,
-                    name=each.name,
-                    description=each.description,
-                    mime_type=each.mime_type,
-                )
-                for each in RESOURCES
-                if "{" in each.uri
-            ]
-        )
+        variable = [each for each in RESOURCES if "{" in each.uri]
+        templates = [types.ResourceTemplate(uri_template=each.uri, **each.listing) for each in variable]
+        return types.ListResourceTemplatesResult(resource_templates=templates)
 
     async def read_resource(
         context: Context, params: types.ReadResourceRequestParams
@@ -62,11 +46,8 @@ def build_server(
             if (variables := resource.match(params.uri)) is not None:
                 with _as_protocol_error():
                     value = await resource.read(bus_for(context), **variables)
-                text = (
-                    value
-                    if isinstance(value, str)
-                    else (value if isinstance(value, bytes) else to_json(value)).decode()
-                )
+                encoded = value if isinstance(value, str | bytes) else to_json(value)
+                text = encoded if isinstance(encoded, str) else encoded.decode()
                 contents = types.TextResourceContents(uri=params.uri, mime_type=resource.mime_type, text=text)
                 return types.ReadResourceResult(contents=[contents])
         raise MCPError(types.INVALID_PARAMS, "no such resource", {"uri": params.uri})
@@ -122,9 +103,6 @@ def _as_protocol_error() -> Iterator[None]:
 
 
 def _advertised(tool: Tool) -> types.Tool:
-    hints = types.ToolAnnotations(
-        read_only_hint=tool.effect == "reads", destructive_hint=tool.effect == "overwrites"
-    )
-    return types.Tool(
-        name=tool.name, description=tool.description, input_schema=tool.arguments.schema, annotations=hints
-    )
+    reads, overwrites, schema = tool.effect == "reads", tool.effect == "overwrites", tool.arguments.schema
+    hints = types.ToolAnnotations(read_only_hint=reads, destructive_hint=overwrites)
+    return types.Tool(name=tool.name, description=tool.description, input_schema=schema, annotations=hints)

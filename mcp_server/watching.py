@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -22,29 +23,29 @@ Context = ServerRequestContext[Any, Any]
 Notify = Callable[[str], Awaitable[None]]
 
 
-class Sight(NamedTuple):
+class Reading(NamedTuple):
     state: str  # differs from the one before if the resource has changed
     woken_by: Iterable[str]
 
 
-Look = Callable[[Bus, str | None], Awaitable[Sight]]
+Reader = Callable[[Bus, str | None], Awaitable[Reading]]
 
 
-async def _entity(bus: Bus, before: str | None, namespace: str, id: str) -> Sight:
+async def _entity(bus: Bus, before: str | None, namespace: str, id: str) -> Reading:
     entity = f"{ids.segment(namespace, 'namespace')}:{ids.segment(id, 'id')}"
-    return Sight(digest(await bus.entities.get(entity, max_bytes=limits.REPLY_BYTES)), [entity])
+    return Reading(digest(await bus.entities.get(entity, max_bytes=limits.REPLY_BYTES)), [entity])
 
 
-async def _inbox(bus: Bus, before: str | None, agent: str) -> Sight:
+async def _inbox(bus: Bus, before: str | None, agent: str) -> Reading:
     """The state is a cursor, so new mail is noticed however much already waits."""
     inbox = bus.inbox(agent)
     if before is None:
         before = await inbox.cursor_of_now()
     mail = await inbox.read(limit=1, cursor=before)
-    return Sight(await inbox.cursor_of_now() if mail.messages else before, mail.feeds)
+    return Reading(await inbox.cursor_of_now() if mail.messages else before, mail.feeds)
 
 
-def _look_at(uri: str) -> Look | None:
+def _reader_of(uri: str) -> Reader | None:
     if (variables := ENTITY.match(uri)) is not None:
         return partial(_entity, namespace=variables["namespace"], id=variables["id"])
     if (variables := INBOX.match(uri)) is not None:
@@ -54,9 +55,9 @@ def _look_at(uri: str) -> Look | None:
 
 async def current_state(bus: Bus, uri: str) -> str:
     """Refused unless this caller may read the resource."""
-    if (look := _look_at(uri)) is None:
+    if (read := _reader_of(uri)) is None:
         raise InvalidArgument(f"{quoted(uri)} sends no updates; use {ENTITY.uri} or {INBOX.uri}", field="uri")
-    return (await look(bus, None)).state
+    return (await read(bus, None)).state
 
 
 def check_room(count: int) -> None:
@@ -71,8 +72,8 @@ class Watcher:
         self.following: dict[str, asyncio.Task[None]] = {}
 
     def add(self, bus: Bus, uri: str, state: str, notify: Notify) -> None:
-        if uri not in self.following and (look := _look_at(uri)) is not None:
-            self.following[uri] = asyncio.create_task(_follow(bus, look, state, partial(notify, uri)))
+        if uri not in self.following and (read := _reader_of(uri)) is not None:
+            self.following[uri] = asyncio.create_task(_follow(bus, read, state, partial(notify, uri)))
 
     def remove(self, uri: str) -> None:
         if (task := self.following.pop(uri, None)) is not None:
@@ -83,15 +84,15 @@ class Watcher:
             self.remove(uri)
 
 
-async def _follow(bus: Bus, look: Look, state: str, notify: Callable[[], Awaitable[None]]) -> None:
+async def _follow(bus: Bus, read: Reader, state: str, notify: Callable[[], Awaitable[None]]) -> None:
     with bus.log.watch() as watch:
         while True:
-            sight = await outlast_outages("a subscribed resource", partial(look, bus, state))
-            if sight.state != state:
-                state = sight.state
+            reading = await outlast_outages("a subscribed resource", partial(read, bus, state))
+            if reading.state != state:
+                state = reading.state
                 await notify()
                 await asyncio.sleep(_CALM_S)
-            while not await watch.wait(sight.woken_by, limits.WAIT_SECONDS):
+            while not await watch.wait(reading.woken_by, limits.WAIT_SECONDS):
                 pass
 
 
@@ -99,25 +100,21 @@ async def listen(
     bus: Bus, context: Context, params: types.SubscriptionsListenRequestParams
 ) -> types.SubscriptionsListenResult:
     """`subscriptions/listen`. The SDK's handler cannot tell one caller's resources from another's."""
-    uris = [uri for uri in dict.fromkeys(params.notifications.resource_subscriptions or ()) if _look_at(uri)]
+    uris = [
+        uri for uri in dict.fromkeys(params.notifications.resource_subscriptions or ()) if _reader_of(uri)
+    ]
     check_room(len(uris))
     states = {uri: await current_state(bus, uri) for uri in uris}
     meta: dict[str, Any] = {SUBSCRIPTION_ID_META_KEY: context.request_id}
     send = partial(context.session.send_notification, related_request_id=context.request_id)
     honored = params.notifications.model_copy(update={"resource_subscriptions": uris or None})
-    await send(
-        types.SubscriptionsAcknowledgedNotification(
-            params=types.SubscriptionsAcknowledgedNotificationParams(notifications=honored, _meta=meta)
-        )
-    )
-    watcher = Watcher()
-    try:
+    acknowledged = types.SubscriptionsAcknowledgedNotificationParams(notifications=honored, _meta=meta)
+    await send(types.SubscriptionsAcknowledgedNotification(params=acknowledged))
+    with closing(Watcher()) as watcher:
         for uri, state in states.items():
             watcher.add(bus, uri, state, lambda uri: send(event_to_notification(ResourceUpdated(uri), meta)))
         never: asyncio.Future[types.SubscriptionsListenResult] = asyncio.Future()
         return await never
-    finally:
-        watcher.close()
 
 
 class Subscribers(Protocol):

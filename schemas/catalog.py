@@ -18,16 +18,11 @@ FOLDER = Path(__file__).parent / "json"
 
 def json_schemas() -> dict[str, str]:
     """The text of each schema file, by its name."""
-    models: dict[str, Any] = {
-        f"event.{name}.v{model.event_version}": model for name, model in EVENT_TYPES.items()
-    }
+    models: dict[str, Any] = {f"event.{e.event_type}.v{e.event_version}": e for e in EVENT_TYPES.values()}
     for module in MODULES:
-        own = [
-            view
-            for view in vars(module).values()
-            if is_typeddict(view) and view.__module__ == module.__name__
-        ]
-        models |= {f"view.{view.__name__}": view for view in own}
+        for view in vars(module).values():
+            if is_typeddict(view) and view.__module__ == module.__name__:
+                models[f"view.{view.__name__}"] = view
     return {
         f"{name}.json": json.dumps(TypeAdapter(model).json_schema(), indent=1) + "\n"
         for name, model in models.items()

@@ -1,18 +1,19 @@
 """Pages of a list, and the opaque cursors between them."""
 
 import base64
-import binascii
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, Generic, Self, TypeVar
+from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field
 from pydantic_core import to_json
 
+from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument
+from acmi_bus.schemas.values import adapter_for, check_count
 
 Row = TypeVar("Row")
+_Offset = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 @dataclass(slots=True)
@@ -28,6 +29,10 @@ class Page(Generic[Row]):
     ) -> Self:
         return cls(rows, cursor_after(len(rows)) if more else None, cursor_after, total)
 
+    def cursor_keeping(self, count: int) -> str | None:
+        """Where to go on from, for a reader that keeps only the first `count` rows."""
+        return self.next_cursor if count == len(self.rows) else self.cursor_after(count)
+
 
 def encode_cursor(state: Any) -> str:
     return base64.urlsafe_b64encode(to_json(state)).rstrip(b"=").decode()
@@ -36,11 +41,19 @@ def encode_cursor(state: Any) -> str:
 def decode_cursor(cursor: str, shape: Any, field: str = "cursor") -> Any:
     """`shape` is the type that the state must have."""
     try:
-        return _adapter(shape).validate_json(base64.urlsafe_b64decode(cursor + "=="), strict=True)
-    except (ValidationError, binascii.Error, TypeError, ValueError):
+        return adapter_for(shape).validate_json(base64.urlsafe_b64decode(cursor + "=="), strict=True)
+    except (TypeError, ValueError):
         raise InvalidArgument("pass it back unchanged, to the same call that gave it", field=field) from None
 
 
-@cache
-def _adapter(shape: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(shape)
+def offset_and_limit(cursor: str | None, limit: int) -> tuple[int, int]:
+    return decode_cursor(cursor, _Offset) if cursor else 0, check_count(limit, "limit")
+
+
+async def all_rows(read: Callable[..., Awaitable[Page[Row]]], *arguments: str) -> list[Row]:
+    page = await read(*arguments, limit=limits.PAGE_ROWS)
+    rows = list(page.rows)
+    while page.next_cursor:
+        page = await read(*arguments, limit=limits.PAGE_ROWS, cursor=page.next_cursor)
+        rows += page.rows
+    return rows

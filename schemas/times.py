@@ -13,9 +13,8 @@ _EPOCH_START = datetime(1970, 1, 1, tzinfo=UTC)
 _MS = timedelta(milliseconds=1)
 _UNIT_MS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _SPAN = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([smhdw])")
-_BASIC_DATE = re.compile(
-    r"20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])"
-)  # 20260514 is not five hours into 1970
+# 20260514 is a date, though as epoch milliseconds it would be five hours into 1970.
+_BASIC_DATE = re.compile(r"20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
 _EPOCH = re.compile(r"[0-9]{1,15}(?:\.[0-9]*)?")
 
 

@@ -3,9 +3,11 @@
 import hashlib
 import math
 import re
+from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import AfterValidator, StringConstraints, ValidationInfo
+from pydantic import AfterValidator, StringConstraints, TypeAdapter, ValidationInfo
 from pydantic_core import PydanticSerializationError, to_json
 
 from acmi_bus.schemas import ids, limits
@@ -13,18 +15,19 @@ from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
 
 T = TypeVar("T")
 
+TOO_DEEP = f"is nested past the depth limit of {limits.JSON_DEPTH}; flatten it"
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # building one is slow
 
 
 def check_json(value: T, field: str, depth: int = 1) -> T:
     if isinstance(value, str):
         if not value.isascii() and _SURROGATE.search(value):
-            raise InvalidArgument(
-                "holds a lone surrogate, which is not valid Unicode; remove it", field=field
-            )
+            raise InvalidArgument("holds a lone surrogate, which is not Unicode; remove it", field=field)
     elif isinstance(value, dict | list | tuple):
         if depth > limits.JSON_DEPTH:
-            raise TooLarge(f"is nested past the depth limit of {limits.JSON_DEPTH}; flatten it", field=field)
+            raise TooLarge(TOO_DEEP, field=field)
         if isinstance(value, dict):
             for name in value:
                 if not isinstance(check_json(name, field), str):
@@ -33,14 +36,10 @@ def check_json(value: T, field: str, depth: int = 1) -> T:
             check_json(member, field, depth + 1)
     elif isinstance(value, int):
         if value.bit_length() > limits.INTEGER_BITS:
-            raise TooLarge(
-                f"holds an integer of over {limits.INTEGER_BITS} bits; send it as text", field=field
-            )
+            raise TooLarge(f"holds an integer of over {limits.INTEGER_BITS} bits; use text", field=field)
     elif isinstance(value, float):
         if not math.isfinite(value):
-            raise InvalidArgument(
-                "holds NaN or Infinity, which JSON cannot store; use null or text", field=field
-            )
+            raise InvalidArgument("holds NaN or Infinity, which JSON lacks; use null or text", field=field)
     elif value is not None:
         raise InvalidArgument(f"holds a {type(value).__name__}, which is not a JSON value", field=field)
     return value

@@ -108,12 +108,7 @@ class _Scrape:
         self._families.append(family)
 
     def _each(
-        self,
-        name: str,
-        text: str,
-        label: str,
-        values: Mapping[str, float],
-        kind: type[GaugeMetricFamily | CounterMetricFamily] = GaugeMetricFamily,
+        self, name: str, text: str, label: str, values: Mapping[str, float], kind: Any = GaugeMetricFamily
     ) -> None:
         family = kind(f"acmi_bus_{name}", text, labels=["tenant", label])
         for member, value in values.items():
@@ -126,11 +121,8 @@ class _Scrape:
         if (log_bytes := status["log_bytes"]) is not None:
             self._one("log_bytes", "Redis's estimate of the log's size", log_bytes)
         self._one("parked_events", "Events that a projection could not apply", status["parked_count"])
-        self._one(
-            "set_aside_values",
-            "Values of other programs, kept from being overwritten",
-            status["set_aside_count"],
-        )
+        set_aside = status["set_aside_count"]
+        self._one("set_aside_values", "Values of other programs, kept from being overwritten", set_aside)
         self._one("redis_memory_used_bytes", "Memory that Redis uses", status["used_memory_bytes"])
         self._one("redis_memory_max_bytes", "Redis's maxmemory; 0 means no limit", status["max_memory_bytes"])
         self._one("redis_aof_enabled", "1 if Redis keeps an append-only file", status["durable"])
@@ -159,17 +151,14 @@ class _Scrape:
 
     async def _fleet(self) -> None:
         totals, unread = await asyncio.gather(self._bus.fleet.counts(), self._bus.measures.backlog())
-        self._one(
-            "agents_alive", "Agents that wrote or waited in the last 15 minutes", totals["agents_alive"]
-        )
+        alive, waiting = totals["agents_alive"], sum(unread.values())
+        self._one("agents_alive", "Agents that wrote or waited in the last 15 minutes", alive)
         self._one("claims_held", "Claims that have not expired", totals["claims"])
         self._one("handoffs_open", "Handoffs that nobody has taken up", totals["handoffs"])
         self._one("handoffs_overdue", "Open handoffs past their due time", totals["overdue_handoffs"])
         self._one("needs_human", "Open hitl-required events", totals["needs_human"])
         self._one("work_stalled", "Unfinished work items that have gone silent", totals["stalled_work"])
-        self._one(
-            "unread_messages", "Unread mail in the inboxes counted, up to 100 each", sum(unread.values())
-        )
+        self._one("unread_messages", "Unread mail in the inboxes counted, up to 100 each", waiting)
         self._one("inboxes_behind", "Inboxes counted that hold unread mail", sum(map(bool, unread.values())))
         self._one("inboxes_counted", "The agents seen last, whose inboxes are counted", len(unread))
 
@@ -183,9 +172,8 @@ def routes(home: Bus) -> list[BaseRoute]:
         scrape = _Scrape(bus)
         await scrape.read()
         text = generate_latest(scrape)
-        if (
-            bus.settings.tenant == home.settings.tenant
-        ):  # timings mix all tenants' calls, so a guest tenant gets none
+        # Timings mix all tenants' calls, so a guest tenant gets none.
+        if bus.settings.tenant == home.settings.tenant:
             text += generate_latest(timings.registry)
         return Response(text, media_type=_CONTENT_TYPE, headers={"Cache-Control": "no-store"})
 

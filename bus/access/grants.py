@@ -51,16 +51,12 @@ class Grants:
     async def issue(self, beside: Voucher, kind: Kind, *, read_only: bool, **details: Any) -> str:
         """Another secret of a grant. It is worthless if the grant has been revoked meanwhile."""
         secret, lifetime_s = vault.new_secret(prefix_of(kind)), LIFETIME_S[kind]
-        await self._vault.reserve(
-            beside.token.id, "sign-ins and OAuth secrets", secret, lifetime_s, MAX_SECRETS_PER_TOKEN
-        )
+        token_id, what = beside.token.id, "sign-ins and OAuth secrets"
+        await self._vault.reserve(token_id, what, secret, lifetime_s, MAX_SECRETS_PER_TOKEN)
         record = to_json([beside.grant, read_only, int((time.time() + lifetime_s) * 1000), details])
-        await self._vault.store.pipeline(
-            [
-                ("SET", _voucher_key(kind, secret), record, "EX", lifetime_s),
-                ("EXPIRE", _grant_key(beside.grant), lifetime_s, "GT"),
-            ]
-        )
+        extend_grant = ("EXPIRE", _grant_key(beside.grant), lifetime_s, "GT")
+        store_voucher = ("SET", _voucher_key(kind, secret), record, "EX", lifetime_s)
+        await self._vault.store.pipeline([store_voucher, extend_grant])
         return secret
 
     async def find(self, kind: Kind, secret: str) -> Voucher | None:
@@ -71,11 +67,8 @@ class Grants:
         token_id = await self._vault.read("GET", _grant_key(grant))
         if token_id is None or (found := await stored_token(self._vault, token_id.decode())) is None:
             return None
-        token = replace(
-            found[1],
-            read_only=read_only or found[1].read_only,
-            expires_at=min(expires_at, found[1].expires_at or expires_at),
-        )
+        expires_at = min(expires_at, found[1].expires_at or expires_at)
+        token = replace(found[1], read_only=read_only or found[1].read_only, expires_at=expires_at)
         return None if token.expired else Voucher(grant, token, details)
 
     async def spend(self, kind: Kind, secret: str) -> Voucher | None:
@@ -83,13 +76,16 @@ class Grants:
         if (voucher := await self.find(kind, secret)) is None:
             return None
         attempt = secrets.token_hex(8).encode()  # tells a resent command from a second use
-        first = await self._vault.store.call(
-            "SET", f"{_voucher_key(kind, secret)}:spent", attempt, "NX", "GET", "EX", LIFETIME_S[kind]
-        )
+        spent = f"{_voucher_key(kind, secret)}:spent"
+        first = await self._vault.store.call("SET", spent, attempt, "NX", "GET", "EX", LIFETIME_S[kind])
         if first in (None, attempt):
             return voucher
         await self.revoke(voucher.grant)
         return None
+
+    async def revoke_by(self, kind: Kind, secret: str) -> None:
+        if voucher := await self.find(kind, secret):
+            await self.revoke(voucher.grant)
 
     async def revoke(self, grant: str) -> None:
         await self._vault.revoke(_grant_key(grant))

@@ -60,16 +60,12 @@ class Tokens(Capability):
             )
         secret, before = vault.new_secret(PREFIX), await self.tenants()
         hashed = vault.digest(secret)
-        token = Token(
-            hashed[:_ID_CHARACTERS], ids.agent(agent, "agent"), tenant, read_only, now_ms, expires_at
-        )
+        token = Token(hashed[:_ID_CHARACTERS], ids.agent(agent), tenant, read_only, now_ms, expires_at)
         await store.add_token(token.id, to_json([hashed, token]))
         # Counted afterwards, so that the limit holds when several are made at once.
         if tenant not in before and len(await self.tenants()) > MAX_TENANTS:
             await store.revoke(vault.TOKENS, token.id)
-            raise TooLarge(
-                f"tokens already name {MAX_TENANTS} tenants; revoke those of one first", field="tenant"
-            )
+            raise TooLarge(f"tokens already name {MAX_TENANTS} tenants; revoke one tenant's", field="tenant")
         return NewToken(token, secret)
 
     async def list(self) -> list[Token]:

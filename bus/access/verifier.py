@@ -1,4 +1,4 @@
-"""Tells a server what a secret is worth, without asking Redis on every request."""
+"""Tells a server which token a secret stands for, without asking Redis on every request."""
 
 from typing import Literal
 
@@ -41,7 +41,7 @@ class Verifier:
         revision = await self._vault.revision(_TRUSTED_S)
         if revision != self._known_at or len(self._known) > _REMEMBERED:
             self._known, self._known_at = {}, revision
-        known = self._known  # an answer that a revocation overtakes lands in the discarded one
+        known = self._known  # if a revocation comes during the look-up, the answer goes into the old cache
         if (token := known.get((kind, secret))) is None:
             if (token := await self._look_up(kind, secret)) is None:
                 return None

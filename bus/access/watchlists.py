@@ -6,7 +6,7 @@ Such a client subscribes in one request and listens in another, which may reach 
 import secrets
 
 from acmi_bus.bus.access import vault
-from acmi_bus.bus.redis import reads
+from acmi_bus.bus.redis import Command, reads
 
 KEPT_S = 86_400  # since the client last subscribed or listened
 MAX_PER_TOKEN = 20_000
@@ -22,22 +22,16 @@ class Watchlists:
         self._vault = store
 
     async def add(self, token_id: str, owner: str, uri: str, state: str) -> None:
-        await self._vault.reserve(
-            token_id, "resource subscriptions today", f"{owner} {uri}", KEPT_S, MAX_PER_TOKEN
-        )
-        await self._vault.store.pipeline(
-            [
-                ("HSETNX", _key(owner), uri, state),
-                ("EXPIRE", _key(owner), KEPT_S),
-                ("SET", _CHANGED, secrets.token_hex(8)),
-            ]
-        )
+        key, what = _key(owner), "resource subscriptions today"
+        await self._vault.reserve(token_id, what, f"{owner} {uri}", KEPT_S, MAX_PER_TOKEN)
+        await self._change(("HSETNX", key, uri, state), ("EXPIRE", key, KEPT_S))
 
     async def remove(self, owner: str, uri: str) -> None:
         if await self._vault.read("HEXISTS", _key(owner), uri):
-            await self._vault.store.pipeline(
-                [("HDEL", _key(owner), uri), ("SET", _CHANGED, secrets.token_hex(8))]
-            )
+            await self._change(("HDEL", _key(owner), uri))
+
+    async def _change(self, *commands: Command) -> None:
+        await self._vault.store.pipeline([*commands, ("SET", _CHANGED, secrets.token_hex(8))])
 
     async def read(self, owner: str) -> dict[str, str]:
         """Reading a list also renews it."""

@@ -76,11 +76,8 @@ def _start(call: Coroutine[Any, Any, Any], slot: Slot) -> "asyncio.Task[Any]":
 
 async def _decide_all(writes: list[_Write]) -> Change:
     # Each in its call's own context, where it can tell that it is part of a batch.
-    decisions = [
-        write.context.run(asyncio.ensure_future, write.plan())
-        for write in writes
-        if not isinstance(write.plan, Change)
-    ]
+    undecided = [(write.context, write.plan) for write in writes if not isinstance(write.plan, Change)]
+    decisions = [context.run(asyncio.ensure_future, decide()) for context, decide in undecided]
     decided = iter(await asyncio.gather(*decisions, return_exceptions=True))
     changes = []
     moved: set[str] = set()
@@ -90,9 +87,8 @@ async def _decide_all(writes: list[_Write]) -> Change:
         if isinstance(change, BaseException):
             raise change
         # Each decision saw the state before the batch, so none may rest on what an earlier item changes.
-        if clash := moved.intersection(
-            subject for condition in change.conditions for subject in condition.subjects
-        ):
+        watched = {subject for condition in change.conditions for subject in condition.subjects}
+        if clash := moved & watched:
             raise InvalidArgument(
                 f"two items of the batch decide on {quoted(clash.pop())}; send them one after the other"
             )

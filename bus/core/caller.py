@@ -26,21 +26,16 @@ class Caller:
         return name
 
     def named(self, agent: str | None) -> str:
-        if agent is not None:
-            return ids.agent(agent)
+        return self._own_agent("agent") if agent is None else ids.agent(agent)
+
+    def _own_agent(self, field: str) -> str:
         if self.agent is None:
-            raise InvalidArgument(
-                "is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field="agent"
-            )
+            raise InvalidArgument("is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field)
         return self.agent
 
     def source(self, source: str | None) -> str:
         if source is None:
-            if self.agent is None:
-                raise InvalidArgument(
-                    "is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field="source"
-                )
-            return self.agent
+            return self._own_agent("source")
         if self.bound and ids.agent_of(source) != self.agent:
             raise Forbidden(
                 f"this token belongs to {self.agent!r} and cannot post as {quoted(source)}", field="source"

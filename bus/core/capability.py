@@ -63,3 +63,4 @@ class Capability:
         self._read = handle.engine.views.read
         self._get = handle.engine.views.get
         self._write = handle.writer.write
+        self._write_now = handle.writer.write_now

@@ -38,11 +38,7 @@ class Change(Generic[Result]):
     parts: Sequence["Change"] = ()  # of a batch: each call's own change
 
     def subjects(self) -> list[str]:
-        subjects = list(self.touches)
-        for event in self.events:
-            if key := vars(event).get("key"):
-                subjects.append(key)
-        return subjects
+        return [*self.touches, *[key for event in self.events if (key := vars(event).get("key"))]]
 
     @staticmethod
     def join(changes: Sequence["Change"]) -> "Change":

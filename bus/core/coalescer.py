@@ -14,7 +14,7 @@ Reply = TypeVar("Reply")
 
 _QUEUED_REQUESTS = 100_000
 _NEAR_S = 0.001
-_CROWD = 32
+_SMALLEST_HALF = 32
 
 
 class Coalescer(Generic[Request, Reply]):
@@ -23,7 +23,7 @@ class Coalescer(Generic[Request, Reply]):
     def __init__(self, send: Callable[[list[Request]], Awaitable[Sequence[Reply]]], capacity: int) -> None:
         self._send = send
         self._capacity = capacity
-        self._most = _QUEUED_REQUESTS
+        self._at_once = _QUEUED_REQUESTS
         self._queue: deque[tuple[Request, int, asyncio.Future[Reply]]] = deque()
         self._sender: asyncio.Task[None] | None = None
 
@@ -52,9 +52,8 @@ class Coalescer(Generic[Request, Reply]):
                     is_near = time.perf_counter() - sent_s < _NEAR_S
                     # With a nearby Redis, send half of many callers at a time. Redis then serves one half
                     # while this process handles the other's replies.
-                    self._most = (
-                        max((len(requests) + len(self._queue)) // 2, _CROWD) if is_near else _QUEUED_REQUESTS
-                    )
+                    half = max((len(requests) + len(self._queue)) // 2, _SMALLEST_HALF)
+                    self._at_once = half if is_near else _QUEUED_REQUESTS
                     for future, reply in zip(waiting, replies, strict=True):
                         if not future.done():
                             future.set_result(reply)
@@ -71,7 +70,7 @@ class Coalescer(Generic[Request, Reply]):
         requests: list[Request] = []
         waiting = []
         room = self._capacity
-        while self._queue and len(requests) < self._most and (not requests or self._queue[0][1] <= room):
+        while self._queue and len(requests) < self._at_once and (not requests or self._queue[0][1] <= room):
             request, weight, future = self._queue.popleft()
             if not future.cancelled():
                 requests.append(request)

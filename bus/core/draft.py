@@ -69,7 +69,7 @@ class Draft:
         self._sets[key][member] = False
 
     def feed(self, key: str, position: int, note: str = "") -> None:
-        """Add a position to a stream, once: the cheapest ordered index there is."""
+        """Add a position to a stream, once. A stream takes less memory than a sorted set."""
         self._feeds[key].extend((position, note))
 
     def drop(self, key: str) -> None:
@@ -110,11 +110,8 @@ class Draft:
                 yield "HSET", key, list(chain(*(pair for pair in fields.items() if pair[1] is not _REMOVED)))
         for key, scores in self._sorted_sets.items():
             yield "ZREM", key, [member for member, score in scores.items() if score is _REMOVED]
-            yield (
-                "ZADD",
-                key,
-                [x for member, score in scores.items() if score is not _REMOVED for x in (score, member)],
-            )
+            added = [x for member, score in scores.items() if score is not _REMOVED for x in (score, member)]
+            yield "ZADD", key, added
         for key, members in self._sets.items():
             yield "SREM", key, [member for member, present in members.items() if not present]
             yield "SADD", key, [member for member, present in members.items() if present]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.log import entries_at
 from acmi_bus.bus.redis import reads
@@ -41,8 +42,7 @@ class Entries(Capability):
     async def floors(self, owners: Sequence[str], *, fresh: bool = True) -> dict[str, int]:
         """The position at which each of these keys was last deleted, if it ever was."""
         floors: dict[str, int] = {}
-        for start in range(0, len(owners), limits.PAGE_ROWS):
-            some = owners[start : start + limits.PAGE_ROWS]
+        for some in slices(owners, limits.PAGE_ROWS):
             found = await self._get(reads.fields(keys.FLOORS, some, int), fresh=fresh)
             floors |= {key: floor for key, floor in zip(some, found, strict=True) if floor}
         return floors

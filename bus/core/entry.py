@@ -49,15 +49,8 @@ def encode(event: Event, author: str | None) -> bytes:
 def decode(position: int, at: bytes, stamp: bytes, stored: bytes) -> Entry:
     try:
         event = from_json(stored)
-        return Entry(
-            position,
-            int(at),
-            stamp.decode(),
-            event["type"],
-            event["version"],
-            event.get("author"),
-            event["data"],
-        )
+        kind, version, author = event["type"], event["version"], event.get("author")
+        return Entry(position, int(at), stamp.decode(), kind, version, author, event["data"])
     except (ValueError, KeyError, TypeError):
         return Entry(position, 0, stamp.decode(errors="replace"), UNREADABLE, 0, None, {})
 

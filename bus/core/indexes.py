@@ -60,9 +60,6 @@ def page_of(
 ) -> Page[T]:
     """`found` is up to `limit` + 1 rows of an index, and `values` what they stand for; None skips one."""
     kept = [(row, value) for row, value in zip(found[:limit], values, strict=False) if value is not None]
-    return Page(
-        [value for _, value in kept],
-        encode_cursor(found[limit - 1]) if len(found) > limit else None,
-        lambda count: encode_cursor(kept[count - 1][0]),
-        total,
-    )
+    following = encode_cursor(found[limit - 1]) if len(found) > limit else None
+    rows = [value for _, value in kept]
+    return Page(rows, following, lambda count: encode_cursor(kept[count - 1][0]), total)

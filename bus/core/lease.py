@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def renewing(name: str, renew: Callable[[], Awaitable[bool]], every_s: float) -> AsyncIterator[None]:
-    """During the block, call `renew` this often, until it returns False. An outage only misses a turn."""
+    """During the block, call `renew` this often, until it returns False. An outage skips one renewal."""
 
     async def keep_renewing() -> None:
         while True:
@@ -56,7 +56,7 @@ class Lease:
         self._renew_at_s = 0.0
 
     async def hold(self) -> bool:
-        """Take or keep the lease. Cheap to call often: it asks Redis three times a lifetime."""
+        """Take or keep the lease. Cheap to call often: it asks Redis three times in each `ttl_s`."""
         now_s = time.monotonic()
         if now_s >= self._renew_at_s:
             held = await self._store.call(*_LEASE([self.key], [self.holder, int(self._ttl_s * 1000)]))

@@ -118,13 +118,8 @@ def entries_at(positions: Sequence[int], max_bytes: int) -> Read[tuple[list[Entr
 def mark_at(position: int) -> Read[Mark | None]:
     if not position:
         return reads.constant(Mark(0, ""))
-    return reads.command(
-        lambda rows: Mark(position, rows[0][1][3].decode()) if rows else None,
-        "XRANGE",
-        keys.LOG,
-        position,
-        position,
-    )
+    found = reads.command(list, "XRANGE", keys.LOG, position, position)
+    return found.then(lambda rows: Mark(position, rows[0][1][3].decode()) if rows else None)
 
 
 def holds(mark: Mark) -> Read[bool]:
@@ -140,13 +135,8 @@ class Log:
         self.on_append: Callable[[int, int, bool, float], None] = lambda *_: None
         self._store = store
         self._safety = safety
-        own_keys = (
-            keys.LOG,
-            keys.HEADS,
-            keys.OWNED,
-            keys.sent(secrets.token_hex(12)),
-            *map(keys.lease, GROUPS),
-        )
+        sent = keys.sent(secrets.token_hex(12))
+        own_keys = (keys.LOG, keys.HEADS, keys.OWNED, sent, *map(keys.lease, GROUPS))
         self._keys = [store.prefix + key for key in own_keys]
         self._sequence = 0
         self._last_reply_s = 0.0
@@ -197,16 +187,9 @@ class Log:
         stamp = secrets.token_hex(5)
         named: dict[str, int] = {}
         plan = [(len(append.events), append.touches, self._checks(append, named)) for append in appends]
-        script = _APPEND(
-            [*self._keys, *(self._store.prefix + key for key in named)],
-            [
-                self._sequence,
-                stamp,
-                self._store.prefix,
-                to_json(plan),
-                *(event for append in appends for event in append.events),
-            ],
-        )
+        events = [event for append in appends for event in append.events]
+        script_keys = [*self._keys, *(self._store.prefix + key for key in named)]
+        script = _APPEND(script_keys, [self._sequence, stamp, self._store.prefix, to_json(plan), *events])
         try:
             reply = await (self._safety.replicate(script) if replicas else self._store.call(*script))
         except Unavailable as error:
@@ -224,9 +207,7 @@ class Log:
         first_index = len(self._keys) + 1
         checks: dict[str, Any] = {}
         if append.adopt:
-            checks["adopt"] = indexes = []
-            for key in append.adopt:
-                indexes.append(named.setdefault(key, first_index + len(named)))
+            checks["adopt"] = [named.setdefault(key, first_index + len(named)) for key in append.adopt]
         if append.conditions:
             checks["conditions"] = [
                 (*since, before_ms, subjects) for since, subjects, before_ms in append.conditions

@@ -19,9 +19,8 @@ async def keep_projected(engine: Engine) -> None:
     try:
         while True:
             if groups := [group for group, lease in leases if await lease.hold()]:
-                await _project_for(
-                    engine, Projector(engine.store, engine.log, groups, engine.store.prefix), _LEASE_S / 3
-                )
+                projector = Projector(engine.store, engine.log, groups, engine.store.prefix)
+                await _project_for(engine, projector, _LEASE_S / 3)
             else:
                 await anyio.sleep(_STANDBY_S)
     finally:

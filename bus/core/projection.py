@@ -8,6 +8,7 @@ from typing import NamedTuple
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.draft import Draft, Known
 from acmi_bus.bus.core.entry import UNREADABLE, Entry
+from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas.catalog import EVENT_TYPES
 from acmi_bus.schemas.errors import Unavailable
 from acmi_bus.schemas.events import Event
@@ -52,6 +53,10 @@ def parse_checkpoint(stored: bytes | None, version: int) -> Checkpoint:
         return Checkpoint(0, "", version, "0")
     position, stamp, stored_version, generation = stored.decode().split(" ")
     return Checkpoint(int(position), stamp, int(stored_version), generation)
+
+
+def read_checkpoint(group: str, version: int = 0) -> Read[Checkpoint]:
+    return reads.command(lambda stored: parse_checkpoint(stored, version), "HGET", keys.CHECKPOINTS, group)
 
 
 @dataclass

@@ -66,6 +66,10 @@ def _end(tail: Tail | None, otherwise: int) -> int:
     return tail.after + len(tail.fields) // 3 if tail else otherwise
 
 
+def _size(known: Known) -> int:
+    return sum(map(len, filter(None, known.values())))
+
+
 class Projector:
     def __init__(self, store: Store, log: Log, groups: Sequence[Group], prefix: str) -> None:
         """`prefix` is where the views go: the tenant's own, or a scratch one for a replay."""
@@ -74,9 +78,8 @@ class Projector:
         self._log = log
         self._groups = groups
         self._prefix = prefix
-        self._own_keys = [log.key] + [
-            prefix + key for key in (keys.CHECKPOINTS, keys.DOCUMENTS, keys.ASIDE, keys.HOLD)
-        ]
+        view_keys = (keys.CHECKPOINTS, keys.DOCUMENTS, keys.ASIDE, keys.HOLD)
+        self._own_keys = [log.key, *(prefix + key for key in view_keys)]
         self._families: set[str] = set()  # that the store is known to list
         self._channel = wake_channel(store, prefix)
         # Fields as of a checkpoint. All processes fold events alike, so it does not matter who committed.
@@ -150,10 +153,8 @@ class Projector:
         batch = _Batch(last.position, [], [], set())
         for group, stored, checkpoint in zip(self._groups, tail.checkpoints, checkpoints, strict=True):
             if checkpoint.position < last.position:
-                draft = await self._fold(
-                    group, stored, entries[checkpoint.position - tail.after :], in_flight
-                )
-                if draft is None:
+                unseen = entries[checkpoint.position - tail.after :]
+                if (draft := await self._fold(group, stored, unseen, in_flight)) is None:
                     return None
                 checkpoint = checkpoint._replace(position=last.position, stamp=last.stamp)
                 batch.commits.append(self._commit(group, stored, bytes(checkpoint), last, draft))
@@ -187,11 +188,7 @@ class Projector:
                 await asyncio.sleep(_REBUILD_POLL_S)
 
     async def _fold(
-        self,
-        group: Group,
-        stored: bytes | None,
-        entries: Sequence[Entry],
-        in_flight: Awaitable[object] | None,
+        self, group: Group, stored: bytes | None, entries: list[Entry], in_flight: Awaitable[object] | None
     ) -> Draft | None:
         """None if the state that it needs is no longer that of the `stored` checkpoint."""
         remembered_at, known = self._remembered.pop(group.name, (b"", {}))
@@ -229,8 +226,5 @@ class Projector:
         return _COMMIT(touched, arguments)
 
     def _remember(self, group: Group, checkpoint: bytes, known: Known) -> None:
-        if (
-            len(known) <= _REMEMBERED_FIELDS
-            and sum(map(len, filter(None, known.values()))) <= _REMEMBERED_BYTES
-        ):
+        if len(known) <= _REMEMBERED_FIELDS and _size(known) <= _REMEMBERED_BYTES:
             self._remembered[group.name] = (checkpoint, known)

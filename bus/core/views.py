@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from pydantic_core import to_json
@@ -31,7 +32,7 @@ _COMMANDS_PER_ROUND_TRIP = 1_000
 _QUIET_S = 0.001  # a writer that paused this long gets its event out at once
 _BUSY_DELAY_S = 0.02  # one that did not has its events projected in batches
 _SMALL_BATCH = 128  # or as soon as this many wait, since a long commit would hold up its appends
-_WORKER_DELAY_S = 1.0  # a worker's lease outlives it, so look again even when one seems live
+_WORKER_DELAY_S = 1.0  # a dead worker's lease lasts a while, so check even when one seems live
 _CLOCK_ERROR_MS = 250
 
 
@@ -126,9 +127,7 @@ class Views:
         target = _HEAD if any(fresh for _, fresh in requests) else self.mark.position
         is_alone = not self._workers_live and not self._projector.turns.contended
         if target == _HEAD and self._written and is_alone:
-            await self._wait_for(
-                self._written, deadline_s
-            )  # our own write is not projected, so the views are behind
+            await self._wait_for(self._written, deadline_s)  # the views lack our own write, so do not ask yet
         while True:
             head, now_ms, stored, *found = await self._store.call(*_READ(read_keys, (target, plan, *GROUPS)))
             try:
@@ -142,11 +141,10 @@ class Views:
                 break
             # The target stays fixed, or a reader could chase busy writers for ever.
             target = head if target == _HEAD else min(target, head)
+            behind = target - lowest.position
             if time.monotonic() > deadline_s:
-                raise Unavailable(
-                    f"the views are {target - lowest.position:,} events behind the log; try again"
-                )
-            if target - lowest.position > BATCH_ENTRIES:
+                raise Unavailable(f"the views are {behind:,} events behind the log; try again")
+            if behind > BATCH_ENTRIES:
                 self._projector.turns.expect_rivals()
             await self._wait_for(target, deadline_s)
 
@@ -154,12 +152,8 @@ class Views:
         if lowest.position >= self._written:
             self._written = 0
         self.mark = mark = Mark(lowest.position, lowest.stamp)
-        replies, start = found[0], 0
-        snapshots = []
-        for request, _ in requests:
-            snapshots.append(Snapshot(replies[start : start + len(request)], mark, now_ms))
-            start += len(request)
-        return snapshots
+        replies = iter(found[0])
+        return [Snapshot(list(islice(replies, len(request))), mark, now_ms) for request, _ in requests]
 
     async def _wait_for(self, target: int, deadline_s: float) -> None:
         catch_up = self._catch_up(target)

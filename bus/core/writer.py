@@ -87,11 +87,8 @@ class Writer:
         adopted: set[str] = set()
         attempts = 0
         while True:
-            if (
-                once
-                and (attempts or not isinstance(plan, Change))
-                and (first := await self._first_result(once))
-            ):
+            appends_at_once = isinstance(plan, Change) and not attempts  # the append will detect a repeat
+            if once and not appends_at_once and (first := await self._first_result(once)):
                 return first
             try:
                 change = plan if isinstance(plan, Change) else await plan()
@@ -135,18 +132,16 @@ class Writer:
         if once:
             once = (once[0], " ".join([once[1], *(str(len(part.events)) for part in parts)]))
         adopt = [key for key in change.adopt if key not in adopted] if adopted else change.adopt
-        return Append(
-            events, change.subjects(), change.conditions, change.quotas, adopt, change.essential, once
-        )
+        touches = change.subjects()
+        return Append(events, touches, change.conditions, change.quotas, adopt, change.essential, once)
 
     def _receipts(self, change: Change, position: int, at: int, stamp: str) -> list[Receipt]:
         stored = []
         for part in change.parts or (change,):
             author, entries = self._caller.agent or part.author, []
             for event in part.events:
-                entries.append(
-                    Entry(position, at, stamp, event.event_type, event.event_version, author, vars(event))
-                )
+                kind, version = event.event_type, event.event_version
+                entries.append(Entry(position, at, stamp, kind, version, author, vars(event)))
                 position += 1
             stored.append(Receipt(entries, part.result, position - 1))
         return stored
@@ -158,10 +153,7 @@ class Writer:
             return []
         position, request, *parts = marker.decode().split(" ")
         if request != once[1]:
-            raise Conflict(
-                "was already used with other arguments; use a new key for a new write",
-                field="idempotency_key",
-            )
+            raise Conflict("was already used with other arguments; use a new key", field="idempotency_key")
         counts = list(map(int, parts))
         entries = await store.fetch(entries_from(int(position), sum(counts)))
         if any(entry.type == Erased.event_type for entry in entries):

@@ -15,8 +15,9 @@ from acmi_bus.bus.core.chunks import chunks
 from acmi_bus.bus.core.log import BATCH_ENTRIES
 from acmi_bus.bus.custody.backup_format import BackupReader, BackupWriter
 from acmi_bus.bus.custody.replay import catch_up
-from acmi_bus.bus.custody.rows import Deletions, LogCopy, Row, fields_of, read_rows
+from acmi_bus.bus.custody.rows import Deletions, LogCopy, fields_of, read_rows
 from acmi_bus.bus.custody.workspace import OnProgress, Workspace, key_bytes, scan, unreported
+from acmi_bus.bus.redis import reads
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, Unavailable
 
@@ -84,8 +85,8 @@ async def _check_replaceable(engine: Engine, path: Path) -> None:
         is_earlier = False
     if not is_earlier:
         raise Conflict(
-            f"{path} exists, and is not an earlier backup of this log; choose another name, or --force",
-            field="file",
+            f"is needed, since {path} is not an earlier backup of this log; or choose another name",
+            field="overwrite",
         )
 
 
@@ -113,14 +114,9 @@ async def _count_foreign_keys(engine: Engine) -> int:
             and not (name.endswith(":list") or ids.split_key(name)[1] in ("sessions", "active_context"))
         ]
         documents, owned = store.prefix + keys.DOCUMENTS, store.prefix + keys.OWNED
-        known = await store.pipeline(
-            [
-                command
-                for name in asked
-                for command in (("HEXISTS", documents, name), ("SISMEMBER", owned, name))
-            ]
-        )
-        count += len(asked) - sum(map(max, known[0::2], known[1::2]))
+        are_documents = await store.pipeline([("HEXISTS", documents, name) for name in asked])
+        are_owned = await store.pipeline([("SISMEMBER", owned, name) for name in asked])
+        count += len(asked) - sum(map(max, are_documents, are_owned))
     return count
 
 
@@ -151,7 +147,7 @@ async def _check(file: File, checked: IO[bytes] | None, report: OnProgress) -> M
     try:
         with Path(file).open("rb") if isinstance(file, str | os.PathLike) else nullcontext(file) as stream:
             reader = BackupReader(stream)
-            for rows in _batches(reader):
+            for rows in chunks(reader, lambda row: len(row.stored), BATCH_ENTRIES, _BATCH_BYTES):
                 last = rows[-1].mark
                 if checked:
                     _keep(checked, marshal.dumps(fields_of(rows)))
@@ -167,13 +163,7 @@ def _keep(checked: IO[bytes], batch: bytes) -> None:
         checked.write(len(batch).to_bytes(_LENGTH_BYTES) + batch)
         checked.flush()
     except OSError as error:
-        raise Unavailable(
-            f"an import needs room for a copy of the file in TMPDIR: {error.strerror}"
-        ) from error
-
-
-def _batches(reader: BackupReader) -> Iterator[list[Row]]:
-    return chunks(reader, lambda row: len(row.stored), BATCH_ENTRIES, _BATCH_BYTES)
+        raise Unavailable(f"an import needs room in TMPDIR to copy the file: {error.strerror}") from error
 
 
 async def _check_empty(engine: Engine, last: Mark) -> None:
@@ -181,10 +171,8 @@ async def _check_empty(engine: Engine, last: Mark) -> None:
     if head := await engine.log.head():
         if last.position and await engine.log.holds(last):
             raise Conflict("this tenant already holds every event of this backup. Nothing was imported")
-        raise Conflict(
-            f"this tenant has {head:,} events of its own, and histories cannot be mixed; {_ELSEWHERE}"
-        )
-    is_used = await store.call("EXISTS", store.prefix + keys.CHECKPOINTS, store.prefix + keys.FAMILIES)
+        raise Conflict(f"this tenant has {head:,} events of its own, and logs cannot be mixed; {_ELSEWHERE}")
+    is_used = await store.fetch(reads.any_exist(keys.CHECKPOINTS, keys.FAMILIES))
     async for names in scan(store, store.prefix, "acmi:*"):
         if is_used := is_used or any(not name.startswith(_MIRROR_STATE) for name in names):
             break

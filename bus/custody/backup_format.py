@@ -55,9 +55,8 @@ def _stored(event: dict[str, Any]) -> bytes:
 class BackupWriter:
     def __init__(self, events: int) -> None:
         self._crc = _header_crc(events)
-        self.header = (
-            to_json({"format": FORMAT, "version": VERSION, "events": events, "crc": self._crc}) + b"\n"
-        )
+        header = {"format": FORMAT, "version": VERSION, "events": events, "crc": self._crc}
+        self.header = to_json(header) + b"\n"
 
     def line(self, row: Row) -> bytes:
         try:
@@ -71,13 +70,8 @@ class BackupWriter:
         else:  # something other than the bus added it to the stream; it is parked, and stays so
             stored, fields = row.stored, to_json({"unreadable": base64.b64encode(row.stored).decode()})
         self._crc = _crc(Row(row.position, b"%d" % at, stamp, stored), self._crc)
-        return b'{"position":%d,"at":%d,"stamp":%b,%b,"crc":%d}\n' % (
-            row.position,
-            at,
-            to_json(stamp.decode()),
-            fields[1:-1],
-            self._crc,
-        )
+        values = (row.position, at, to_json(stamp.decode()), fields[1:-1], self._crc)
+        return b'{"position":%d,"at":%d,"stamp":%b,%b,"crc":%d}\n' % values
 
 
 class BackupReader:
@@ -141,19 +135,9 @@ class BackupReader:
                 raise self._refusal("the file is cut off in the middle of this line") from None
             raise self._refusal(f"is not valid JSON ({str(error).replace(' line 1 ', ' ')})") from None
         try:
-            found, at, stamp, crc = (
-                fields.pop("position"),
-                fields.pop("at"),
-                fields.pop("stamp"),
-                fields.pop("crc"),
-            )
-            is_event = _is_event(fields)
-            if (
-                type(at) is not int
-                or at < 0
-                or not _STAMP.fullmatch(stamp)
-                or not (is_event or len(fields) == 1)
-            ):
+            found, at, stamp, crc = map(fields.pop, ("position", "at", "stamp", "crc"))
+            is_event, is_placed = _is_event(fields), type(at) is int and at >= 0 and _STAMP.fullmatch(stamp)
+            if not is_placed or not (is_event or len(fields) == 1):
                 raise ValueError
             stored = _stored(fields) if is_event else base64.b64decode(fields["unreadable"], validate=True)
         except (AttributeError, KeyError, TypeError, ValueError):

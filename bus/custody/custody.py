@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from acmi_bus.bus.core import Capability
 from acmi_bus.bus.custody import backup, purge, reconciliation
 from acmi_bus.bus.custody.backup import Exported, File
-from acmi_bus.bus.custody.migration import Migration, adopt
+from acmi_bus.bus.custody.migration import AdoptOptions, Migration, adopt
 from acmi_bus.bus.custody.purge import Purge
 from acmi_bus.bus.custody.reconciliation import Comparison
 from acmi_bus.bus.custody.workspace import OnProgress, Workspace, unreported
@@ -70,16 +70,8 @@ class Custody(Capability):
         sides stays as it is here, unless `prefer_source`. In place, no key changes its type unless `convert`.
         """
         self._caller.check_operator()
-        report = on_progress or unreported
-        return await adopt(
-            self._handle,
-            url,
-            prefix,
-            dry_run=dry_run,
-            prefer_source=prefer_source,
-            convert=convert,
-            report=report,
-        )
+        options = AdoptOptions(url, prefix, dry_run, prefer_source, convert)
+        return await adopt(self._handle, options, on_progress or unreported)
 
     def _workspace(self, on_progress: OnProgress | None) -> AbstractAsyncContextManager[Workspace]:
         self._caller.check_operator()

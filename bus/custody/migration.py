@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from acmi_bus.bus.coordination.work.items import KEY_PREFIX as WORK_KEYS
 from acmi_bus.bus.coordination.work.items import document_keys
 from acmi_bus.bus.core import Change, Handle, keys
+from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.custody import layouts, opaque
 from acmi_bus.bus.custody.provenance import Provenance, digest
 from acmi_bus.bus.custody.replay import catch_up
@@ -28,6 +29,7 @@ from acmi_bus.schemas.errors import InvalidArgument, TooLarge
 
 _KEYS_AT_ONCE = 16
 _SOURCE_TIMEOUT_S = 30
+_LARGEST_MIB = limits.ADOPTED_BYTES // limits.MIB
 # The types of each slot that we can read. The first is the one that the bus keeps.
 _TYPES = {
     **dict.fromkeys(ids.DOCUMENT_SLOTS, ("string", "hash")),
@@ -54,17 +56,16 @@ class Migration:
     other_prefixes: list[str] = field(default_factory=list)  # hold other tenants' keys, which were left alone
 
 
-async def adopt(
-    handle: Handle,
-    url: str | None,
-    prefix: str | None,
-    *,
-    dry_run: bool,
-    prefer_source: bool,
-    convert: bool,
-    report: OnProgress,
-) -> Migration:
-    engine = handle.engine
+class AdoptOptions(NamedTuple):
+    url: str | None
+    prefix: str | None
+    dry_run: bool
+    prefer_source: bool
+    convert: bool
+
+
+async def adopt(handle: Handle, options: AdoptOptions, report: OnProgress) -> Migration:
+    engine, url, prefix = handle.engine, options.url, options.prefix
     target = source = engine.store
     async with AsyncExitStack() as stack:
         stack.enter_context(engine.shared(LayoutCheck).waived())
@@ -77,16 +78,13 @@ async def adopt(
             prefix = await layouts.default_prefix(source, engine, elsewhere=url is not None)
         prefix = ids.label(prefix, "prefix").rstrip("*").removesuffix(":") + ":"
         if "acmi-bus" in prefix.split(":"):
-            raise InvalidArgument(
-                "those are the bus's own keys; move them with export and import", field="prefix"
-            )
+            raise InvalidArgument("those are the bus's own keys; use export and import", field="prefix")
         # A dry run takes no lock, so that it writes nothing at all.
         space = Workspace(engine, report)
-        if not dry_run:
+        if not options.dry_run:
             space = await stack.enter_async_context(Workspace.open(engine, report))
-        migration = Migration(prefix, dry_run)
-        provenance = await Provenance.of(engine.log, report)
-        await _Mover(handle, space, source, migration, provenance, prefer_source, convert).run()
+        migration = Migration(prefix, options.dry_run)
+        await _Mover(handle, space, source, migration, await Provenance.of(engine.log, report), options).run()
         if not migration.keys and prefix != "acmi:" and await has_keys(source, "acmi:"):
             nested = await layouts.nested_tenants(source, "acmi:")
             migration.other_prefixes += [f"acmi:{tenant}" for tenant in nested] or ["acmi:"]
@@ -95,9 +93,8 @@ async def adopt(
 
 def _source_at(url: str) -> Store:
     try:
-        return Store(
-            Settings(redis_url=ids.label(url, "url", limits.KEY_CHARACTERS), timeout_s=_SOURCE_TIMEOUT_S)
-        )
+        url = ids.label(url, "url", limits.KEY_CHARACTERS)
+        return Store(Settings(redis_url=url, timeout_s=_SOURCE_TIMEOUT_S))
     except InvalidArgument:
         raise InvalidArgument(
             "give the URL of one Redis, as redis://host:6379/0, unix:///path or, "
@@ -119,27 +116,20 @@ def _slot(key: str) -> str | None:
     return "list" if key.count(":") == 2 and key.endswith(":list") else ids.split_key(key)[1]
 
 
+@dataclass
 class _Mover:
-    def __init__(
-        self,
-        handle: Handle,
-        space: Workspace,
-        source: Store,
-        migration: Migration,
-        provenance: Provenance,
-        prefer_source: bool,
-        convert: bool,
-    ) -> None:
-        self._adoption = handle.part(Adoption)
-        self._space = space
-        self._source = source
-        self._migration = migration
-        self._provenance = provenance
-        self._prefer_source = prefer_source
-        self._read = handle.engine.views.read
-        self._write = handle.writer.write_now
-        self._in_place = source is space.store and migration.prefix == f"{source.prefix}acmi:"
-        self._may_convert = convert or not self._in_place  # in place, its writer would get WRONGTYPE
+    _handle: Handle
+    _space: Workspace
+    _source: Store
+    _migration: Migration
+    _provenance: Provenance
+    _options: AdoptOptions
+
+    def __post_init__(self) -> None:
+        source = self._source
+        self._adoption, self._views = self._handle.part(Adoption), self._handle.engine.views
+        self._in_place = source is self._space.store and self._migration.prefix == f"{source.prefix}acmi:"
+        self._may_convert = self._options.convert or not self._in_place  # else its writer gets WRONGTYPE
         self._listed: set[str] = set()  # in a dry run: the entities that the real one would have listed
 
     async def run(self) -> None:
@@ -150,11 +140,8 @@ class _Mover:
         migration.other_prefixes = sorted(migration.prefix + tenant for tenant in nested)
         lists = set()
         async for names in scan(self._source, migration.prefix):
-            found = [
-                f"acmi:{name}"
-                for name in names
-                if not (name.startswith("notion-sync:") or layouts.is_nested(name, nested))
-            ]
+            own = [name for name in names if not layouts.is_nested(name, nested)]
+            found = [f"acmi:{name}" for name in own if not name.startswith("notion-sync:")]
             lists |= {key for key in found if _slot(key) == "list"}
             await self._move_all([key for key in found if key not in lists])
         await self._move_all(sorted(lists))  # last, when only the ids that have no keys are left to adopt
@@ -195,13 +182,10 @@ class _Mover:
         if not self._may_convert and (reason := await self._needs_converting(key, kind, slot)):
             return self._note(key, "waiting", reason)
         try:
-            events = await (
-                self._document(key, kind) if slot in ids.DOCUMENT_SLOTS else self._members(key, slot)
-            )
+            is_document = slot in ids.DOCUMENT_SLOTS
+            events = await (self._document(key, kind) if is_document else self._members(key, slot))
         except TooLarge:
-            return await self._keep(
-                key, kind, f"it holds a value of over {limits.ADOPTED_BYTES // limits.MIB} MiB"
-            )
+            return await self._keep(key, kind, f"it holds a value of over {_LARGEST_MIB} MiB")
         self._migration.events += events
         if events and kind != _TYPES[slot][0]:
             self._note(key, "converted", f"from a {kind} to a {_TYPES[slot][0]}")
@@ -221,35 +205,30 @@ class _Mover:
     async def _document(self, key: str, kind: str) -> int:
         if self._in_place and not self._migration.dry_run:
             return await self._adoption.document(key)
-        origin = self._origin(key)
-        value = await (
-            self._source.call("GET", origin) if kind == "string" else foreign.document(self._source, origin)
-        )
+        source, origin = self._source, self._origin(key)
+        value = await (source.call("GET", origin) if kind == "string" else foreign.document(source, origin))
         last = self._provenance.values.get(key)
         if value is None or (not self._in_place and last and last.digest == digest(value)):
             return 0
 
         async def decide() -> Change[tuple[str, str]]:
-            snapshot = await self._read(document_state(key))
+            snapshot = await self._views.read(document_state(key))
             (visible, logged, version), refusal = snapshot.value, None
             if value == logged and not (self._in_place and kind == "hash"):
                 return Change([])
             changed_here = visible not in (None, logged, value) or version != (last.position if last else 0)
             if not self._in_place:
-                if key in self._provenance.deleted_at and (logged is None or not self._prefer_source):
+                if key in self._provenance.deleted_at and (logged is None or not self._options.prefer_source):
                     refusal = ("skipped", "it was deleted here")
-                elif changed_here and not self._prefer_source:
+                elif changed_here and not self._options.prefer_source:
                     refusal = ("conflict", "it has been written here too")
             # What a script has put here goes into the log before the source's value displaces it.
             displaces = not self._in_place and visible not in (logged, value)
-            values = (
-                [] if refusal else [visible, value] if displaces and isinstance(visible, bytes) else [value]
-            )
-            return Change(
-                [value_adopted(key, each) for each in values], [snapshot.unchanged(key)], result=refusal
-            )
+            values = [visible, value] if displaces and isinstance(visible, bytes) else [value]
+            events = [] if refusal else [value_adopted(key, each) for each in values]
+            return Change(events, [snapshot.unchanged(key)], result=refusal)
 
-        outcome = await (decide() if self._migration.dry_run else self._write(decide))
+        outcome = await (decide() if self._migration.dry_run else self._handle.writer.write_now(decide))
         if outcome.result:
             self._note(key, *outcome.result)
         return len(outcome.events if isinstance(outcome, Change) else outcome.entries)
@@ -263,14 +242,12 @@ class _Mover:
             self._migration.events += events
         read = foreign.timeline if slot in TIMELINE_SLOTS else foreign.members
         found = self._wanted(key, slot, read(self._source, self._origin(key)))
-        return await self._adoption.members(
-            key, self._unlisted(key, found) if slot == "list" else found, dry_run=dry_run
-        )
+        found = self._unlisted(key, found) if slot == "list" else found
+        return await self._adoption.members(key, found, dry_run=dry_run)
 
     async def _holds_only_foreign(self, key: str) -> bool:
-        exists, owned = (
-            await self._read(together(reads.test("EXISTS", key), reads.test("SISMEMBER", keys.OWNED, key)))
-        ).value
+        is_owned = reads.test("SISMEMBER", keys.OWNED, key)
+        exists, owned = await self._views.get(together(reads.test("EXISTS", key), is_owned))
         return exists and not owned
 
     async def _wanted(self, key: str, slot: str, members: AsyncIterator[Member]) -> AsyncIterator[Member]:
@@ -288,22 +265,17 @@ class _Mover:
             ):
                 yield member
         if skipped:
-            self._note(
-                key, "skipped", f"it was deleted here, so {skipped:,} earlier members were not brought back"
-            )
+            self._note(key, "skipped", f"it was deleted here, so {skipped:,} earlier members were left out")
 
     async def _unlisted(self, key: str, members: AsyncIterator[Member]) -> AsyncIterator[Member]:
         """The ids of a list that no key of theirs accounts for, living or deleted."""
-        found = [member async for member in members]
-        for start in range(0, len(found), limits.PAGE_ROWS):
-            some = found[start : start + limits.PAGE_ROWS]
+        deleted_at = self._provenance.deleted_at
+        for some in slices([member async for member in members], limits.PAGE_ROWS):
             names = [reads.text(member.value) for member in some]
-            scores = (await self._read(reads.are_scored(sorted_key(key), names))).value
+            scores = await self._views.get(reads.are_scored(sorted_key(key), names))
             for member, name, listed in zip(some, names, scores, strict=True):
                 entity = f"{key.split(':')[1]}:{name}"
-                deleted = any(
-                    ids.slot_key(entity, slot) in self._provenance.deleted_at for slot in ids.LISTED_SLOTS
-                )
+                deleted = any(ids.slot_key(entity, slot) in deleted_at for slot in ids.LISTED_SLOTS)
                 if not (listed or deleted or entity in self._listed):
                     yield member
 
@@ -338,7 +310,9 @@ class _Mover:
             == await opaque.fingerprint(self._source, origin, kind)
         ):
             return self._note(key, "kept", reason)
-        if kind_here != "none" and (_slot(key) or not self._prefer_source):  # a view is never replaced
+        if kind_here != "none" and (
+            _slot(key) or not self._options.prefer_source
+        ):  # a view is never replaced
             return self._note(key, "conflict", "the key here holds something else")
         if not self._migration.dry_run:
             await opaque.copy(self._space, self._source, origin, kind, place)

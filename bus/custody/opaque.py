@@ -23,13 +23,13 @@ async def _arguments(store: Store, key: bytes, kind: str) -> AsyncIterator[list[
         yield [(repr(float(score)).encode(), member) for member, score in rows] if kind == "zset" else rows
 
 
-async def fingerprint(store: Store, key: bytes, kind: str) -> tuple[str, int]:
+async def fingerprint(store: Store, key: bytes, kind: str) -> int:
     total = index = 0
     async for rows in _arguments(store, key, kind):
         for row in rows:
             index += kind == "list"
             total += int.from_bytes(hashlib.blake2b(repr((index, row)).encode(), digest_size=16).digest())
-    return kind, total
+    return total
 
 
 async def copy(space: Workspace, source: Store, key: bytes, kind: str, target: bytes) -> None:

@@ -13,9 +13,8 @@ from acmi_bus.bus.custody.workspace import OnProgress
 from acmi_bus.bus.legacy.adoption import adopted_bytes
 from acmi_bus.schemas.events import KeyDeleted, Subscribed, Unsubscribed, ValueAdopted, WorkSessionAdded
 
-_HEADINGS = tuple(
-    heading(event) for event in (ValueAdopted, WorkSessionAdded, Subscribed, Unsubscribed, KeyDeleted)
-)
+_NOTED = (ValueAdopted, WorkSessionAdded, Subscribed, Unsubscribed, KeyDeleted)
+_HEADINGS = tuple(heading(event) for event in _NOTED)
 
 
 def digest(value: bytes) -> bytes:

@@ -49,10 +49,8 @@ async def purge(space: Workspace) -> Purge:
     # Indexes keep ids and names of deleted events; a replay of the placeholders has none.
     await reconciliation.rebuild(space, spare_shared=True)
     await space.sweep()
-    aside = store.prefix + keys.ASIDE
-    await store.pipeline(
-        [space.fenced("HDEL", aside, name) for name in await _deleted_aside(store, deletions)]
-    )
+    aside = await _deleted_aside(store, deletions)
+    await store.pipeline([space.fenced("HDEL", store.prefix + keys.ASIDE, name) for name in aside])
     await space.drop(keys.CACHE)
     found.left_to_do = await _rewrite_files(store, space.report)
     return found
@@ -82,9 +80,7 @@ async def _replace_log(space: Workspace, deletions: Deletions) -> None:
         await deletions.check_log_unchanged(log)
         if await copy.swap(replacing=True):
             return
-    raise Unavailable(
-        "the log grows faster than it can be copied; nothing was erased, so try at a quieter time"
-    )
+    raise Unavailable("the log grows faster than it can be copied; nothing was erased, so try again later")
 
 
 async def _deleted_aside(store: Store, deletions: Deletions) -> set[bytes]:
@@ -116,16 +112,13 @@ async def _rewrite_files(store: Store, report: OnProgress) -> list[str]:
         except Unavailable as error:
             left.append(f"have {command} run on the server, whose files still hold the content ({error})")
     if int(info.get("connected_slaves", 0)):
-        left.append(
-            "run BGREWRITEAOF, BGSAVE and SLOWLOG RESET on each replica, which keeps files of its own"
-        )
+        left.append("run BGREWRITEAOF, BGSAVE and SLOWLOG RESET on each replica, which has its own files")
     return left
 
 
 async def _has_snapshot(store: Store, info: dict[str, str]) -> bool:
-    if int(info.get("rdb_saves", 0)) or (
-        info.get("aof_enabled") != "1" and int(info.get("rdb_last_load_keys_loaded", 0))
-    ):
+    loaded_one = info.get("aof_enabled") != "1" and int(info.get("rdb_last_load_keys_loaded", 0))
+    if int(info.get("rdb_saves", 0)) or loaded_one:
         return True
     try:
         return any((await store.call("CONFIG", "GET", "save"))[1:])

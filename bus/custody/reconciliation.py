@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from acmi_bus.bus.core import Mark, keys
+from acmi_bus.bus.core.chunks import slices
+from acmi_bus.bus.core.log import HEAD
 from acmi_bus.bus.core.projector import REBUILDING
 from acmi_bus.bus.custody.replay import Replay, catch_up, live_checkpoints
 from acmi_bus.bus.custody.workspace import Workspace, key_bytes, key_name, scan
-from acmi_bus.bus.redis import Command, Script, reads
+from acmi_bus.bus.redis import Argument, Command, Script, reads, together
 from acmi_bus.schemas.errors import Conflict, Unavailable
 
 _RECONCILE = Script(__file__, "reconcile.lua")
@@ -108,10 +110,8 @@ async def _checkpoint_problem(space: Workspace) -> str | None:
             return f"an older acmi-bus wrote the {group.name!r} views"
         if not await engine.log.holds(Mark(position, stamp)):
             return f"the {group.name!r} views hold events that are not in the log"
-    head, kept = await store.pipeline(
-        [("XLEN", engine.log.key), ("EXISTS", store.prefix + keys.CHECKPOINTS, store.prefix + keys.HEADS)]
-    )
-    # Views that merely have not begun are told from lost ones by the heads, which every append keeps.
+    head, kept = await store.fetch(together(HEAD, reads.any_exist(keys.CHECKPOINTS, keys.HEADS)))
+    # Every append writes the heads. If they are gone too, the views were lost rather than not yet begun.
     return "the views are missing" if head and not kept and not engine.views.owes_writes else None
 
 
@@ -132,7 +132,7 @@ class _Round:
         space, comparison = self._space, self._comparison
         comparison.position = await catch_up(space)
         comparison.keys = comparison.foreign_keys = 0
-        await self._replay.draw_level()
+        await self._replay.approach_live()
         async for names in self._view_names():
             for walk in await self._walk(names, "compare"):
                 comparison.foreign_keys += walk.foreign
@@ -162,9 +162,9 @@ class _Round:
         await self._mend()
 
     async def _freeze(self) -> None:
-        await self._replay.draw_level()
+        await self._replay.approach_live()
         await self._store.call(*self._space.script(_FREEZE, self._places[:1], self._groups))
-        await self._replay.draw_level()
+        await self._replay.approach_live()
 
     async def _mend(self) -> None:
         space, store = self._space, self._store
@@ -184,25 +184,19 @@ class _Round:
         versions = [part for group in space.engine.groups for part in (group.name, str(group.version))]
         thaw_keys = [*self._places, space.engine.log.key, store.prefix + keys.HEADS]
         if not await store.call(*space.script(_THAW, thaw_keys, [secrets.token_hex(4), *versions])):
-            raise Unavailable(
-                "Redis lost part of the rebuild, as in a failover; run `acmi-bus rebuild` again"
-            )
+            raise Unavailable("Redis lost part of the rebuild, as in a failover; rebuild again")
 
     async def _mark(self, names: Sequence[str]) -> int:
-        added: int = await self._store.call(
-            *self._space.fenced("SADD", self._pending, *map(key_bytes, names))
-        )
-        return added
+        return int(await self._store.call(*self._space.fenced("SADD", self._pending, *map(key_bytes, names))))
 
     async def _view_names(self) -> AsyncIterator[list[str]]:
         store, scratch = self._store, self._replay.prefix
         async for names in scan(store, scratch, "acmi*"):
-            for start in range(0, len(names), _LISTED):
-                if views := [name for name in names[start : start + _LISTED] if name not in _BOOKKEEPING]:
+            for some in slices(names, _LISTED):
+                if views := [name for name in some if name not in _BOOKKEEPING]:
                     yield views
-        families = set(
-            map(key_name, await store.call("SUNION", store.prefix + keys.FAMILIES, scratch + keys.FAMILIES))
-        )
+        listed = await store.call("SUNION", store.prefix + keys.FAMILIES, scratch + keys.FAMILIES)
+        families = set(map(key_name, listed))
         async for names in scan(store, store.prefix, "acmi*"):
             names = [name for name in names if _may_be_view(name, families)]
             replayed = await store.pipeline([("EXISTS", key_bytes(scratch + name)) for name in names])
@@ -231,14 +225,12 @@ class _Round:
         started_s = time.monotonic()
         replies = await self._store.pipeline(commands)
         # Other clients wait behind a round trip, and its values may be of any size.
-        is_slow = time.monotonic() - started_s > _ROUND_TRIP_S
-        self._room = (
-            max(self._room // 2, _FIRST_PAGE)
-            if is_slow
-            else min(self._room + _LATER_PAGE, _MEMBERS_PER_ROUND_TRIP)
-        )
+        if time.monotonic() - started_s > _ROUND_TRIP_S:
+            self._room = max(self._room // 2, _FIRST_PAGE)
+        else:
+            self._room = min(self._room + _LATER_PAGE, _MEMBERS_PER_ROUND_TRIP)
         if moved := [index for index, reply in enumerate(replies) if reply[0] == b"moved"]:
-            async with self._replay.held_level():
+            async with self._replay.level_with_live():
                 again = await self._store.pipeline([commands[index] for index in moved])
             for index, reply in zip(moved, again, strict=True):
                 replies[index] = reply
@@ -253,17 +245,10 @@ class _Round:
 
     def _page(self, walk: _Walk, mode: str) -> Command:
         live, scratch, name = self._store.prefix, self._replay.prefix, key_bytes(walk.name)
-        return self._space.script(
-            _RECONCILE,
-            [
-                *self._places,
-                live + keys.ASIDE,
-                live + keys.DOCUMENTS,
-                live.encode() + name,
-                scratch.encode() + name,
-            ],
-            [name, mode, walk.side, walk.cursor, walk.page, *self._groups],
-        )
+        compared = [live.encode() + name, scratch.encode() + name]
+        script_keys: list[Argument] = [*self._places, live + keys.ASIDE, live + keys.DOCUMENTS, *compared]
+        arguments: list[Argument] = [name, mode, walk.side, walk.cursor, walk.page, *self._groups]
+        return self._space.script(_RECONCILE, script_keys, arguments)
 
 
 def _may_be_view(name: str, families: set[str]) -> bool:

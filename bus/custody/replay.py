@@ -10,8 +10,9 @@ from acmi_bus.bus.core.log import BATCH_ENTRIES
 from acmi_bus.bus.core.projection import Checkpoint, parse_checkpoint
 from acmi_bus.bus.core.projector import REBUILDING, Projector, current_checkpoint
 from acmi_bus.bus.custody.workspace import Workspace
+from acmi_bus.bus.redis import reads
 
-_HOLD_MS = 2_000  # all that a killed verify can cost a reader
+_HOLD_MS = 2_000  # readers wait at most this long if a verify is killed while it holds the views
 
 
 class Replay:
@@ -38,7 +39,7 @@ class Replay:
                 self._space.report("replaying", position, target)
         return position
 
-    async def draw_level(self) -> None:
+    async def approach_live(self) -> None:
         """Follow the live views until the gap is small, or no longer shrinks."""
         gap = float("inf")
         while True:
@@ -49,10 +50,10 @@ class Replay:
                 return
 
     @asynccontextmanager
-    async def held_level(self) -> AsyncIterator[None]:
-        """Stop the live views, with the replay at the same positions. Then give readers as long again."""
+    async def level_with_live(self) -> AsyncIterator[None]:
+        """Stop the live views, with the replay at the same positions. Then let them run for as long."""
         space, hold = self._space, self._space.store.prefix + keys.HOLD
-        await self.draw_level()
+        await self.approach_live()
         started_s = time.monotonic()
         await space.store.call(*space.fenced("SET", hold, space.holder, "PX", _HOLD_MS))
         try:
@@ -66,9 +67,7 @@ class Replay:
 async def live_checkpoints(space: Workspace) -> list[Checkpoint]:
     """One that is not a checkpoint at all reads as position 0 of an unfinished rebuild."""
     groups = space.engine.groups
-    stored = await space.store.call(
-        "HMGET", space.store.prefix + keys.CHECKPOINTS, *(group.name for group in groups)
-    )
+    stored = await space.store.fetch(reads.fields(keys.CHECKPOINTS, [group.name for group in groups], bytes))
     checkpoints = []
     for group, text in zip(groups, stored, strict=True):
         try:

@@ -44,9 +44,7 @@ def key_bytes(name: str) -> bytes:
 async def scan(store: Store, prefix: str, pattern: str = "*") -> AsyncIterator[list[str]]:
     """Keys under `prefix`, without it, a page at a time. One may come twice."""
     match = glob_escaped(prefix) + pattern
-    cursor = None
-    while cursor != b"0":
-        cursor, found = await store.call("SCAN", cursor or 0, "MATCH", match, "COUNT", _KEYS_PER_SCAN)
+    async for found in store.scan(("SCAN",), "MATCH", match, "COUNT", _KEYS_PER_SCAN):
         if found:
             yield [key_name(key).removeprefix(prefix) for key in found]
 
@@ -105,14 +103,11 @@ class Workspace:
         """For the scripts that check the lock themselves."""
         return script([self.lock, *keys], [self.holder, *arguments])
 
-    async def drop(self, prefix: str) -> int:
+    async def drop(self, prefix: str) -> None:
         """Unlink every key under one of the tenant's own prefixes."""
         prefix = self.store.prefix + prefix
-        dropped = 0
         async for names in scan(self.store, prefix):
-            unlink = [self.fenced("UNLINK", key_bytes(prefix + name)) for name in names]
-            dropped += sum(await self.store.pipeline(unlink))
-        return dropped
+            await self.store.pipeline([self.fenced("UNLINK", key_bytes(prefix + name)) for name in names])
 
     async def sweep(self) -> None:
         await self.drop(_SCRATCH)

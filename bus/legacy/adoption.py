@@ -110,7 +110,7 @@ class Adoption(Capability, AdoptionRule):
                 return Change([])
             return Change([value_adopted(key, value)], [snapshot.unchanged(key)])
 
-        return len((await self._handle.writer.write_now(decide)).entries)
+        return len((await self._write_now(decide)).entries)
 
     async def collection(self, key: str) -> int:
         """Adopt the members that the log does not hold yet. Returns the events written."""
@@ -122,21 +122,16 @@ class Adoption(Capability, AdoptionRule):
 
     async def members(self, key: str, members: AsyncIterable[Member], *, dry_run: bool = False) -> int:
         count, floor = 0, await self._get(reads.position(keys.FLOORS, key))
-        async for run in _sorted_runs(members):
-            for chunk in _chunks(run):
-                count += await self._write_members(key, chunk, floor, dry_run)
+        async for chunk in _sorted_chunks(members):
+            count += await self._write_members(key, chunk, floor, dry_run)
         return count
 
     async def _write_members(self, key: str, members: Sequence[Member], floor: int, dry_run: bool) -> int:
         by_digest = {_digest(member.value, member.score, _field(member)): member for member in members}
-        subject = f"adoption:{key}"
+        subject, adopted_before = f"adoption:{key}", reads.fields(_digests_key(key), list(by_digest), bool)
 
         async def decide() -> Change:
-            snapshot = await self._read(
-                together(
-                    reads.fields(_digests_key(key), list(by_digest), bool), reads.position(keys.FLOORS, key)
-                )
-            )
+            snapshot = await self._read(together(adopted_before, reads.position(keys.FLOORS, key)))
             known, now_floor = snapshot.value
             if now_floor != floor:
                 return Change([])  # deleted since these members were read
@@ -147,9 +142,7 @@ class Adoption(Capability, AdoptionRule):
             ]
             return Change(events, [snapshot.unchanged(subject)], touches=[subject])
 
-        return len(
-            (await decide()).events if dry_run else (await self._handle.writer.write_now(decide)).entries
-        )
+        return len((await decide()).events if dry_run else (await self._write_now(decide)).entries)
 
     async def _make_sorted_set(self, key: str) -> None:
         """In one step, so that neither a crash nor a late push can leave part of a list behind."""
@@ -160,11 +153,10 @@ class Adoption(Capability, AdoptionRule):
                 return
             converted, count = f"{store.prefix}acmi-bus:converting:{secrets.token_hex(8)}", 0
             try:
-                async for run in _sorted_runs(foreign.timeline(store, key)):
-                    for chunk in _chunks(run):
-                        scored = [part for member in chunk for part in (member.score or 0, member.value)]
-                        await store.pipeline([("ZADD", converted, *scored), ("EXPIRE", converted, 600)])
-                        count += len(chunk)
+                async for chunk in _sorted_chunks(foreign.timeline(store, key)):
+                    scored = [part for member in chunk for part in (member.score or 0, member.value)]
+                    await store.pipeline([("ZADD", converted, *scored), ("EXPIRE", converted, 600)])
+                    count += len(chunk)
             except Unavailable:
                 if await store.call("TYPE", key) == b"zset":
                     return  # another process converted it while we read
@@ -172,27 +164,24 @@ class Adoption(Capability, AdoptionRule):
             places = [key, converted, store.prefix + keys.ASIDE, self._engine.log.key]
             if await store.call(*_CONVERT(places, [outline, count])):
                 return
-        raise Conflict(
-            f"another program keeps writing to {key} as a list or a stream; stop it, then try again"
-        )
+        raise Conflict(f"another program keeps writing to {key} as a list or a stream; stop it and retry")
 
 
-async def _sorted_runs(members: AsyncIterable[Member]) -> AsyncIterator[list[Member]]:
-    """Up to 8 MiB of members at a time, each run oldest first, since chains are shown in log order."""
+async def _sorted_chunks(members: AsyncIterable[Member]) -> AsyncIterator[list[Member]]:
+    """Each run of 8 MiB is put oldest first, since chains are shown in log order."""
     run: list[Member] = []
     size_bytes = 0
     async for member in members:
         run.append(member)
         size_bytes += len(member.value) + _MEMBER_OVERHEAD_BYTES
         if size_bytes > _RUN_BYTES:
-            yield sorted(run, key=_time)
+            for chunk in _chunks(run):
+                yield chunk
             run, size_bytes = [], 0
-    yield sorted(run, key=_time)
-
-
-def _time(member: Member) -> float:
-    return float(member.score or 0)
+    for chunk in _chunks(run):
+        yield chunk
 
 
 def _chunks(members: Sequence[Member]) -> Iterator[list[Member]]:
-    return chunks(members, lambda member: len(member.value), _MEMBERS_PER_WRITE, _BYTES_PER_WRITE)
+    oldest_first = sorted(members, key=lambda member: float(member.score or 0))
+    return chunks(oldest_first, lambda member: len(member.value), _MEMBERS_PER_WRITE, _BYTES_PER_WRITE)

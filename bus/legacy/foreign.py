@@ -47,9 +47,8 @@ def as_event(member: bytes, score: float) -> TimelineEvent:
         "correlationId": event.get("correlation_id") or payload.get("correlation_id") or "",
         "summary": event.get("message") or "",
     }
-    return cast(
-        TimelineEvent, event | {name: value for name, value in fallbacks.items() if event.get(name) is None}
-    )
+    lacking = {name: value for name, value in fallbacks.items() if event.get(name) is None}
+    return cast(TimelineEvent, event | lacking)
 
 
 async def stored_rows(store: Store, key: str | bytes, kind: str) -> AsyncIterator[list[Row]]:
@@ -72,9 +71,7 @@ async def stored_rows(store: Store, key: str | bytes, kind: str) -> AsyncIterato
             after = b"(" + rows[-1][0]
             yield [(stream_id, *fields) for stream_id, fields in rows]
     elif scan := _SCANS.get(kind):
-        cursor = None
-        while cursor != b"0":
-            cursor, found = await store.call(scan, key, cursor or 0, "COUNT", _CHUNK)
+        async for found in store.scan((scan, key), "COUNT", _CHUNK):
             if found:
                 yield [(value,) for value in found] if kind == "set" else list(pairs(found))
 
@@ -106,9 +103,8 @@ async def document(store: Store, key: str) -> bytes:
 
 async def value_of(store: Store, key: str, visible: bytes | OtherType | None) -> Any:
     """The value of one of the tenant's documents, also where another program chose a different type."""
-    return json_or_text(
-        await document(store, store.prefix + key) if isinstance(visible, OtherType) else visible
-    )
+    stored = await document(store, store.prefix + key) if isinstance(visible, OtherType) else visible
+    return json_or_text(stored)
 
 
 async def timeline(store: Store, key: str) -> AsyncIterator[Member]:

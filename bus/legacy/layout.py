@@ -25,11 +25,9 @@ def glob_escaped(text: str) -> str:
 
 async def has_keys(store: Store, prefix: str) -> bool:
     """Judged from the first 100,000 keys or so."""
-    cursor = b"0"
+    cursor, match = b"0", f"{glob_escaped(prefix)}*"
     for _ in range(_SCANS):
-        cursor, found = await store.call(
-            "SCAN", cursor, "MATCH", f"{glob_escaped(prefix)}*", "COUNT", _KEYS_PER_SCAN
-        )
+        cursor, found = await store.call("SCAN", cursor, "MATCH", match, "COUNT", _KEYS_PER_SCAN)
         if found or cursor == b"0":
             return bool(found)
     return False
@@ -45,9 +43,8 @@ class LayoutCheck:
         # A tenant that a token names is not the one that the configuration was written for.
         ours = inherited is not None and inherited[0] == settings.tenant
         self.inherited_prefix = f"acmi:{inherited[1]}:" if inherited and ours else None  # acmi-mcp 2.0's
-        self._passed = (
-            settings.redis_url is None or store.topology.is_cluster or not (ours or settings.tenant)
-        )
+        cannot_be_theirs = settings.redis_url is None or store.topology.is_cluster
+        self._passed = cannot_be_theirs or not (ours or settings.tenant)
         self._waivers = 0
 
     @contextmanager
@@ -88,6 +85,5 @@ class LayoutCheck:
             return None
         # acmi-mcp 1.4 ignores the tenant. Keys beside an unprefixed log belong to that bus.
         listed, logged = await store.pipeline([("EXISTS", *_LISTS), ("EXISTS", keys.LOG)])
-        return (
-            "acmi:" if listed and not logged and not await has_keys(store, f"{store.prefix}acmi:") else None
-        )
+        is_stranded = listed and not logged and not await has_keys(store, f"{store.prefix}acmi:")
+        return "acmi:" if is_stranded else None

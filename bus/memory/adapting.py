@@ -37,14 +37,13 @@ class Adapting(Capability):
         async def decide() -> Change:
             snapshot = await self._read(together(record, WEIGHTS))
             before, weights = records.standing_at(snapshot.value[0], snapshot.now_ms), snapshot.value[1]
+            after = before.reinforced() if useful else before.doubted()
             learned = learn(weights, evidence, useful)
             event = schema.MemoryJudged(
                 memory=memory_id,
                 useful=useful,
                 activation_before=records.shown_activation(before),
-                activation_after=records.shown_activation(
-                    before.reinforced() if useful else before.doubted()
-                ),
+                activation_after=records.shown_activation(after),
                 weights=learned if learned != weights else None,
             )
             subjects = [subject, keys.WEIGHTS_SUBJECT] if event.weights else [subject]
@@ -80,15 +79,12 @@ class Adapting(Capability):
     async def supersede(self, new_id: str, old_id: str, **options: Unpack[WriteOptions]) -> int:
         """Retire a memory in favour of another, for good. Returns the position as of which that holds."""
         if new_id == old_id:
-            raise InvalidArgument(
-                "a memory cannot supersede itself; store its replacement first", field="new_id"
-            )
+            raise InvalidArgument("a memory cannot supersede itself; store a new one first", field="new_id")
         links = [Link(new_id, schema.SUPERSEDES, old_id), Link(old_id, schema.SUPERSEDED_BY, new_id)]
+        both = together(records.existing(new_id, "new_id"), records.existing(old_id, "old_id"))
 
         async def decide() -> Change:
-            snapshot = await self._read(
-                together(records.existing(new_id, "new_id"), records.existing(old_id, "old_id"))
-            )
+            snapshot = await self._read(both)
             new, old = snapshot.value
             if old.get("retired") == ["superseded", new_id]:
                 return Change([])

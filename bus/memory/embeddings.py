@@ -13,16 +13,16 @@ from typing import Any
 
 import anyio.to_thread
 import numpy as np
-from pydantic_core import from_json
 
 from acmi_bus.bus.core import Engine
-from acmi_bus.bus.memory import keys
+from acmi_bus.bus.core.chunks import slices
+from acmi_bus.bus.memory import keys, records
 from acmi_bus.bus.memory.index.arrays import Floats
 from acmi_bus.bus.memory.index.embedder import Embedder
 from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.model_choice import configured_model
 from acmi_bus.bus.memory.index.vectors import Vectors, quantize
-from acmi_bus.bus.redis import Script
+from acmi_bus.bus.redis import Script, reads
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import BusError, InvalidArgument, Unavailable
 
@@ -67,10 +67,8 @@ class Embeddings:
             return {"mode": "hybrid", "pendingEmbeddings": len(_pending(index, vectors))}
         if self._model is None:
             return {"mode": "lexical"}
-        return {
-            "mode": "lexical",
-            "semantic": f"unavailable: {self._failure}" if self._failure else "loading",
-        }
+        progress = f"unavailable: {self._failure}" if self._failure else "loading"
+        return {"mode": "lexical", "semantic": progress}
 
     def start(self, index: Index) -> "asyncio.Task[None] | None":
         """The task that loads the model and embeds what has no vector, if there is any such work."""
@@ -112,16 +110,12 @@ class Embeddings:
             vectors = self._vectors(index, embedder)
             while pending := _pending(index, vectors).tolist():
                 missing: list[int] = []
-                for start in range(0, len(pending), limits.PAGE_ROWS):
-                    missing += await self._from_cache(
-                        embedder, index, vectors, pending[start : start + limits.PAGE_ROWS]
-                    )
+                for some in slices(pending, limits.PAGE_ROWS):
+                    missing += await self._from_cache(embedder, index, vectors, list(some))
                 # Processes that share a backlog take it in different orders, and so split it.
                 random.shuffle(missing)
-                for start in range(0, len(missing), _BATCH):
-                    if rows := await self._from_cache(
-                        embedder, index, vectors, missing[start : start + _BATCH]
-                    ):
+                for some in slices(missing, _BATCH):
+                    if rows := await self._from_cache(embedder, index, vectors, list(some)):
                         await self._compute(embedder, index, vectors, rows)
         except Exception as error:
             logger.warning("embedding with %s failed; recall goes on by words: %s", model, error)
@@ -131,9 +125,7 @@ class Embeddings:
         self, embedder: Embedder, index: Index, vectors: Vectors, rows: list[int]
     ) -> list[int]:
         """Take in the cached vectors of these rows, and return the rows that have none."""
-        cached = await self._store.call(
-            "HMGET", self._store.prefix + keys.VECTORS, *[index.ids[row] for row in rows]
-        )
+        cached = await self._store.fetch(reads.fields(keys.VECTORS, [index.ids[row] for row in rows], bytes))
         hits = {
             row: value[_ORIGIN.size :]
             for row, origin, value in zip(rows, _origins(embedder, index, rows), cached, strict=True)
@@ -144,8 +136,8 @@ class Embeddings:
 
     async def _compute(self, embedder: Embedder, index: Index, vectors: Vectors, rows: list[int]) -> None:
         prefix, memory_ids = self._store.prefix, [index.ids[row] for row in rows]
-        stored = await self._store.call("HMGET", prefix + keys.RECORDS, *memory_ids)
-        texts = [from_json(record)["content"] if record else "" for record in stored]
+        stored = await self._store.fetch(records.read_all(memory_ids))
+        texts = [record["content"] if record else "" for record in stored]
         made = await anyio.to_thread.run_sync(lambda: [quantize(embedder.embed(text)) for text in texts])
         vectors.put(rows, made)
         values = map(bytes.__add__, _origins(embedder, index, rows), made)

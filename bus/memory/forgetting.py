@@ -47,9 +47,7 @@ class Forgetting(Capability):
     ) -> Forgotten:
         self._caller.check_writer()
         if confirm != memory_id:
-            raise InvalidArgument(
-                "must be the memory's id, after a preview; nothing was deleted", field="confirm"
-            )
+            raise InvalidArgument("must be the previewed memory's id; nothing was deleted", field="confirm")
         await self._previews.check(keys.subject(records.checked_id(memory_id)))
         return await self.delete(memory_id, expected_revision=expected_revision, **options)
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
-from pydantic import Field
 from pydantic_core import from_json
 
 from acmi_bus.bus.core import Capability, Change, Part, WriteOptions
@@ -16,10 +15,8 @@ from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.events import Event
 from acmi_bus.schemas.memory import RESPONDS_TO, THREAD_DEPTH, Edge, MemoriesLinked, MemoriesUnlinked, Memory
-from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
+from acmi_bus.schemas.paging import Page, encode_cursor, offset_and_limit
 from acmi_bus.schemas.values import check_count
-
-Offset = Annotated[int, Field(ge=0, lt=2**31)]
 
 _EDGES_PER_HOP = 10_000
 _LEAST_EDGES_PER_MEMORY = 50
@@ -46,11 +43,8 @@ class MemoryThread:
 
 
 def checked_link(source: str, target: str, relationship: str) -> Link:
-    link = Link(
-        records.checked_id(source, "source"),
-        ids.label(relationship, "relationship"),
-        records.checked_id(target, "target"),
-    )
+    source, relationship = records.checked_id(source, "source"), ids.label(relationship, "relationship")
+    link = Link(source, relationship, records.checked_id(target, "target"))
     if source == target:
         raise InvalidArgument("is the source itself; link two different memories", field="target")
     return link
@@ -152,18 +146,15 @@ class Graph(Capability):
             return Change(events, [snapshot.unchanged(*subjects)], subjects, essential=True)
 
         receipt = await self._write(decide, ("unlink", source, target, relationship), options)
-        removed = [
-            Link(source, entry.data["relationship"], target).edge(entry.data["created_ms"])
-            for entry in receipt.entries
-        ]
+        gone = [entry.data for entry in receipt.entries]
+        removed = [Link(source, edge["relationship"], target).edge(edge["created_ms"]) for edge in gone]
         return Unlinked(removed, receipt.last_position)
 
     async def edges(self, memory_id: str, *, limit: int = 100, cursor: str | None = None) -> Page[Edge]:
         """A memory's edges in both directions, oldest first."""
-        start, limit = decode_cursor(cursor, Offset) if cursor else 0, check_count(limit, "limit")
-        _, found = await self._get(
-            together(records.existing(memory_id), edges_at(memory_id, start, limit + 1))
-        )
+        start, limit = offset_and_limit(cursor, limit)
+        edges = edges_at(memory_id, start, limit + 1)
+        _, found = await self._get(together(records.existing(memory_id), edges))
         rows = [link.edge(created_ms) for link, created_ms in found]
         return Page.of(rows[:limit], len(rows) > limit, lambda count: encode_cursor(start + count))
 
@@ -178,7 +169,7 @@ class Graph(Capability):
 
         Rows are labelled "provenanceOnly", which come first, or "edgeOnly".
         """
-        start, limit = decode_cursor(cursor, Offset) if cursor else 0, check_count(limit, "limit")
+        start, limit = offset_and_limit(cursor, limit)
         listed = reads.names("ZRANGE", keys.PROVENANCE_ONLY, start, start + limit)
         total, unlinked = await self._get(together(reads.number("ZCARD", keys.PROVENANCE_ONLY), listed))
         later = max(0, start - total)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import anyio.to_thread
 
 from acmi_bus.bus.core import Engine, Mark, Snapshot
-from acmi_bus.bus.core import keys as core_keys
 from acmi_bus.bus.core.log import holds
-from acmi_bus.bus.core.projection import VIEWS, parse_checkpoint
+from acmi_bus.bus.core.projection import VIEWS, read_checkpoint
 from acmi_bus.bus.memory import keys
 from acmi_bus.bus.memory.index.index import Index, Intake
 from acmi_bus.bus.memory.learning import WEIGHTS
@@ -17,9 +16,7 @@ from acmi_bus.schemas import limits
 
 _SCANNED = 2_000
 
-_GENERATION = reads.field(core_keys.CHECKPOINTS, VIEWS, bytes).then(
-    lambda stored: parse_checkpoint(stored, 0).generation
-)
+_GENERATION = read_checkpoint(VIEWS).then(lambda checkpoint: checkpoint.generation)
 
 _Entries = dict[str, bytes | None]
 
@@ -79,9 +76,8 @@ class IndexUpdater:
 
     async def _scan(self, through_position: int) -> Index:
         """The memories stored up to a position. A scan is not atomic: collect the later changes after it."""
-        intake, key, cursor = Intake(through_position), self._store.prefix + keys.ENTRIES, None
-        while cursor != b"0":
-            cursor, found = await self._store.call("HSCAN", key, cursor or 0, "COUNT", _SCANNED)
+        intake = Intake(through_position)
+        async for found in self._store.scan(("HSCAN", self._store.prefix + keys.ENTRIES), "COUNT", _SCANNED):
             for memory_id, entry in reads.pairs(found):
                 intake.add(memory_id.decode(), entry)
         index = Index()
@@ -93,9 +89,8 @@ class IndexUpdater:
         while snapshot.mark != since:
             changes = snapshot.value.changed
             changed = [change.member.decode() for change in changes]
-            is_held, fetched = (
-                await self._read(together(holds(since), reads.fields(keys.ENTRIES, changed, bytes)))
-            ).value
+            packed = reads.fields(keys.ENTRIES, changed, bytes)
+            is_held, fetched = (await self._read(together(holds(since), packed))).value
             if not is_held:
                 return None
             entries.update(zip(changed, fetched, strict=True))

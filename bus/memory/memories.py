@@ -82,19 +82,16 @@ class Memories(Adapting, Forgetting):
         **options: Unpack[WriteOptions],
     ) -> WrittenMemory:
         """Store a `NewMemory` together with an edge from it to `target`, or with `reverse` the other way."""
-        proposal = Proposal.of(memory)
+        proposal, existing = Proposal.of(memory), records.existing(target, "target")
 
         async def decide() -> Change:
-            snapshot = await self._read(
-                together(storing.lookups([proposal]), records.existing(target, "target"))
-            )
+            snapshot = await self._read(together(storing.lookups([proposal]), existing))
             change = storing.decide([proposal], snapshot.value[0], snapshot.mark)
             pair = [keys.memory_id(vars(change.events[0])["key"]), target]
             link = graph.checked_link(pair[reverse], pair[not reverse], relationship)
             events = await self._edges.missing([link])
-            return Change.join(
-                [change, Change(events, [snapshot.unchanged(keys.subject(target))], graph.ends([link]))]
-            )
+            linking = Change(events, [snapshot.unchanged(keys.subject(target))], graph.ends([link]))
+            return Change.join([change, linking])
 
         request = ("store_linked", proposal.fingerprint, target, relationship, reverse)
         return (await self._written((await self._write(decide, request, options)).entries[:1]))[0]
@@ -182,9 +179,8 @@ class Memories(Adapting, Forgetting):
             proposal = Proposal.of(given | shared | {"provenance": {"derivedFrom": sources}})
             change = await self._decide([proposal])
             summary = keys.memory_id(vars(change.events[0])["key"])
-            events = await self._edges.missing(
-                [Link(summary, schema.CONSOLIDATED_FROM, source) for source in sources]
-            )
+            links = [Link(summary, schema.CONSOLIDATED_FROM, source) for source in sources]
+            events = await self._edges.missing(links)
             events += [
                 schema.MemoryRetired(memory=record["id"], by=summary, reason="consolidated")
                 for record in found
@@ -250,9 +246,8 @@ class Memories(Adapting, Forgetting):
         return await PolypackImport(self._handle).run(folder)
 
     async def _store(self, proposed: Sequence[Proposal], options: WriteOptions) -> list[WrittenMemory]:
-        decide = guess_then(
-            partial(storing.if_all_new, self._engine, proposed), partial(self._decide, proposed)
-        )
+        guess = partial(storing.if_all_new, self._engine, proposed)
+        decide = guess_then(guess, partial(self._decide, proposed))
         request = ("store", [proposal.fingerprint for proposal in proposed])
         return await self._written((await self._write(decide, request, options)).entries)
 
@@ -271,8 +266,6 @@ class Memories(Adapting, Forgetting):
             elif stored := known[entry.data["key"]]:
                 memory, notes = records.as_memory(stored, entry.at), {"reinforced": True}
             else:
-                raise Conflict(
-                    "this repeats a memory that was deleted meanwhile; store it again", field="content"
-                )
+                raise Conflict("repeats a memory that was deleted meanwhile; store it again", field="content")
             written.append({**memory, **notes, "position": entry.position})
         return written

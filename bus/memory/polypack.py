@@ -75,9 +75,8 @@ class PolypackImport(Capability):
     async def _new_edges(self, batch: list[MemoriesLinked]) -> Change:
         links = [Link(event.source, event.relationship, event.target) for event in batch]
         subjects = graph.ends(links)
-        snapshot = await self._read(
-            together(graph.created_ms_of(links), reads.fields(core_keys.FLOORS, subjects, int))
-        )
+        deletions = reads.fields(core_keys.FLOORS, subjects, int)
+        snapshot = await self._read(together(graph.created_ms_of(links), deletions))
         present, floors = snapshot.value
         deleted = {keys.memory_id(subject) for subject, floor in zip(subjects, floors, strict=True) if floor}
         new = [
@@ -100,21 +99,19 @@ class _Conversion:
         self.oddities = Counter({"unfinished writes at the end of wal.msgpack, left out": int(store.torn)})
         self.memories = _each(store.nodes, "memory", self._memory)
         self.memories.sort(key=lambda event: event.created_ms)
-        self.edges = list(
-            {tuple(vars(e).values())[:3]: e for e in _each(store.edges, "edge", _edge)}.values()
-        )
+        edges = _each(store.edges, "edge", _edge)
+        self.edges = list({(edge.source, edge.relationship, edge.target): edge for edge in edges}.values())
         retired: dict[str, MemoryRetired] = {}
         for edge in self.edges:
-            if edge.source == edge.target:
+            source, target = edge.source, edge.target
+            if source == target:
                 self.oddities["edges from a memory to itself, kept"] += 1
-            elif edge.source not in store.nodes or edge.target not in store.nodes:
+            elif source not in store.nodes or target not in store.nodes:
                 self.oddities["edges with a missing end, kept"] += 1
             elif edge.relationship == schema.SUPERSEDED_BY:
-                retired[edge.source] = MemoryRetired(memory=edge.source, by=edge.target, reason="superseded")
-            elif edge.relationship == schema.CONSOLIDATED_FROM and edge.target not in retired:
-                retired[edge.target] = MemoryRetired(
-                    memory=edge.target, by=edge.source, reason="consolidated"
-                )
+                retired[source] = MemoryRetired(memory=source, by=target, reason="superseded")
+            elif edge.relationship == schema.CONSOLIDATED_FROM and target not in retired:
+                retired[target] = MemoryRetired(memory=target, by=source, reason="consolidated")
         self.retirements = list(retired.values())
 
     def _memory(self, node: dict[str, Any]) -> MemoryImported:
@@ -130,9 +127,8 @@ class _Conversion:
             memory_class = "semantic"
         lineage = {name: node[name] for name in ("derivedFrom", "supersedes") if node.get(name) is not None}
         created_ms = int(node.get("insertedAt") or self._now_ms)
-        standing = self._standing(
-            node.get("activation") or {}, created_ms, memory_class, data.get("suppressed")
-        )
+        state = node.get("activation") or {}
+        standing = self._standing(state, created_ms, memory_class, data.get("suppressed"))
         return MemoryImported(
             key=keys.subject(records.checked_id(node["id"], "id")),
             content=content,
@@ -163,9 +159,8 @@ class _Conversion:
 
 
 def _edge(edge: dict[str, Any]) -> MemoriesLinked:
-    return graph.linking(
-        Link(edge["source"], edge["type"], edge["target"]), int(edge.get("createdAt") or 0) or None
-    )
+    link = Link(edge["source"], edge["type"], edge["target"])
+    return graph.linking(link, int(edge.get("createdAt") or 0) or None)
 
 
 def _each(items: dict[str, dict[str, Any]], kind: str, convert: Callable[[dict[str, Any]], E]) -> list[E]:

@@ -42,9 +42,8 @@ def _repeat(view: Draft, entry: Entry) -> None:
 def _judge(view: Draft, entry: Entry) -> None:
     if weights := entry.data.get("weights"):
         view.put(keys.RANKING, "weights", weights)
-    _adapt(
-        view, entry, entry.data["memory"], Standing.reinforced if entry.data["useful"] else Standing.doubted
-    )
+    change = Standing.reinforced if entry.data["useful"] else Standing.doubted
+    _adapt(view, entry, entry.data["memory"], change)
 
 
 @memories.on(events.MemorySuppressed)
@@ -153,14 +152,8 @@ def _diagnose(view: Draft, source: str, target: str, record: Record | None) -> N
     linked = view.get(keys.EDGES, Link(source, events.RESPONDS_TO, target).member) is not None
     claimed = target in records.responds_to(record)
     pair = to_json((source, target))
-    for key, listed in (
-        (keys.PROVENANCE_ONLY, claimed and not linked),
-        (keys.EDGE_ONLY, linked and not claimed),
-    ):
-        if listed:
-            view.index(key, pair)
-        else:
-            view.unindex(key, pair)
+    (view.index if claimed and not linked else view.unindex)(keys.PROVENANCE_ONLY, pair)
+    (view.index if linked and not claimed else view.unindex)(keys.EDGE_ONLY, pair)
 
 
 def _count(view: Draft, key: str, field: str, step: int) -> None:
@@ -173,17 +166,4 @@ def _count(view: Draft, key: str, field: str, step: int) -> None:
 def _packed(record: Record) -> bytes:
     from acmi_bus.bus.memory.index.entry import pack
 
-    return pack(
-        memory_id=record["id"],
-        content=record["content"],
-        memory_class=record["memory_class"],
-        context=record["context"],
-        run=f"{record['author']}\n{record.get('first_context', record['context']) or ''}",
-        position=record["position"],
-        created_ms=record["created_ms"],
-        tokens=records.token_estimate(record["content"]),
-        confidence=record["confidence"],
-        standing=Standing(*record["standing"]),
-        links=record.get("links", ()),
-        live="retired" not in record,
-    )
+    return pack(record, records.token_estimate(record["content"]))

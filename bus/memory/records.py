@@ -7,12 +7,8 @@ from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.core import Entry
 from acmi_bus.bus.memory import keys
-from acmi_bus.bus.memory.index.activation import (
-    FAINT_INHIBITION,
-    HIDING_INHIBITION,
-    INITIAL_ACTIVATION,
-    Standing,
-)
+from acmi_bus.bus.memory.index import activation
+from acmi_bus.bus.memory.index.activation import INITIAL_ACTIVATION, Standing
 from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import Conflict, NotFound, quoted
@@ -72,6 +68,7 @@ class Link(NamedTuple):
 
 def new_record(entry: Entry) -> Record:
     data = entry.data
+    levels = data.get("activation", INITIAL_ACTIVATION), data.get("inhibition", 0.0)
     record: Record = {
         "id": keys.memory_id(data["key"]),
         "content": data["content"],
@@ -84,11 +81,7 @@ def new_record(entry: Entry) -> Record:
         "created_ms": data.get("created_ms", entry.at),
         "position": entry.position,
         "revision": data.get("revision", 0),
-        "standing": (
-            data.get("activation", INITIAL_ACTIVATION),
-            data.get("inhibition", 0.0),
-            data.get("at_ms", entry.at),
-        ),
+        "standing": (*levels, data.get("at_ms", entry.at)),
         "fingerprint": data.get("fingerprint"),
     }
     if data.get("inhibition"):
@@ -110,6 +103,7 @@ def token_estimate(content: str) -> int:
 
 def as_memory(record: Record, now_ms: int) -> Memory:
     standing = standing_at(record, now_ms)
+    is_held_back = "held_back" in record and standing.inhibition >= activation.FAINT_INHIBITION
     memory: Memory = {
         "id": record["id"],
         "content": record["content"],
@@ -120,8 +114,7 @@ def as_memory(record: Record, now_ms: int) -> Memory:
         "metadata": record["metadata"],
         "activation": shown_activation(standing),
         "createdAt": record["created_ms"] / 1000,
-        "suppressed": "retired" in record
-        or ("held_back" in record and standing.inhibition >= FAINT_INHIBITION),
+        "suppressed": "retired" in record or is_held_back,
         "tokenEstimate": token_estimate(record["content"]),
         "revision": record["revision"],
         "author": record["author"],
@@ -137,11 +130,8 @@ def as_memory(record: Record, now_ms: int) -> Memory:
 
 def visible(found: Sequence[Record | None], now_ms: int) -> list[Record]:
     """Those that exist, and are neither retired nor hidden by their inhibition."""
-    return [
-        record
-        for record in found
-        if record and "retired" not in record and standing_at(record, now_ms).inhibition <= HIDING_INHIBITION
-    ]
+    current = [record for record in found if record and "retired" not in record]
+    return [each for each in current if standing_at(each, now_ms).inhibition <= activation.HIDING_INHIBITION]
 
 
 def topics(record: Record) -> set[str]:

@@ -19,6 +19,7 @@ from acmi_bus.bus.memory.index_updater import IndexUpdater
 from acmi_bus.bus.memory.results import Recollection
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge
+from acmi_bus.schemas.memory import NEIGHBOR_DEPTH, QUERY_CHARACTERS
 from acmi_bus.schemas.values import check_count, check_json
 
 RETRIEVAL_VERSION = "acmi-bus-1"
@@ -73,31 +74,24 @@ class Retrieval(Capability):
             raise InvalidArgument(
                 "must not be empty; to list the most active memories, ask for a context", field="query"
             )
-        if len(query) > schema.QUERY_CHARACTERS:
-            raise TooLarge(
-                f"has {len(query):,} characters; the limit is {schema.QUERY_CHARACTERS:,}", field="query"
-            )
+        if len(query) > QUERY_CHARACTERS:
+            raise TooLarge(f"has {len(query):,} characters; the limit is {QUERY_CHARACTERS:,}", field="query")
         index, weights = await self._engine.shared(IndexUpdater).current()
         embeddings = self._engine.shared(Embeddings)
         vectors = await embeddings.ready(index) if semantic else None
         if vectors is not None:
-            query_vector = await embeddings.embed_query(
-                Search(index, query, scope.context, scope.strict).subject()
-            )
+            subject = Search(index, query, scope.context, scope.strict).subject()
+            query_vector = await embeddings.embed_query(subject)
         search = Search(index, query, scope.context, scope.strict)
         if vectors is not None:
             search.add_meaning(vectors, query_vector)
         hits = search.select(weights, scope.limit, scope.token_budget, direct=reach is not None)
-        metadata = _metadata(index, scope, search.matched) | (
-            embeddings.describe(index, vectors) if semantic else {"mode": "lexical"}
-        )
+        mode = embeddings.describe(index, vectors) if semantic else {"mode": "lexical"}
+        metadata = _metadata(index, scope, search.matched) | mode
         picks, more = list(map(_primary, hits)), False
         if reach is not None:
             picks, more = await self._with_neighbors(index, scope, reach, picks)
-            metadata |= {
-                "depthRequested": reach.depth,
-                "depthApplied": min(reach.depth, schema.NEIGHBOR_DEPTH),
-            }
+            metadata |= {"depthRequested": reach.depth, "depthApplied": min(reach.depth, NEIGHBOR_DEPTH)}
         found = await self._reply(picks, scope, metadata | {"moreNeighborsAvailable": more})
         if semantic:
             embeddings.start(index)
@@ -152,7 +146,7 @@ class Retrieval(Capability):
         """The memories within reach of the frontier, nearest first, and whether every edge was looked at."""
         found: list[_Pick] = []
         visited, all_seen = dict.fromkeys(primaries), True
-        for distance in range(1, min(reach.depth, schema.NEIGHBOR_DEPTH) + 1):
+        for distance in range(1, min(reach.depth, NEIGHBOR_DEPTH) + 1):
             if not frontier:
                 break
             steps, whole = await self._edges.hop(frontier[:_FRONTIER], reach.edge_types, visited)
@@ -202,16 +196,12 @@ def _may_follow(index: Index, row: int, scope: Scope, wants_history: bool) -> bo
 
 def _metadata(index: Index, scope: Scope, candidates: Mask) -> dict[str, Any]:
     count = int(np.count_nonzero(candidates))
-    own = (
-        np.count_nonzero(candidates & (index["context"] == context_hash(scope.context)))
-        if scope.context
-        else 0
-    )
+    own = candidates & (index["context"] == context_hash(scope.context)) if scope.context else False
     return {
         "retrievalVersion": RETRIEVAL_VERSION,
         "candidateCount": count,
         "excludedCount": len(index.rows) - count,
-        "matchedContext": int(own),
+        "matchedContext": int(np.count_nonzero(own)),
         "budgetRequested": scope.token_budget,
         **({"limitApplied": scope.limit} if scope.limit != scope.limit_requested else {}),
     }

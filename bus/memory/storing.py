@@ -2,25 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
 from pydantic_core import from_json
 
 from acmi_bus.bus.core import Change, Condition, Engine, Mark
-from acmi_bus.bus.core.keys import CHECKPOINTS
 from acmi_bus.bus.core.log import HEAD
-from acmi_bus.bus.core.projection import VIEWS, parse_checkpoint
+from acmi_bus.bus.core.projection import VIEWS, read_checkpoint
 from acmi_bus.bus.memory import keys, records
 from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, TooLarge, quoted
 from acmi_bus.schemas.events import Event
 from acmi_bus.schemas.memory import MemoryRepeated, MemoryStored, NewMemory
-from acmi_bus.schemas.values import check_json, check_size, digest
+from acmi_bus.schemas.values import adapter_for, check_json, check_size, digest
 
 T = TypeVar("T")
 
@@ -60,15 +58,10 @@ class Proposal:
 
 def validated(shape: type[T], given: Any) -> T:
     try:
-        valid: T = _adapter(shape).validate_python(given)  # type: ignore[arg-type]
+        valid: T = adapter_for(shape).validate_python(given)
     except ValidationError as error:
         raise InvalidArgument.from_validation(error) from None
     return valid
-
-
-@cache
-def _adapter(shape: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(shape)
 
 
 def check_batch(items: Sequence[Any], field: str) -> None:
@@ -113,20 +106,12 @@ async def if_all_new(engine: Engine, proposed: Sequence[Proposal]) -> Change | N
     """
     if any(proposal.chosen_id for proposal in proposed):
         return None
-    group = next(group for group in engine.groups if group.name == VIEWS)
-    checkpoint = reads.field(CHECKPOINTS, VIEWS, bytes)
-    head, before, known, after = await engine.store.fetch(
-        together(HEAD, checkpoint, lookups(proposed), checkpoint)
-    )
-    reached = parse_checkpoint(before, group.version)
-    if (
-        before != after
-        or reached.version != group.version
-        or head - reached.position > _MAX_LEAD
-        or any(known.twins)
-    ):
+    version = next(group.version for group in engine.groups if group.name == VIEWS)
+    views = read_checkpoint(VIEWS, version)
+    head, reached, known, after = await engine.store.fetch(together(HEAD, views, lookups(proposed), views))
+    if reached != after or reached.version != version or head - reached.position > _MAX_LEAD:
         return None
-    return decide(proposed, known, Mark(reached.position, reached.stamp))
+    return None if any(known.twins) else decide(proposed, known, Mark(reached.position, reached.stamp))
 
 
 def decide(proposed: Sequence[Proposal], known: Known, as_of: Mark) -> Change:
@@ -143,9 +128,7 @@ def decide(proposed: Sequence[Proposal], known: Known, as_of: Mark) -> Change:
         key = added[proposal.fingerprint] = keys.subject(proposal.chosen_id or str(uuid4()))
         if proposal.chosen_id:
             if is_taken or key in subjects:
-                raise Conflict(
-                    f"another memory has the id {quoted(proposal.chosen_id)}; leave it out", field="id"
-                )
+                raise Conflict(f"another memory has the id {quoted(proposal.chosen_id)}; omit it", field="id")
             subjects.add(key)
         events.append(MemoryStored(key=key, fingerprint=proposal.fingerprint, **proposal.fields))
     fingerprints = list(map(keys.fingerprint_subject, added))

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from acmi_bus.bus.core import Capability, keys
 from acmi_bus.bus.core.log import HEAD
-from acmi_bus.bus.core.projection import GROUPS, parse_checkpoint
+from acmi_bus.bus.core.projection import GROUPS, read_checkpoint
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.bus.redis.safety import server_facts
@@ -17,38 +17,24 @@ _SHOWN = 20
 class Health(Capability):
     async def pulse(self) -> Pulse:
         """How far the views are behind the log."""
-        checkpoints, head, now_ms, (parked, set_aside), workers = await self._engine.store.fetch(
-            together(
-                reads.fields(keys.CHECKPOINTS, GROUPS, lambda stored: parse_checkpoint(stored, 0).position),
-                HEAD,
-                reads.CLOCK_MS,
-                each(reads.number("HLEN", key) for key in (keys.PARKED, keys.ASIDE)),
-                each(reads.test("EXISTS", keys.lease(group)) for group in GROUPS),
-            )
-        )
+        checkpoints = each(read_checkpoint(group) for group in GROUPS)
+        sizes = each(reads.number("HLEN", key) for key in (keys.PARKED, keys.ASIDE))
+        leases = each(reads.test("EXISTS", keys.lease(group)) for group in GROUPS)
+        everything = together(checkpoints, HEAD, reads.CLOCK_MS, sizes, leases)
+        reached, head, now_ms, (parked, aside), workers = await self._engine.store.fetch(everything)
         groups: dict[str, GroupStatus] = {}
-        for name, reached, worker in zip(GROUPS, checkpoints, workers, strict=True):
-            position = reached or 0
+        for name, (position, *_), worker in zip(GROUPS, reached, workers, strict=True):
             lag_s = await self._engine.log.age_s(position + 1, now_ms) if position < head else 0.0
             groups[name] = {"position": position, "lag": head - position, "lag_s": lag_s, "worker": worker}
-        return {
-            "now": now_ms,
-            "head": head,
-            "groups": groups,
-            "parked_count": parked,
-            "set_aside_count": set_aside,
-        }
+        return Pulse(now=now_ms, head=head, groups=groups, parked_count=parked, set_aside_count=aside)
 
     async def status(self) -> Status:
         """The pulse, the server, and some of what is parked or set aside."""
         store, log_bytes = self._engine.store, None
         facts = await server_facts(store)
-        parked, aside = await store.fetch(
-            together(
-                reads.names("HRANDFIELD", keys.PARKED, _SHOWN, "WITHVALUES"),
-                reads.names("HRANDFIELD", keys.ASIDE, _SHOWN),
-            )
-        )
+        some_parked = reads.names("HRANDFIELD", keys.PARKED, _SHOWN, "WITHVALUES")
+        some_aside = reads.names("HRANDFIELD", keys.ASIDE, _SHOWN)
+        parked, aside = await store.fetch(together(some_parked, some_aside))
         with suppress(Unavailable):
             log_bytes = await store.call("MEMORY", "USAGE", self._engine.log.key) or 0
         return {

@@ -17,27 +17,10 @@ from acmi_bus.bus.redis import Read, each, reads
 from acmi_bus.bus.redis.reads import FeedRow
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.document_writes import apply_write
-from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.coordination import (
-    ChangeRow,
-    ClaimAcquired,
-    ClaimLapsed,
-    ClaimReleased,
-    DependenciesSet,
-    PastState,
-)
+from acmi_bus.schemas import coordination, events, ids, limits
+from acmi_bus.schemas.coordination import ChangeRow, PastState
 from acmi_bus.schemas.errors import InvalidArgument
-from acmi_bus.schemas.events import (
-    AgentSpawned,
-    DocumentWritten,
-    KeyDeleted,
-    Subscribed,
-    TimelineAppended,
-    Unsubscribed,
-    ValueAdopted,
-    WorkCreated,
-    WorkSessionAdded,
-)
+from acmi_bus.schemas.events import DocumentWritten, KeyDeleted, TimelineAppended, ValueAdopted
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.times import Moment, moment_ms
 from acmi_bus.schemas.values import check_choice, check_count, check_position
@@ -84,18 +67,18 @@ def _written(view: Draft, entry: Entry) -> None:
         view.remove(_MERGES, key)
 
 
-@history.on(AgentSpawned, Subscribed, Unsubscribed, WorkSessionAdded)
+@history.on(events.AgentSpawned, events.Subscribed, events.Unsubscribed, events.WorkSessionAdded)
 def _listed(view: Draft, entry: Entry) -> None:
     _note(view, entry.data["key"], entry)
 
 
-@history.on(ClaimAcquired, ClaimReleased, ClaimLapsed)
+@history.on(coordination.ClaimAcquired, coordination.ClaimReleased, coordination.ClaimLapsed)
 def _claimed(view: Draft, entry: Entry) -> None:
     if resources.work_id(entry.data["resource"]):
         _note(view, ids.slot_key(entry.data["resource"], "claims"), entry)
 
 
-@history.on(WorkCreated, DependenciesSet)
+@history.on(events.WorkCreated, coordination.DependenciesSet)
 def _depends(view: Draft, entry: Entry) -> None:
     if "depends_on" in entry.data:
         _note(view, ids.slot_key(resources.WORK + entry.data["id"], "dependencies"), entry)
@@ -121,10 +104,8 @@ class _Change(NamedTuple):
 
 
 def _changes(key: str, *span: str | int) -> Read[list[_Change]]:
-    rows = reads.names("ZRANGE", _changes_key(key), *span)
-    return rows.then(
-        lambda found: [_Change(int(row[0]), int(row[1]), len(row) > 2) for row in map(str.split, found)]
-    )
+    found = reads.names("ZRANGE", _changes_key(key), *span).then(lambda rows: map(str.split, rows))
+    return found.then(lambda rows: [_Change(int(row[0]), int(row[1]), len(row) > 2) for row in rows])
 
 
 def _newest_changes(key: str, last: int, first: int, count: int) -> Read[list[_Change]]:
@@ -161,11 +142,8 @@ class History(Capability):
         positions = heapq.nlargest(limit + 1, (row.position for rows in found for row in rows))
         entries = await self._entries.at(positions[:limit], max_bytes)
         rows = list(map(_row, await self._entries.undeleted(entries)))
-        return Page(
-            rows,
-            encode_cursor(positions[len(entries)]) if len(positions) > len(entries) else None,
-            lambda count: encode_cursor(rows[count - 1]["position"] - 1),
-        )
+        following = encode_cursor(positions[len(entries)]) if len(positions) > len(entries) else None
+        return Page(rows, following, lambda count: encode_cursor(rows[count - 1]["position"] - 1))
 
     async def state(
         self, entity: str, *, as_of: Moment | None = None, position: int | None = None
@@ -180,18 +158,16 @@ class History(Capability):
         at_ms = None if as_of is None else moment_ms(as_of, "as_of", now.now_ms)
         last = now.mark.position if position is None else min(position, now.mark.position)
         slots = ["profile", "signals", "rollup"] if entity.startswith("agent:") else ["profile", "signals"]
-        values = await asyncio.gather(
-            *[self._value(ids.slot_key(entity, _stored_as(slot)), last, at_ms) for slot in slots]
-        )
+        documents = [ids.slot_key(entity, _stored_as(slot)) for slot in slots]
+        values = await asyncio.gather(*[self._value(key, last, at_ms) for key in documents])
         return cast(PastState, dict(zip(slots, values, strict=True)))
 
     async def _value(self, key: str, last: int, at_ms: int | None) -> Any:
         """Replays the merges since the nearest whole value: a replacement, or a copy."""
         if at_ms is not None:
             last = min(last, await self._last_change(key, at_ms))
-        copies = await self._get(
-            reads.names("ZRANGE", _copies_key(key), last, 0, "BYSCORE", "REV", "LIMIT", 0, 1)
-        )
+        nearest_copy = reads.names("ZRANGE", _copies_key(key), last, 0, "BYSCORE", "REV", "LIMIT", 0, 1)
+        copies = await self._get(nearest_copy)
         copied_at, _, copy = (copies[0] if copies else "0 null").partition(" ")
         value, positions = from_json(copy), await self._since_replacement(key, int(copied_at), last)
         while positions:
@@ -233,12 +209,7 @@ def _stored_as(slot: str) -> str:
 
 
 def _row(entry: Entry) -> ChangeRow:
-    row: dict[str, Any] = {
-        "position": entry.position,
-        "at": entry.at,
-        "author": entry.author,
-        "type": entry.type,
-    }
+    row = {"position": entry.position, "at": entry.at, "author": entry.author, "type": entry.type}
     fields = dict(entry.data)
     if key := fields.pop("key", None) or fields.pop("target", None):
         row["slot"] = str(ids.split_key(key)[1]).removesuffix(":latest")

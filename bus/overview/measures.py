@@ -6,9 +6,9 @@ from typing import NamedTuple
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holdings_in_order
 from acmi_bus.bus.coordination.work import items
-from acmi_bus.bus.core import Capability, Draft, Entry, Part, Projection, keys
+from acmi_bus.bus.core import Capability, Draft, Entry, Part, Projection
 from acmi_bus.bus.core.indexes import last_rows
-from acmi_bus.bus.core.projection import VIEWS, parse_checkpoint
+from acmi_bus.bus.core.projection import VIEWS, read_checkpoint
 from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.overview.fleet import Fleet
 from acmi_bus.bus.redis import each, reads, together
@@ -81,10 +81,8 @@ class Measures(Capability):
 
     async def events(self) -> dict[str, int]:
         """How many events of each type the log holds, whichever process wrote them."""
-        counted, checkpoint = await self._get(
-            together(reads.all_fields(_COUNTS, int), reads.field(keys.CHECKPOINTS, VIEWS, bytes))
-        )
-        posts = parse_checkpoint(checkpoint, 0).position - sum(counted.values())
+        counted, reached = await self._get(together(reads.all_fields(_COUNTS, int), read_checkpoint(VIEWS)))
+        posts = reached.position - sum(counted.values())
         return {kind: counted.get(kind, 0) for kind in EVENT_TYPES} | {TimelineAppended.event_type: posts}
 
     async def backlog(self, inboxes: int = 200) -> dict[str, int]:
@@ -99,24 +97,17 @@ class Measures(Capability):
 
     async def recent_threads(self, limit: int) -> tuple[list[ThreadRow], int]:
         """The threads that were last posted on, and how many threads there are."""
-        found, total = await self._get(
-            together(
-                reads.scored(_RECENT_THREADS, 0, limit - 1, "REV"), reads.number("ZCARD", _RECENT_THREADS)
-            )
-        )
+        latest = reads.scored(_RECENT_THREADS, 0, limit - 1, "REV")
+        found, total = await self._get(together(latest, reads.number("ZCARD", _RECENT_THREADS)))
         times = {reads.text(entity): int(at) for entity, at in found}
         sizes = each(reads.number("ZCARD", ids.slot_key(entity, "timeline")).or_else(0) for entity in times)
         return list(map(ThreadRow, times, times.values(), await self._get(sizes))), total
 
     async def board(self, unfinished: int, finished: int) -> tuple[list[Card], int]:
         """The work items that were active or finished last, and how many are unfinished in all."""
-        active, finishes, total = await self._get(
-            together(
-                last_rows(items.SILENT, unfinished),
-                reads.names("ZRANGE", _RECENT_FINISHES, 0, finished - 1, "REV"),
-                reads.number("ZCARD", items.SILENT),
-            )
-        )
+        unfinished_items = together(last_rows(items.SILENT, unfinished), reads.number("ZCARD", items.SILENT))
+        latest_finishes = reads.names("ZRANGE", _RECENT_FINISHES, 0, finished - 1, "REV")
+        (active, total), finishes = await self._get(together(unfinished_items, latest_finishes))
         ended = [ids.entity_of(key).removeprefix(resources.WORK) for key in finishes]
         work_ids = list(dict.fromkeys([*(row.last for row in active), *ended]))
         claims = read_holdings_in_order([resources.WORK + name for name in work_ids])
@@ -126,7 +117,6 @@ class Measures(Capability):
         for work_id, item, claim in zip(work_ids, *second.value, strict=True):
             if item.exists:
                 stalled = item.is_unfinished and item.last_activity <= stalled_before
-                cards.append(
-                    Card(item.row(work_id), live_row(claim, second.now_ms), not item.is_unfinished, stalled)
-                )
+                claim_row = live_row(claim, second.now_ms)
+                cards.append(Card(item.row(work_id), claim_row, not item.is_unfinished, stalled))
         return cards, total

@@ -23,10 +23,8 @@ _POLL_S = 0.01
 _CHECKED = b"acmi-bus checked the AOF"  # our line in the server's log
 _TRUNCATED = b"Truncating the AOF"  # Redis's line, if something else started it on a torn file
 # Desktop hosts start us without the shell's PATH.
-_ALSO_SEARCHED = [
-    str(Path(sys.prefix, "bin")),
-    *(["/opt/homebrew/bin", "/usr/local/bin"] * (sys.platform == "darwin")),
-]
+_HOMEBREW = ["/opt/homebrew/bin", "/usr/local/bin"] if sys.platform == "darwin" else []
+_ALSO_SEARCHED = [str(Path(sys.prefix, "bin")), *_HOMEBREW]
 _INSTALL_COMMANDS = {
     "debian": "sudo apt-get install redis-server",
     "fedora": "sudo dnf install valkey",
@@ -61,7 +59,7 @@ class EmbeddedServer:
                 try:
                     repaired = self._repair()
                     if launched and not repaired:
-                        raise Unavailable(f"the embedded store stopped as it started: {self._last_words()}")
+                        raise Unavailable(f"the embedded store stopped as it started: {self._end_of_log()}")
                     self._launch(lock)
                     launched = True
                 finally:
@@ -165,7 +163,7 @@ class EmbeddedServer:
         if launch.returncode:
             raise Unavailable(f"the embedded store did not start: {(launch.stderr + launch.stdout).strip()}")
 
-    def _last_words(self) -> str:
+    def _end_of_log(self) -> str:
         lines = (self.folder / "redis.log").read_text(encoding="utf-8", errors="replace").splitlines()
         return " | ".join(lines[-2:])
 

@@ -115,6 +115,10 @@ def test(name: str, key: str, *arguments: str) -> Read[bool]:
     return command(bool, name, key, *arguments)
 
 
+def any_exist(*keys: str) -> Read[bool]:
+    return each(test("EXISTS", key) for key in keys).then(any)
+
+
 def number(name: str, key: str, *arguments: str | float) -> Read[int]:
     """A command that counts, such as HLEN or ZLEXCOUNT."""
     return command(int, name, key, *arguments)

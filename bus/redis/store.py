@@ -5,7 +5,7 @@ import hashlib
 import re
 import ssl
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,6 +78,13 @@ class Store:
             (words[0], self.prefix + words[1], *words[2:]) if words[1:] else words for words in read.commands
         ]
         return read.decode(iter(await self.pipeline(commands) if commands else ()))
+
+    async def scan(self, command: Command, *options: Argument) -> AsyncIterator[list[bytes]]:
+        """The pages of SCAN, or of HSCAN and its kin with their key. A page may be empty."""
+        cursor = None
+        while cursor != b"0":
+            cursor, found = await self.call(*command, cursor or 0, *options)
+            yield found
 
     async def info(self) -> dict[str, str]:
         # Hosted servers often disable CONFIG, but all of them answer INFO.

@@ -12,6 +12,7 @@ from redis.asyncio.connection import AbstractConnection, Connection, SSLConnecti
 from redis.crc import key_slot
 
 from acmi_bus.bus.redis.embedded import EmbeddedServer
+from acmi_bus.bus.redis.reads import pairs
 from acmi_bus.bus.redis.settings import Settings
 from acmi_bus.bus.redis.url import Address, RedisUrl, parse_url
 from acmi_bus.schemas.errors import InvalidArgument
@@ -19,8 +20,8 @@ from acmi_bus.schemas.errors import InvalidArgument
 # Naming the client library costs two round trips a connection.
 _QUIET: dict[str, Any] = {"lib_name": None, "lib_version": None}
 
-_BELIEVED_S = 1.0  # a deposed primary may go on answering, so ask this often who leads
-_BELIEVED_IN_SILENCE_S = 5.0
+_TRUSTED_S = 1.0  # a deposed primary may go on answering, so ask this often who leads
+_TRUSTED_UNCONFIRMED_S = 5.0
 _LONGEST_PATIENCE_S = 2.0  # with one silent server, so that there is time to try another
 
 
@@ -69,7 +70,7 @@ class Embedded(Topology):
 class _TlsConnection(SSLConnection):
     async def disconnect(self, nowait: bool = False) -> None:
         if self._writer is not None:
-            self._writer.transport.abort()  # TLS's own farewell would keep the socket until the peer answers
+            self._writer.transport.abort()  # a TLS shutdown would keep the socket until the peer answers
         await super().disconnect(nowait)
 
 
@@ -101,7 +102,7 @@ class Standalone(Topology):
         return connection
 
 
-class _Lead(NamedTuple):
+class _Election(NamedTuple):
     primary: Address
     has_successor: bool
 
@@ -112,16 +113,14 @@ class _Elected(Standalone):
     def __init__(self, settings: Settings, url: RedisUrl) -> None:
         super().__init__(settings, url)
         self._patience_s = min(settings.timeout_s / 4, _LONGEST_PATIENCE_S)
-        self._lead: _Lead | None = None
-        self._believed_until_s = 0.0
+        self._election: _Election | None = None
+        self._trusted_until_s = 0.0
         self._surveying = asyncio.Lock()
 
     async def connect(self) -> AbstractConnection:
-        primary = (await self._current()).primary
+        primary, ask_role = (await self._current()).primary, ("INFO", "replication")
         try:
-            connection, (info,) = await self._open(
-                primary, self._url.login, [("INFO", "replication")], self.database
-            )
+            connection, (info,) = await self._open(primary, self._url.login, [ask_role], self.database)
             if b"role:master" not in info:
                 await connection.disconnect(nowait=True)
                 raise redis_errors.ConnectionError(f"{primary.host}:{primary.port} is no longer the primary")
@@ -138,22 +137,22 @@ class _Elected(Standalone):
         return (await self._current()).has_successor
 
     def doubt(self) -> None:
-        self._believed_until_s = 0.0
+        self._trusted_until_s = 0.0
 
-    async def _survey(self) -> _Lead:
+    async def _survey(self) -> _Election:
         raise NotImplementedError
 
-    async def _current(self) -> _Lead:
+    async def _current(self) -> _Election:
         async with self._surveying:
-            if self._lead is None or time.monotonic() >= self._believed_until_s:
+            if self._election is None or time.monotonic() >= self._trusted_until_s:
                 try:
-                    self._lead, believed_s = await self._survey(), _BELIEVED_S
+                    self._election, trusted_s = await self._survey(), _TRUSTED_S
                 except redis_errors.ConnectionError:
-                    if self._lead is None:
+                    if self._election is None:
                         raise
-                    believed_s = _BELIEVED_IN_SILENCE_S  # the primary itself may be well
-                self._believed_until_s = time.monotonic() + believed_s
-            return self._lead
+                    trusted_s = _TRUSTED_UNCONFIRMED_S  # nobody answers, but the primary may still work
+                self._trusted_until_s = time.monotonic() + trusted_s
+            return self._election
 
     async def _open(
         self, address: Address, login: dict[str, str], commands: Sequence[Sequence[str]], database: int = 0
@@ -178,10 +177,10 @@ class _Elected(Standalone):
 
 
 class Sentinel(_Elected):
-    async def _survey(self) -> _Lead:
+    async def _survey(self) -> _Election:
         """One Sentinel may have missed a failover, so hear a majority if it answers, and take the newest."""
-        asking = [asyncio.create_task(self._hear(address)) for address in self._url.addresses]
-        heard: list[tuple[int, _Lead]] = []
+        asking = [asyncio.create_task(self._consult(address)) for address in self._url.addresses]
+        heard: list[tuple[int, _Election]] = []
         errors = []
         try:
             for answer in asyncio.as_completed(asking):
@@ -199,10 +198,9 @@ class Sentinel(_Elected):
             raise errors[-1]
         return max(heard)[1]
 
-    async def _hear(self, sentinel: Address) -> tuple[int, _Lead]:
-        questions = [
-            ("SENTINEL", what, self._url.name) for what in ("MASTER", "REPLICAS", "GET-MASTER-ADDR-BY-NAME")
-        ]
+    async def _consult(self, sentinel: Address) -> tuple[int, _Election]:
+        topics = ("MASTER", "REPLICAS", "GET-MASTER-ADDR-BY-NAME")
+        questions = [("SENTINEL", topic, self._url.name) for topic in topics]
         try:
             master, replicas, (host, port) = await self._ask(sentinel, self._url.sentinel_login, *questions)
         except redis_errors.AuthenticationError as error:
@@ -211,11 +209,11 @@ class Sentinel(_Elected):
             ) from error
         primary = Address(host.decode(), int(port))
         has_successor = any(_is_promotable(_fields(replica), primary) for replica in replicas)
-        return int(_fields(master)["config-epoch"]), _Lead(primary, has_successor)
+        return int(_fields(master)["config-epoch"]), _Election(primary, has_successor)
 
 
 def _fields(flat: list[bytes]) -> dict[str, str]:
-    return {name.decode(): value.decode() for name, value in zip(flat[0::2], flat[1::2], strict=True)}
+    return {name.decode(): value.decode() for name, value in pairs(flat)}
 
 
 def _is_promotable(replica: dict[str, str], primary: Address) -> bool:
@@ -247,13 +245,13 @@ class Cluster(_Elected):
         super().doubt()
         self._nodes.append(self._nodes.pop(0))
 
-    async def _survey(self) -> _Lead:
+    async def _survey(self) -> _Election:
         for _ in self._nodes[1:]:
             with suppress(redis_errors.ConnectionError):
-                return await self._hear()
-        return await self._hear()
+                return await self._consult()
+        return await self._consult()
 
-    async def _hear(self) -> _Lead:
+    async def _consult(self) -> _Election:
         asked = self._nodes[0]
         try:
             (ranges,) = await self._ask(asked, self._url.login, ("CLUSTER", "SLOTS"))
@@ -262,7 +260,7 @@ class Cluster(_Elected):
                     # A node that does not know its own address leaves it out.
                     shard = [Address(node[0].decode() if node[0] else asked.host, node[1]) for node in nodes]
                     self._nodes = list(dict.fromkeys([asked, *shard, *self._url.addresses]))
-                    return _Lead(shard[0], has_successor=len(shard) > 1)
+                    return _Election(shard[0], has_successor=len(shard) > 1)
             raise redis_errors.ConnectionError(f"no node serves slot {self._slot}")
         except BaseException:
             self.doubt()

@@ -75,16 +75,13 @@ def _parse(parts: SplitResult) -> RedisUrl:
         raise ValueError
     if kind == "cluster" and int(database):
         raise _refusal("Redis Cluster has only database 0; tenants keep fleets apart")
+    sentinel_keys = options.keys() & _SENTINEL_OPTIONS
     return RedisUrl(
         kind=kind,
         label=f"{parts.scheme}://{hosts}{parts.path}",
         database=int(database),
-        login={option: options[option] for option in _OPTIONS[1:] if option in options},
-        sentinel_login={
-            option.removeprefix("sentinel_"): options[option]
-            for option in _SENTINEL_OPTIONS
-            if option in options
-        },
+        login={key: options[key] for key in _OPTIONS[1:] if key in options},
+        sentinel_login={key.removeprefix("sentinel_"): options[key] for key in sentinel_keys},
         tls=_tls(options) if secure else None,
         addresses=addresses,
         name=name,
@@ -107,11 +104,9 @@ def _tls(options: dict[str, str]) -> dict[str, Any]:
     check_hostname = options.get("ssl_check_hostname", "true").lower()
     if required not in ("required", "none") or check_hostname not in ("true", "false"):
         raise _refusal("ssl_cert_reqs is required or none, and ssl_check_hostname is true or false")
-    return tls | {
-        "ssl_cert_reqs": required,
-        "ssl_check_hostname": required == "required" and check_hostname == "true",
-    }
+    checks_name = required == "required" and check_hostname == "true"
+    return tls | {"ssl_cert_reqs": required, "ssl_check_hostname": checks_name}
 
 
 def _refusal(reason: str) -> InvalidArgument:
-    return InvalidArgument(f"{reason}", field="ACMI_REDIS_URL")
+    return InvalidArgument(reason, field="ACMI_REDIS_URL")

@@ -10,6 +10,7 @@ from typing import Annotated, NamedTuple, cast
 from pydantic import Field
 
 from acmi_bus.bus.core import Capability, Draft, Entries, Entry, Part, Projection
+from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.indexes import rows_between, rows_under
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import adopted_bytes
@@ -67,10 +68,8 @@ def _posted(view: Draft, entry: Entry) -> None:
 def _adopted(view: Draft, entry: Entry) -> None:
     if ids.split_key(entry.data["key"])[1] == "timeline":
         event = _event_in(entry)
-        own, parent = (
-            event["correlationId"],
-            event.get("parentCorrelationId") or event.get("parent_correlation_id"),
-        )
+        own = event["correlationId"]
+        parent = event.get("parentCorrelationId") or event.get("parent_correlation_id")
         if _is_id(own):
             _index(view, entry, own, cast(str, parent) if _is_id(parent) else None)
 
@@ -143,17 +142,12 @@ class Chains(Capability):
             entries = await self._entries.at(upcoming[:count], max_bytes)
             more, after = len(upcoming) > len(entries), entries[-1].position if entries else after
             for entry in await self._entries.undeleted(entries):
-                if (
-                    entry.type in (TimelineAppended.event_type, MemberAdopted.event_type)
-                    and ids.split_key(entry.data["key"])[1] == "timeline"
-                ):
+                is_post = entry.type in (TimelineAppended.event_type, MemberAdopted.event_type)
+                if is_post and ids.split_key(entry.data["key"])[1] == "timeline":
                     event = _event_in(entry)
                     if _is_id(event["correlationId"]) and event["correlationId"] in names:
                         found.append(_Found(entry.position, event, entry.data["key"]))
-            count, max_bytes = (
-                limits.PAGE_ROWS,
-                limits.MIB,
-            )  # these were all deleted, so look at many more next time
+            count, max_bytes = limits.PAGE_ROWS, limits.MIB  # if all were deleted, look at many more
         return found[:limit], more or len(found) > limit
 
     async def _links(self, correlation_id: str) -> list[_Link]:
@@ -183,11 +177,8 @@ class Chains(Capability):
     async def _unlinked(self, names: Sequence[str], after: int, count: int) -> list[int]:
         """For each id, the next positions of its events that have no parent."""
         positions = [position for name in names if (position := posts.generated_position(name))]
-        for start in range(0, len(names), limits.PAGE_ROWS):
-            some = names[start : start + limits.PAGE_ROWS]
-            found = await self._get(
-                each(rows_under(_UNLINKED, name, count, f"{after:013d}") for name in some)
-            )
+        for some in slices(names, limits.PAGE_ROWS):
+            found = await self._get(each(rows_under(_UNLINKED, own, count, f"{after:013d}") for own in some))
             positions += [int(row.last) for rows in found for row in rows]
         return positions
 

@@ -76,16 +76,12 @@ class DocumentWrites(Capability):
         """From views that may lag, if they show nothing foreign and plenty of room."""
         snapshot = await self._read(document_state(write.key), fresh=False)
         logged = snapshot.value.logged
-        is_roomy_object = (
-            write.mode == "replace"
-            or logged is None
-            or (
-                len(logged) + len(to_json(write.value)) < limits.DOCUMENT_BYTES
-                and isinstance(foreign.json_or_text(logged), dict)
-            )
-        )
-        if snapshot.value.is_foreign or not is_roomy_object:
+        if snapshot.value.is_foreign:
             return None
+        if write.mode == "merge" and logged is not None:
+            has_room = len(logged) + len(to_json(write.value)) < limits.DOCUMENT_BYTES
+            if not has_room or not isinstance(foreign.json_or_text(logged), dict):
+                return None
         return await self._with_rules(_sized(write, len(logged or b""), snapshot), write, fence)
 
     async def decide(
@@ -125,20 +121,17 @@ class DocumentWrites(Capability):
         await self._adoption.document(key)
         after = await self._read(document_state(key))
         # A first adoption changes nothing that the caller saw when it read version 0.
-        visible = before.value.visible
-        is_first = before.value.logged is None and (
-            not isinstance(visible, bytes) or after.value.logged == visible
-        )
+        visible, logged, _ = before.value
+        is_first = logged is None and (not isinstance(visible, bytes) or after.value.logged == visible)
         return after, 0 if is_first else after.value.version
 
 
 def _sized(write: DocumentWritten, stored_bytes: int, snapshot: Snapshot[DocumentState]) -> Change:
-    """A merge must still fit after the writes that race it. One large one could be enough."""
+    """A merge must still fit after the writes that race it: many small ones, a few medium, or no large."""
     key, size_bytes = write.key, len(to_json(write.value))
     medium, large = f"a medium write to {key}", f"a large write to {key}"
-    change = Change(
-        [write], touches=[large if size_bytes > _MEDIUM_BYTES else medium] * (size_bytes > _SMALL_BYTES)
-    )
+    touches = [large] if size_bytes > _MEDIUM_BYTES else [medium] if size_bytes > _SMALL_BYTES else []
+    change = Change([write], touches=touches)
     if write.mode == "merge":
         room, seen = max(limits.DOCUMENT_BYTES - stored_bytes, size_bytes), snapshot.mark.position
         spare = (room - size_bytes) // 2

@@ -40,9 +40,8 @@ class Documents(Capability):
     async def read(self, entity: str) -> Versioned:
         """The value, and the version that `expected_version` takes."""
         key = ids.slot_key(ids.entity(entity), self._slot)
-        visible, version = await self._get(
-            together(visible_document(key), reads.position(keys.VERSIONS, key))
-        )
+        logged_at = reads.position(keys.VERSIONS, key)
+        visible, version = await self._get(together(visible_document(key), logged_at))
         return Versioned(await foreign.value_of(self._engine.store, key, visible), version)
 
     async def write(
@@ -152,6 +151,5 @@ class Rollups(Documents):
         return (await self.read(f"agent:{self._caller.named(agent)}")).value
 
     async def set(self, agent: str | None, rollup: Any, **options: Unpack[WriteOptions]) -> Written:
-        return await self._change(
-            f"agent:{self._caller.acting_as(agent)}", rollup, "rollup", "replace", (), None, options
-        )
+        entity = f"agent:{self._caller.acting_as(agent)}"
+        return await self._change(entity, rollup, "rollup", "replace", (), None, options)

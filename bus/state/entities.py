@@ -7,7 +7,7 @@ from math import inf
 from acmi_bus.bus.core import Capability, Draft, Entry, Part, Projection
 from acmi_bus.bus.legacy import foreign, members
 from acmi_bus.bus.legacy.adoption import adopted_bytes, visible_document
-from acmi_bus.bus.redis import OtherType, reads, together
+from acmi_bus.bus.redis import OtherType, each, reads, together
 from acmi_bus.bus.state.timelines import Timelines
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.events import Adopted, DocumentWritten, KeyDeleted, MemberAdopted, TimelineAppended
@@ -90,22 +90,12 @@ class Entities(Capability):
         key = ids.list_key(ids.segment(namespace, "namespace"))
         limit = check_count(limit, "limit")
         after = decode_cursor(cursor, str) if cursor else ""
-        total, logged, names = await self._get(
-            together(
-                reads.number("SCARD", key).or_else(-1),
-                reads.number("ZCARD", sorted_key(key)),
-                reads.names("ZRANGE", sorted_key(key), f"({after}", "+", "BYLEX", "LIMIT", 0, limit + 1),
-            )
-        )
+        counts = each([reads.number("SCARD", key).or_else(-1), reads.number("ZCARD", sorted_key(key))])
+        following = reads.names("ZRANGE", sorted_key(key), f"({after}", "+", "BYLEX", "LIMIT", 0, limit + 1)
+        (total, logged), names = await self._get(together(counts, following))
         if total != logged:  # another program has changed the set
-            store = self._engine.store
-            everyone = {
-                reads.text(member.value) async for member in foreign.members(store, store.prefix + key)
-            }
-            total, names = (
-                len(everyone),
-                heapq.nsmallest(limit + 1, (name for name in everyone if name > after)),
-            )
-        return Page.of(
-            names[:limit], len(names) > limit, lambda count: encode_cursor(names[count - 1]), total
-        )
+            found = foreign.members(self._engine.store, self._engine.store.prefix + key)
+            everyone = {reads.text(member.value) async for member in found}
+            total = len(everyone)
+            names = heapq.nsmallest(limit + 1, (name for name in everyone if name > after))
+        return Page.of(names[:limit], len(names) > limit, lambda kept: encode_cursor(names[kept - 1]), total)

@@ -70,9 +70,8 @@ class Keyspace(Capability):
         def cursor_after(count: int) -> str:
             return encode_cursor((start, taken + count) if taken + count < len(chunk) else (following, 0))
 
-        return Stored(
-            kind, page=Page.of(rows, taken + limit < len(chunk) or following is not None, cursor_after)
-        )
+        more = taken + limit < len(chunk) or following is not None
+        return Stored(kind, page=Page.of(rows, more, cursor_after))
 
     async def preview_delete(self, key: str) -> str:
         """The key's type, or "none". For ten minutes, this caller may then `confirm_delete` it."""
@@ -93,11 +92,8 @@ class Keyspace(Capability):
 
     async def _delete(self, key: str, options: WriteOptions, *, previewed: bool) -> Deleted:
         entity, slot = ids.split_key(key)
-        siblings = (
-            [ids.slot_key(entity, other) for other in ids.LISTED_SLOTS if other != slot]
-            if entity and slot in ids.LISTED_SLOTS
-            else []
-        )
+        others = [other for other in ids.LISTED_SLOTS if other != slot] if slot in ids.LISTED_SLOTS else []
+        siblings = [ids.slot_key(entity, other) for other in others] if entity else []
 
         async def decide() -> Change:
             if previewed:
@@ -107,10 +103,8 @@ class Keyspace(Capability):
                 reads.test("HEXISTS", keys.DOCUMENTS, key),
                 reads.test("SISMEMBER", keys.OWNED, key),
             ]
-            snapshot = await self._read(
-                together(each(traces), each(reads.test("EXISTS", name) for name in siblings))
-            )
-            exists, others_exist = map(any, snapshot.value)
+            snapshot = await self._read(together(each(traces).then(any), reads.any_exist(*siblings)))
+            exists, others_exist = snapshot.value
             if not exists:
                 return Change([])
             last = bool(siblings) and not others_exist
@@ -133,12 +127,10 @@ def _chunk(kind: str, key: str, start: str) -> Read[tuple[list[Any], str | None]
 
     def scanned(reply: list[Any]) -> tuple[list[Any], str | None]:
         following, found = reply
-        rows: list[Any] = (
-            sorted(map(reads.text, found))
-            if kind == "set"
-            else [(reads.text(field), foreign.json_or_text(value)) for field, value in reads.pairs(found)]
-        )
-        return rows, None if following == b"0" else following.decode()
+        cursor = None if following == b"0" else following.decode()
+        if kind == "set":
+            return sorted(map(reads.text, found)), cursor
+        return [(reads.text(name), foreign.json_or_text(value)) for name, value in reads.pairs(found)], cursor
 
     def streamed(reply: list[Any]) -> tuple[list[Any], str | None]:
         rows = [

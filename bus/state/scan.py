@@ -16,6 +16,7 @@ from acmi_bus.schemas.paging import decode_cursor, encode_cursor
 
 _ROWS_PER_ROUND_TRIP = 2_000
 _MIN_ROWS_PER_KEY = 8
+_Page = tuple[list[Scored], bool]  # rows, and whether there may be more
 
 
 class Row(NamedTuple):
@@ -51,9 +52,8 @@ class _Source:
 
     def take(self, found: Sequence[Scored]) -> None:
         """Keep the rows past `place`, which is where the fetch began."""
-        previous, tie, sought = (
-            (float(self.place[0]), self.place[1] - 1, self.place[2]) if self.place else (None, 0, "")
-        )
+        place = self.place
+        previous, tie, sought = (float(place[0]), place[1] - 1, place[2]) if place else (None, 0, "")
         for member, score in found:
             if score == previous:
                 tie += 1
@@ -102,9 +102,8 @@ class Scan:
     async def runs(self, wanted: int, max_bytes: int) -> AsyncGenerator[list[Row], None]:
         """All rows in order, a run for each round trip; the first run aims at `wanted` rows."""
         while any(source.rows or source.more for source in self._sources):
-            await self._fetch(
-                [source for source in self._sources if source.more and not source.rows], wanted, max_bytes
-            )
+            drained = [source for source in self._sources if source.more and not source.rows]
+            await self._fetch(drained, wanted, max_bytes)
             wanted *= 4
             waiting = [source for source in self._sources if source.more]
             if all(source.rows for source in waiting):
@@ -120,29 +119,23 @@ class Scan:
         share = min(wanted, 2 * wanted // len(self._sources) + 1, _ROWS_PER_ROUND_TRIP // len(sources))
         count = max(share, min(wanted, _MIN_ROWS_PER_KEY)) + 1
         share_bytes = min(max_bytes, limits.MAX_REPLY_BYTES // len(sources))
-        pages = await self._engine.views.get(
-            each(self._command(source, count, share_bytes) for source in sources)
-        )
+        pages = await self._engine.views.get(each(self._page(one, count, share_bytes) for one in sources))
         for source, page in zip(sources, pages, strict=True):
             found, source.more = await self._of_other_type(source) if isinstance(page, OtherType) else page
             source.take(found)
 
-    def _command(
-        self, source: _Source, count: int, max_bytes: int
-    ) -> Read[tuple[list[Scored], bool] | OtherType]:
+    def _page(self, source: _Source, count: int, max_bytes: int) -> Read[_Page | OtherType]:
         start, end = (self._high, self._low) if self._reverse else (self._low, self._high)
         score, skip, _ = source.place or (repr(start), 0, "")
         return reads.scored_page(
             source.key, float(score), end, reverse=self._reverse, skip=skip, count=count, max_bytes=max_bytes
         ).or_other_type()
 
-    async def _of_other_type(self, source: _Source) -> tuple[list[Scored], bool]:
+    async def _of_other_type(self, source: _Source) -> _Page:
         """The same rows, for a timeline that another program keeps as a list or a stream."""
         store = self._engine.store
-        found = [
-            (float(member.score or 0), member.value)
-            async for member in foreign.timeline(store, store.prefix + source.key)
-        ]
+        members = foreign.timeline(store, store.prefix + source.key)
+        found = [(float(member.score or 0), member.value) async for member in members]
         low, high, skip = self._low, self._high, 0
         if source.place:
             low, high = (low, float(source.place[0])) if self._reverse else (float(source.place[0]), high)

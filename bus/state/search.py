@@ -24,15 +24,14 @@ def post_filter(
     kind: str | None, source: str | None, tag: str | None, query: str | None
 ) -> Callable[[TimelineEvent], bool] | None:
     words = _words(query) if query else []
+    speaker = source and source.removeprefix("agent:")
     if kind is None and source is None and tag is None and not words:
         return None
 
     def matches(event: TimelineEvent) -> bool:
         if kind is not None and event["kind"] != kind:
             return False
-        if source is not None and str(event["source"]).removeprefix("agent:") != source.removeprefix(
-            "agent:"
-        ):
+        if source is not None and str(event["source"]).removeprefix("agent:") != speaker:
             return False
         if tag is not None and not (isinstance(event.get("tags"), list) and tag in event["tags"]):
             return False
@@ -42,16 +41,18 @@ def post_filter(
     return matches
 
 
-def _texts(value: Any) -> Iterator[str]:
-    """Every value in an event, but not its time or the names of its fields."""
-    if isinstance(value, dict):
-        for name, member in value.items():
-            if name not in ("ts", "speaker_type") and not (
-                name == "correlationId" and posts.generated_position(str(member))
-            ):
-                yield from _texts(member)
-    elif isinstance(value, list):
-        for member in value:
-            yield from _texts(member)
-    elif value is not None:
-        yield str(value)
+def _texts(event: TimelineEvent) -> Iterator[str]:
+    """Every value in an event, in no order, but not its time or the names of its fields."""
+    values: list[Any] = [event]
+    for value in values:  # it grows; recursion would pass each text up through every level
+        if isinstance(value, dict):
+            values += [member for name, member in value.items() if not _is_ours(name, member)]
+        elif isinstance(value, list):
+            values += value
+        elif value is not None:
+            yield str(value)
+
+
+def _is_ours(name: str, value: Any) -> bool:
+    is_generated_id = name == "correlationId" and posts.generated_position(str(value))
+    return bool(is_generated_id) or name in ("ts", "speaker_type")

@@ -13,14 +13,10 @@ _SHOWN = 20  # of each outcome
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Safe to repeat: each run adds only what other programs have written since the last."
     parser.add_argument("--from", dest="url", metavar="URL", help="another Redis, which is only read")
-    parser.add_argument(
-        "--prefix", help="what the old keys start with, such as acmi:madez: (acmi-mcp 2.0) or acme:acmi:"
-    )
+    parser.add_argument("--prefix", help="of the old keys, such as acmi:madez: (acmi-mcp 2.0) or acme:acmi:")
     parser.add_argument("--dry-run", action="store_true", help="report what would happen")
     parser.add_argument(
-        "--prefer-source",
-        action="store_true",
-        help="where both sides have changed a value, take the old store's",
+        "--prefer-source", action="store_true", help="if both changed a value, take the old store's"
     )
     parser.add_argument(
         "--convert",
@@ -31,16 +27,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> None:
-    async with Bus.connect() as bus:
-        with progress_bar() as on_progress:
-            done = await bus.custody.adopt(
-                args.url,
-                prefix=args.prefix,
-                dry_run=args.dry_run,
-                prefer_source=args.prefer_source,
-                convert=args.convert,
-                on_progress=on_progress,
-            )
+    async with Bus.connect() as bus, progress_bar() as on_progress:
+        done = await bus.custody.adopt(
+            args.url,
+            prefix=args.prefix,
+            dry_run=args.dry_run,
+            prefer_source=args.prefer_source,
+            convert=args.convert,
+            on_progress=on_progress,
+        )
     if args.json:
         return show_json({"ok": True, **asdict(done), "notes": [note._asdict() for note in done.notes]})
     counts, rows = Counter[str](), []

@@ -39,10 +39,8 @@ def tree(events: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, Mapping[str
     children: dict[str | None, list[str]] = {}
     for name, own in by_id.items():
         parents = (str(event.get("parentCorrelationId")) for event in own)
-        parent = next(
-            (p for p in parents if p in by_id and by_id[p][0]["depth"] == own[0]["depth"] - 1), None
-        )
-        children.setdefault(parent, []).append(name)
+        above = (one for one in parents if one in by_id and by_id[one][0]["depth"] == own[0]["depth"] - 1)
+        children.setdefault(next(above, None), []).append(name)
 
     # A stack rather than recursion: chains can be thousands deep.
     stack = [(name, "", "") for name in reversed(children.get(None, []))]

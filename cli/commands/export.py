@@ -19,14 +19,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> None:
     to_stdout = args.file in ("-", "/dev/stdout")
     if to_stdout and args.json:
-        raise InvalidArgument(
-            "stdout already carries the backup; name a file, or leave --json out", field="--json"
-        )
-    async with Bus.connect() as bus:
-        with progress_bar() as on_progress:
-            exported = await bus.custody.export(
-                sys.stdout.buffer if to_stdout else args.file, overwrite=args.force, on_progress=on_progress
-            )
+        raise InvalidArgument("stdout already carries the backup; name a file, or omit this", field="--json")
+    async with Bus.connect() as bus, progress_bar() as on_progress:
+        file = sys.stdout.buffer if to_stdout else args.file
+        exported = await bus.custody.export(file, overwrite=args.force, on_progress=on_progress)
     if exported.foreign_keys:
         print(
             f"acmi-bus: the backup lacks {exported.foreign_keys:,} keys that others wrote and the log "

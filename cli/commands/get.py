@@ -8,9 +8,7 @@ from acmi_bus.schemas import ids, limits
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", help="an entity, such as agent:coder, or a key that starts with acmi:")
-    parser.add_argument(
-        "-n", "--limit", type=int, default=10, help="how many of an entity's events (default: 10)"
-    )
+    parser.add_argument("-n", "--limit", type=int, default=10, help="of an entity's events (default: 10)")
     add_json_flag(parser)
 
 
@@ -39,9 +37,6 @@ async def _whole_key(bus: Bus, key: str) -> dict[str, Any]:
     while (stored := await bus.keys.get(key, limit=limits.PAGE_ROWS, cursor=cursor)).page is not None:
         rows += stored.page.rows
         if (cursor := stored.page.next_cursor) is None:
-            return {
-                "key": key,
-                "type": stored.type,
-                "value": dict(rows) if rows and isinstance(rows[0], tuple) else rows,
-            }
+            is_hash = rows and isinstance(rows[0], tuple)
+            return {"key": key, "type": stored.type, "value": dict(rows) if is_hash else rows}
     return {"key": key, "type": stored.type, "value": stored.value}

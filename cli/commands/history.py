@@ -33,15 +33,13 @@ async def run(args: argparse.Namespace) -> None:
         return show_json({"changes": page.rows, "next_cursor": page.next_cursor})
     if not page.rows:
         return print("No changes.")
-    show_table(
-        (
-            (row["position"], local_time(row["at"]), row["author"] or "-", row["type"], _detail(row))
-            for row in page.rows
-        ),
-        ("POSITION", "TIME", "AUTHOR", "CHANGE", "DETAIL"),
-    )
+    show_table(map(_cells, page.rows), ("POSITION", "TIME", "AUTHOR", "CHANGE", "DETAIL"))
     if page.next_cursor:
         print(f"Older: repeat with `--cursor {page.next_cursor}`")
+
+
+def _cells(row: Any) -> tuple[object, ...]:
+    return row["position"], local_time(row["at"]), row["author"] or "-", row["type"], _detail(row)
 
 
 def _detail(row: Any) -> str:

@@ -25,7 +25,7 @@ async def run(args: argparse.Namespace) -> None:
 
 
 async def _restore(bus: Bus, args: argparse.Namespace) -> None:
-    with progress_bar() as on_progress:
+    async with progress_bar() as on_progress:
         file = sys.stdin.buffer if args.file == "-" else args.file
         events = await bus.custody.restore(file, on_progress=on_progress)
     if args.json:

@@ -8,9 +8,7 @@ from acmi_bus.cli.output import add_json_flag, event_line, plain, show_json
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("agent", nargs="?", help="default: ACMI_AGENT_ID")
     parser.add_argument("--ack", metavar="TOKEN", help="first confirm the mail of this token, or `all`")
-    parser.add_argument(
-        "--wait", type=float, default=0, metavar="SECONDS", help="for mail to arrive, at most 50"
-    )
+    parser.add_argument("--wait", type=float, default=0, metavar="SECONDS", help="for mail; at most 50")
     parser.add_argument("--direct-only", action="store_true")
     parser.add_argument("-n", "--limit", type=int, default=20)
     add_json_flag(parser)

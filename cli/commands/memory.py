@@ -6,8 +6,8 @@ from typing import Any, get_args
 from acmi_bus.bus import Bus
 from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json, show_table, show_value
 from acmi_bus.schemas.errors import InvalidArgument
-from acmi_bus.schemas.limits import PAGE_ROWS
 from acmi_bus.schemas.memory import RESPONDS_TO, MemoryClass
+from acmi_bus.schemas.paging import all_rows
 
 # What to print with --json, and how to show it otherwise.
 _Outcome = tuple[Any, Callable[[Any], None]]
@@ -41,12 +41,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         reading.add_argument("--strict", action="store_true", help="leave out unscoped memories")
     action(_get, "show a memory and its edges", "id")
     action(_citing, "list the memories that cite a correlation id or work:<id>", "source")
-    action(_feedback, "say whether a memory helped", "id").add_argument(
-        "verdict", choices=("useful", "useless")
-    )
-    action(_suppress, "hold a memory back for some days", "id").add_argument(
-        "--amount", type=float, default=0.5
-    )
+    feedback = action(_feedback, "say whether a memory helped", "id")
+    feedback.add_argument("verdict", choices=("useful", "useless"))
+    suppress = action(_suppress, "hold a memory back for some days", "id")
+    suppress.add_argument("--amount", type=float, default=0.5)
     action(_supersede, "retire a memory in favour of a newer one", "new_id", "old_id")
     consolidate = action(_consolidate, "replace memories with their summary", "content")
     consolidate.add_argument("source_ids", nargs="+", metavar="id")
@@ -61,13 +59,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         writing.add_argument("--metadata", metavar="JSON")
     action(_link, "add an edge", "source", "target").add_argument("--type", default=RESPONDS_TO)
     action(_unlink, "remove edges", "source", "target").add_argument("--type", help="default: every type")
-    action(_thread, "show the memories joined to one by RESPONDS_TO", "id").add_argument(
-        "--depth", type=int, default=10
-    )
+    thread = action(_thread, "show the memories joined to one by RESPONDS_TO", "id")
+    thread.add_argument("--depth", type=int, default=10)
     action(_diagnose, "list where provenance.responds_to and the edges disagree")
-    action(_delete, "delete a memory and its edges", "id").add_argument(
-        "--yes", action="store_true", help="or else only preview"
-    )
+    delete = action(_delete, "delete a memory and its edges", "id")
+    delete.add_argument("--yes", action="store_true", help="or else only preview")
     action(_contexts, "count the memories of each context")
     action(_stats, "show counts, the embedding model and the learned weights")
     action(_embed, "compute the embeddings that are missing")
@@ -111,19 +107,18 @@ async def _context(bus: Bus, args: argparse.Namespace) -> _Outcome:
 
 async def _get(bus: Bus, args: argparse.Namespace) -> _Outcome:
     memory = await bus.memory.get(args.id)
-    edges = await _all_rows(lambda **page: bus.memory.graph.edges(args.id, **page))
+    edges = await all_rows(bus.memory.graph.edges, args.id)
     return {**memory, "edges": edges}, show_value
 
 
 async def _citing(bus: Bus, args: argparse.Namespace) -> _Outcome:
-    return {"items": await _all_rows(lambda **page: bus.memory.citing(args.source, **page))}, _show_items
+    return {"items": await all_rows(bus.memory.citing, args.source)}, _show_items
 
 
 async def _feedback(bus: Bus, args: argparse.Namespace) -> _Outcome:
     judged = await bus.memory.feedback(args.id, args.verdict == "useful")
-    return judged, _say(
-        f"Activation went from {judged['activation_before']:.2f} to {judged['activation_after']:.2f}."
-    )
+    before, after = judged["activation_before"], judged["activation_after"]
+    return judged, _say(f"Activation went from {before:.2f} to {after:.2f}.")
 
 
 async def _suppress(bus: Bus, args: argparse.Namespace) -> _Outcome:
@@ -147,9 +142,8 @@ async def _update(bus: Bus, args: argparse.Namespace) -> _Outcome:
 
 async def _link(bus: Bus, args: argparse.Namespace) -> _Outcome:
     position = await bus.memory.graph.link(args.source, args.target, args.type)
-    return {"source": args.source, "type": args.type, "target": args.target, "position": position}, _say(
-        "Linked."
-    )
+    edge = {"source": args.source, "type": args.type, "target": args.target}
+    return edge | {"position": position}, _say("Linked.")
 
 
 async def _unlink(bus: Bus, args: argparse.Namespace) -> _Outcome:
@@ -165,7 +159,7 @@ async def _thread(bus: Bus, args: argparse.Namespace) -> _Outcome:
 
 
 async def _diagnose(bus: Bus, args: argparse.Namespace) -> _Outcome:
-    rows = await _all_rows(bus.memory.graph.diagnostics)
+    rows = await all_rows(bus.memory.graph.diagnostics)
     found = {kind: [pair for its, pair in rows if its == kind] for kind in ("provenanceOnly", "edgeOnly")}
     return found | {"consistent": not rows}, show_value
 
@@ -215,15 +209,6 @@ def _fields(args: argparse.Namespace) -> Any:
     }
 
 
-async def _all_rows(read: Callable[..., Any]) -> list[Any]:
-    page = await read(limit=PAGE_ROWS)
-    rows = list(page.rows)
-    while page.next_cursor:
-        page = await read(limit=PAGE_ROWS, cursor=page.next_cursor)
-        rows += page.rows
-    return rows
-
-
 def _say(text: str) -> Callable[[Any], None]:
     return lambda _: print(plain(text))
 
@@ -238,11 +223,8 @@ def _show_items(result: Any) -> None:
             why = f"{item['relationship']['edge']['type']}, distance {item['distance']}"
         else:
             why = f"score {item['score']:.2f}" if "score" in item else f"activation {item['activation']:.2f}"
-        print(
-            plain(
-                "  ".join([item["id"], item["context"] or "(unscoped)", item["class"], item["author"], why])
-            )
-        )
+        context = item["context"] or "(unscoped)"
+        print(plain("  ".join([item["id"], context, item["class"], item["author"], why])))
         for line in item["content"].splitlines():
             print(f"    {plain(line)}")
     if not result["items"]:

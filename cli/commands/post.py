@@ -19,9 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--parent", metavar="ID", help="the correlation id that this answers")
     parser.add_argument("--payload", metavar="JSON", help="- reads it from stdin")
     parser.add_argument("--due", metavar="WHEN", help="a handoff's deadline, such as 2h")
-    parser.add_argument(
-        "--idempotency-key", metavar="KEY", help="a repeat within 24 hours stores nothing new"
-    )
+    parser.add_argument("--idempotency-key", metavar="KEY", help="a repeat within 24 hours stores nothing")
     parser.add_argument("--fence", help="refuse the post if this claim is lost")
     add_json_flag(parser)
 

@@ -15,19 +15,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> None:
-    async with Bus.connect() as bus:
-        with progress_bar() as on_progress:
-            found = await (bus.custody.purge if args.yes else bus.custody.preview_purge)(
-                on_progress=on_progress
-            )
+    async with Bus.connect() as bus, progress_bar() as on_progress:
+        job = bus.custody.purge if args.yes else bus.custody.preview_purge
+        found = await job(on_progress=on_progress)
     if args.json:
         return show_json({"ok": True, "dry_run": not args.yes, **asdict(found)})
     if not found.deleted_keys:
         return print("Nothing has been deleted, so there is nothing to purge.")
     if found.keys:
-        show_table(
-            [(key, f"{count:,}") for key, count in found.keys.items()][:_SHOWN], ("deleted key", "events")
-        )
+        rows = [(key, f"{count:,}") for key, count in found.keys.items()]
+        show_table(rows[:_SHOWN], ("deleted key", "events"))
     if len(found.keys) > _SHOWN:
         print("... and more; --json lists up to 1,000")
     what = f"{found.events:,} events ({found.size_bytes:,} bytes) and {found.set_aside:,} set-aside values"

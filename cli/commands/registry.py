@@ -3,6 +3,7 @@ import argparse
 from acmi_bus.bus import Bus
 from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json, show_value
 from acmi_bus.schemas import ids
+from acmi_bus.schemas.paging import all_rows
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ async def run(args: argparse.Namespace) -> None:
     async with Bus.connect() as connected:
         bus = connected.as_operator()
         if args.action == "list":
-            names = await _names(bus)
+            names = await all_rows(bus.entities.list, "registry")
             return show_json({"ids": names}) if args.json else print(*map(plain, names), sep="\n")
         entity = f"registry:{ids.segment(args.id, 'id')}"
         documents = bus.signals if args.signals else bus.profile
@@ -33,20 +34,9 @@ async def run(args: argparse.Namespace) -> None:
             return show_json(value) if args.json else show_value(value)
         if args.action == "set":
             value = json_argument(args.value, "value")
-            position = (
-                await documents.write(entity, value, mode="merge" if args.merge else "replace")
-            ).position
-            done = "Wrote"
+            written = await documents.write(entity, value, mode="merge" if args.merge else "replace")
+            position, done = written.position, "Wrote"
         else:
             deleted = await bus.keys.delete(key)
             position, done = deleted.position, "Deleted" if deleted.deleted else "There was no"
     return show_json({"ok": True, "key": key, "position": position}) if args.json else print(done, plain(key))
-
-
-async def _names(bus: Bus) -> list[str]:
-    page = await bus.entities.list("registry")
-    names = list(page.rows)
-    while page.next_cursor:
-        page = await bus.entities.list("registry", cursor=page.next_cursor)
-        names += page.rows
-    return names

@@ -2,13 +2,9 @@ import argparse
 import gc
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from acmi_bus.bus import Bus
 from acmi_bus.mcp_server.http.rate_limiter import REQUESTS_PER_SECOND
-
-if TYPE_CHECKING:
-    from starlette.routing import BaseRoute
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,18 +30,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(service_process=True)
 
 
-def _read_only_routes(bus: Bus) -> "list[BaseRoute]":
-    """Served behind the same authentication, with the caller's bus in `request.state.bus`."""
-    from acmi_bus.console.routes import routes as console_routes
-    from acmi_bus.workers.metrics import routes as metrics_routes
-
-    return [*metrics_routes(bus), *console_routes()]
-
-
 async def run(args: argparse.Namespace) -> None:
     # These take a second to import; `--help` need not wait.
+    from acmi_bus.console.routes import routes as console_routes
     from acmi_bus.mcp_server.http.addresses import Addresses, listening
     from acmi_bus.mcp_server.http.service import serve_http
+    from acmi_bus.workers.metrics import routes as metrics_routes
     from acmi_bus.workers.runner import run_workers
 
     gc.freeze()  # the collector need never walk the imported modules again
@@ -56,7 +46,7 @@ async def run(args: argparse.Namespace) -> None:
             await serve_http(
                 bus,
                 addresses,
-                routes=_read_only_routes(bus),
+                routes=[*metrics_routes(bus), *console_routes()],
                 work=None if args.no_workers else run_workers,
                 requests_per_second=args.rate_limit,
                 on_ready=lambda: print(f"acmi-bus: serving {addresses.url}/mcp", file=sys.stderr, flush=True),

@@ -29,22 +29,13 @@ async def run(args: argparse.Namespace) -> None:
     for name, group in status["groups"].items():
         kept_by = "a worker" if group["worker"] else "readers and writers (no worker)"
         rows.append((name, f"lag {group['lag']:,}, kept by {kept_by}"))
-    rows += [
-        (f"consumer {each['name']}", f"lag {each['lag']:,}, {each['parked']:,} parked") for each in consumers
-    ]
-    if status["parked_count"]:
-        rows.append(
-            ("parked", f"{counted(status['parked_count'], 'event')} could not be applied to the views")
-        )
-        rows += [
-            ("", f"position {name}: {why['type']}, {why['error']}") for name, why in status["parked"].items()
-        ]
-    if status["set_aside_count"]:
-        rows.append(
-            (
-                "set aside",
-                f"{status['set_aside_count']:,} values that others wrote, in the hash acmi-bus:aside",
-            )
-        )
+    for each in consumers:
+        rows.append((f"consumer {each['name']}", f"lag {each['lag']:,}, {each['parked']:,} parked"))
+    if count := status["parked_count"]:
+        rows.append(("parked", f"{counted(count, 'event')} could not be applied to the views"))
+        for name, why in status["parked"].items():
+            rows.append(("", f"position {name}: {why['type']}, {why['error']}"))
+    if count := status["set_aside_count"]:
+        rows.append(("set aside", f"{count:,} values that others wrote, in the hash acmi-bus:aside"))
         rows += [("", name) for name in status["set_aside"]]
     show_table(rows)

@@ -11,12 +11,8 @@ _ENTRIES_PER_STEP = 1_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "entities", nargs="*", metavar="entity", help="by default all; a bare name is a thread"
-    )
-    parser.add_argument(
-        "-n", "--lines", type=int, default=10, help="earlier events to show first (default: 10)"
-    )
+    parser.add_argument("entities", nargs="*", metavar="entity", help="default: all; a bare name is a thread")
+    parser.add_argument("-n", "--lines", type=int, default=10, help="earlier events to show (default: 10)")
     parser.add_argument("--no-follow", action="store_true", help="stop after those")
     add_json_flag(parser)
 

@@ -42,8 +42,6 @@ async def run(args: argparse.Namespace) -> None:
 
 
 def _row(token: Token) -> tuple[str, ...]:
-    expiry = (
-        "never" if token.expires_at is None else "expired" if token.expired else local_time(token.expires_at)
-    )
+    expiry = "expired" if token.expired else local_time(token.expires_at) if token.expires_at else "never"
     access = "read-only" if token.read_only else "read, write"
     return token.id, token.agent, token.tenant or "-", access, local_time(token.created_at), expiry

@@ -1,4 +1,5 @@
 import argparse
+from dataclasses import asdict
 
 from acmi_bus.bus import Bus, Comparison
 from acmi_bus.cli.output import add_json_flag, counted, show_json, show_table
@@ -13,9 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
-    async with Bus.connect() as bus:
-        with progress_bar() as on_progress:
-            found = await bus.custody.verify(on_progress=on_progress)
+    async with Bus.connect() as bus, progress_bar() as on_progress:
+        found = await bus.custody.verify(on_progress=on_progress)
     if args.json:
         show_json({"ok": not found.differences, **as_json(found)})
     elif found.differences:
@@ -32,13 +32,7 @@ async def run(args: argparse.Namespace) -> int:
 
 
 def as_json(found: Comparison) -> dict[str, object]:
-    return {
-        "position": found.position,
-        "keys": found.keys,
-        "differences": [difference._asdict() for difference in found.differences],
-        "difference_count": found.difference_count,
-        "foreign_keys": found.foreign_keys,
-    }
+    return asdict(found) | {"differences": [difference._asdict() for difference in found.differences]}
 
 
 def show_differences(found: Comparison) -> None:

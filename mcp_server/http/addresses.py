@@ -27,15 +27,11 @@ def listening(host: str, port: int) -> Iterator[list[socket.socket]]:
         try:
             found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
-            raise InvalidArgument(
-                f"{quoted(host)} is not an address or a known name", field="--host"
-            ) from None
+            raise InvalidArgument(f"{quoted(host)} is no address or known name", field="--host") from None
         refusal = None
-        for family, *_, address in dict.fromkeys(found):
+        for family, *_, (ip, _, *ipv6_scope) in dict.fromkeys(found):
             try:
-                opened = socket.create_server(
-                    (address[0], port, *address[2:]), family=family, backlog=BACKLOG
-                )
+                opened = socket.create_server((ip, port, *ipv6_scope), family=family, backlog=BACKLOG)
             except OSError as error:
                 refusal = refusal or error
                 if error.errno in _NO_SUCH_INTERFACE:  # as for `localhost` on a machine without IPv6
@@ -80,9 +76,7 @@ class Addresses:
         self.public_url = _origin(public_url, "--public-url") if public_url else None
         self._public_host = urlsplit(self.public_url or "").netloc
         if self.public_url and not self.public_url.startswith("https:") and not _is_local(self._public_host):
-            raise InvalidArgument(
-                "must be https, or tokens would cross the network in the clear", field="--public-url"
-            )
+            raise InvalidArgument("must be https, or tokens would travel in the clear", field="--public-url")
         self._origins = {_origin(origin, "--allow-origin") for origin in origins} | {self.public_url}
         self._on_loopback = all(ipaddress.ip_address(each.getsockname()[0]).is_loopback for each in sockets)
         self.is_private = self._on_loopback and self.public_url is None

@@ -28,7 +28,7 @@ _NO_STORE = "the server cannot reach its store; try again shortly"
 
 
 def _stopping() -> Refusal:
-    return Refusal(503, "unavailable", "the server is stopping; call again", {"Retry-After": "1"})
+    return Refusal.for_now(503, "the server is stopping; call again")
 
 
 class App:
@@ -40,7 +40,7 @@ class App:
         self._pages = Starlette(routes=routes)
         self._sign_in = Router(sign_in_routes(gate))
         self._oauth = lru_cache(16)(lambda issuer: Router(oauth.oauth_routes(gate.verifier, issuer)))
-        self._public_allowance = RateLimiter(_PUBLIC_REQUESTS_PER_SECOND)
+        self._public_rate_limiter = RateLimiter(_PUBLIC_REQUESTS_PER_SECOND)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = HttpExchange(scope, receive, send)
@@ -52,7 +52,7 @@ class App:
             await self._refuse(exchange, Refusal(error.status_code, "invalid_argument", error.detail))
         except Unavailable as error:
             logger.warning("refused a request: %s", error)
-            await self._refuse(exchange, Refusal(503, error.code, _NO_STORE, {"Retry-After": "1"}))
+            await self._refuse(exchange, Refusal.for_now(503, _NO_STORE))
         except BusError as error:
             await self._refuse(exchange, Refusal(400, error.code, str(error)))
 
@@ -93,7 +93,7 @@ class App:
         return self._oauth(issuer)
 
     async def _serve_public(self, exchange: HttpExchange, router: Router) -> None:
-        self._public_allowance.take((exchange.scope["client"] or [""])[0])
+        self._public_rate_limiter.take((exchange.scope["client"] or [""])[0])
         await exchange.read_body(_FORM_BYTES)
         await router(exchange.scope, exchange.receive, exchange.send)
 

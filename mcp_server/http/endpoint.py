@@ -6,7 +6,7 @@ its streams and tasks, around every request; so those are handed straight to its
 
 import asyncio
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +16,6 @@ import mcp_types as types
 from mcp.server.connection import Connection
 from mcp.server.runner import modern_error_data, serve_one
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import NoBackChannelError
 from mcp.shared.message import MessageMetadata, ServerMessageMetadata
 from mcp.shared.transport_context import TransportContext
@@ -27,7 +26,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from acmi_bus.mcp_server.http.exchange import HttpExchange, Refusal
-from acmi_bus.mcp_server.http.streams import SESSION_HEADER, Streams, session_of, visit_of
+from acmi_bus.mcp_server.http.streams import SESSION_HEADER, Streams, exchange_of, session_of
 from acmi_bus.mcp_server.http.tool_call import plain_tool_call
 from acmi_bus.mcp_server.pipes import parse_message
 from acmi_bus.mcp_server.plain_call import tool_result
@@ -39,7 +38,7 @@ _TRANSPORT = TransportContext(kind="streamable-http", can_send_request=False)
 
 
 @dataclass
-class _Exchange:
+class _DispatchContext:
     """The SDK's `DispatchContext`, for a request whose only answer is its reply."""
 
     request_id: types.RequestId | None
@@ -49,14 +48,10 @@ class _Exchange:
     progress_token: types.ProgressToken | None = None
     cancel_requested: anyio.Event = field(default_factory=anyio.Event)
 
-    async def send_raw_request(
-        self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
-    ) -> dict[str, Any]:
+    async def send_raw_request(self, method: str, params: Any, opts: Any = None) -> dict[str, Any]:
         raise NoBackChannelError(method)
 
-    async def notify(
-        self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
-    ) -> None:
+    async def notify(self, method: str, params: Any, opts: Any = None) -> None:
         pass
 
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
@@ -67,14 +62,12 @@ class Endpoint:
     def __init__(self, toolbox: Toolbox, streams: Streams) -> None:
         self._toolbox = toolbox
         self._streams = streams
-        self._server = build_server(toolbox, lambda context: visit_of(context).bus, streams)
+        self._server = build_server(toolbox, lambda context: exchange_of(context).bus, streams)
         self.modern = StreamableHTTPSessionManager(
             self._server, json_response=True, stateless=True, max_request_body_size=limits.REQUEST_BYTES
         )
-        self._modern_fields = {
-            "resultType": "complete",
-            "_meta": {types.SERVER_INFO_META_KEY: self._server.server_info_stamp},
-        }
+        meta = {types.SERVER_INFO_META_KEY: self._server.server_info_stamp}
+        self._modern_fields = {"resultType": "complete", "_meta": meta}
         self._open_waits: dict[tuple[str, types.RequestId], HttpExchange] = {}
 
     async def serve(self, exchange: HttpExchange) -> None:
@@ -123,13 +116,15 @@ class Endpoint:
                 await exchange.reply_json(200, await self._answer(exchange, message, revision))
 
     async def _answer(self, exchange: HttpExchange, request: types.JSONRPCRequest, revision: str) -> bytes:
+        context = _DispatchContext(request.id, ServerMessageMetadata(request_context=Request(exchange.scope)))
         try:
+            connection = Connection.from_envelope(revision, None, None)
             result = await serve_one(
                 self._server,
-                _Exchange(request.id, ServerMessageMetadata(request_context=Request(exchange.scope))),
+                context,
                 request.method,
                 request.params,
-                connection=Connection.from_envelope(revision, None, None),
+                connection=connection,
                 lifespan_state=None,
             )
         except Exception as error:
@@ -165,9 +160,8 @@ async def refuse(exchange: HttpExchange, refusal: Refusal) -> None:
             request = _request_in(exchange.body or await exchange.read_body(limits.DOCUMENT_BYTES))
     request_id = request.id if request else None
     if request and (tool := _tool(request)):
-        text = to_json(
-            {"ok": False, "error": refusal.reason, "code": refusal.code, "tool": ascii(tool[:100])[1:-1]}
-        )
+        failure = {"ok": False, "error": refusal.reason, "code": refusal.code}
+        text = to_json(failure | {"tool": ascii(tool[:100])[1:-1]})
         result = tool_result(Answer(text.decode(), True)) | {"resultType": "complete"}
         return await exchange.reply_json(200, _reply(request_id, result=result))
     code = types.INTERNAL_ERROR if refusal.code == "unavailable" else types.INVALID_REQUEST

@@ -21,6 +21,10 @@ class Refusal(Exception):
     reason: str
     headers: Mapping[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def for_now(cls, status: int, reason: str, retry_after_s: int = 1) -> "Refusal":
+        return cls(status, "unavailable", reason, {"Retry-After": str(retry_after_s)})
+
 
 class HttpExchange:
     """Wraps ASGI's `receive` and `send`, so that a request can be ended at any point with a proper reply."""

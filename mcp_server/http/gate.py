@@ -27,6 +27,8 @@ _MAX_OPEN = 20_000
 _BYTES_PER_REQUEST = 16_384  # a larger one counts as several
 _RECHECK_S = 1.0
 _PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"})
+_BAD_HOST = "Host: not a name of this server; behind a proxy, set --public-url"
+_BAD_ORIGIN = "Origin: another site may not call this server; see --allow-origin"
 _NO_TOKEN = "send a token as `Authorization: Bearer <token>`; `acmi-bus token create` makes one"
 _BAD_TOKEN = "this token is unknown, expired or revoked; ask the operator for a new one"
 
@@ -44,16 +46,12 @@ class Gate:
 
     def check_host(self, exchange: HttpExchange) -> None:
         if not self.addresses.allows_host(exchange.host):
-            raise Refusal(
-                421, "forbidden", "Host: not a name of this server; behind a proxy, set --public-url"
-            )
+            raise Refusal(421, "forbidden", _BAD_HOST)
 
     def check_origin(self, exchange: HttpExchange) -> None:
         origin = exchange.headers.get("origin")
         if origin is not None and not self.addresses.allows_origin(origin, exchange.host):
-            raise Refusal(
-                403, "forbidden", "Origin: another site may not call this server; see --allow-origin"
-            )
+            raise Refusal(403, "forbidden", _BAD_ORIGIN)
 
     async def is_open_to(self, exchange: HttpExchange) -> bool:
         """A request that a proxy passed on is not from this machine, though its connection is."""
@@ -77,10 +75,8 @@ class Gate:
             exchange.credential = None
         if not await self.is_open_to(exchange):
             raise self._challenge(exchange)
-        caller = Caller(
-            _named_agent(exchange), exchange.headers.get("mcp-session-id", ""), read_only=for_page
-        )
-        exchange.bus = self._home.as_caller(caller)
+        session = exchange.headers.get("mcp-session-id", "")
+        exchange.bus = self._home.as_caller(Caller(_named_agent(exchange), session, read_only=for_page))
 
     @contextmanager
     def admitted(self, exchange: HttpExchange) -> Iterator[None]:
@@ -88,7 +84,7 @@ class Gate:
         if exchange.token:
             self._rate_limiter.take(account)
         if len(self.exchanges) >= _MAX_OPEN or (exchange.token and self._open[account] >= MAX_OPEN_PER_TOKEN):
-            raise Refusal(429, "unavailable", "too many requests are open at once", {"Retry-After": "1"})
+            raise Refusal.for_now(429, "too many requests are open at once")
         self.exchanges.add(exchange)
         self._open[account] += 1
         exchange.on_received = partial(self._hold, account)
@@ -111,11 +107,9 @@ class Gate:
         """The rate is charged only when a request ends, so it does not bound those that are open together."""
         self._held_bytes[account] += size
         if self._held_bytes[account] > MAX_HELD_BYTES_PER_TOKEN:
-            raise Refusal(
-                429, "unavailable", "too many large requests are open at once", {"Retry-After": "1"}
-            )
+            raise Refusal.for_now(429, "too many large requests are open at once")
 
-    async def recheck_open_visits(self) -> None:
+    async def recheck_open_requests(self) -> None:
         """Until cancelled. It asks Redis one question a second, and none while no request is open."""
         checked_at: bytes | None = None
         checked: set[HttpExchange] = set()
@@ -134,9 +128,8 @@ class Gate:
                 logger.info("could not look for revoked tokens: %s", error)
 
     async def _recheck(self, exchange: HttpExchange) -> None:
-        if not await (
-            self.verifier.verify(*exchange.credential) if exchange.credential else self.is_open_to(exchange)
-        ):
+        credential = exchange.credential
+        if not await (self.verifier.verify(*credential) if credential else self.is_open_to(exchange)):
             exchange.interrupt(self._challenge(exchange))
 
     def _challenge(self, exchange: HttpExchange) -> Refusal:

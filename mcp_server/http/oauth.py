@@ -39,18 +39,9 @@ _UNSAFE_SCHEMES = ("javascript", "data", "vbscript", "file", "blob", "about", "f
 _CLIENT_BYTES = 8_192
 _NAME_CHARACTERS = 100
 
+_METADATA_PATHS = {"/.well-known/oauth-authorization-server", _RESOURCE_METADATA, f"{_RESOURCE_METADATA}/mcp"}
 # Pages of other sites may call these; none of them acts on a cookie.
-CROSS_ORIGIN_PATHS = frozenset(
-    {
-        "/.well-known/oauth-authorization-server",
-        _RESOURCE_METADATA,
-        f"{_RESOURCE_METADATA}/mcp",
-        "/authorize",
-        "/register",
-        "/token",
-        "/revoke",
-    }
-)
+CROSS_ORIGIN_PATHS = _METADATA_PATHS | {"/authorize", "/register", "/token", "/revoke"}
 PATHS = CROSS_ORIGIN_PATHS | {"/consent"}
 
 
@@ -59,9 +50,8 @@ def oauth_routes(verifier: Verifier, issuer: str) -> list[Route]:
     # Parsed by the SDK's model, the URL gains no trailing slash, which clients would compare.
     issuer_url = AuthSettings.model_validate({"issuer_url": issuer, "resource_server_url": None}).issuer_url
     registration = ClientRegistrationOptions(enabled=True, valid_scopes=scopes, default_scopes=scopes)
-    (metadata,) = create_protected_resource_routes(
-        AnyHttpUrl(f"{issuer}/mcp"), [issuer_url], scopes, "acmi-bus"
-    )
+    resource_url = AnyHttpUrl(f"{issuer}/mcp")
+    (metadata,) = create_protected_resource_routes(resource_url, [issuer_url], scopes, "acmi-bus")
     return [
         *create_auth_routes(provider, issuer_url, None, registration, RevocationOptions(enabled=True)),
         metadata,
@@ -124,7 +114,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         return await self._consent(answers, answers)
 
     async def _consent(self, asked: Mapping[str, str], answers: Mapping[str, str] | None) -> Response:
-        fields = {name: asked[name] for name in _REQUEST_FIELDS if name in asked}
+        fields, state = {name: asked[name] for name in _REQUEST_FIELDS if name in asked}, asked.get("state")
         client = await self.get_client(fields.get("client_id", ""))
         if client is None or not _S256_CHALLENGE.fullmatch(fields.get("code_challenge", "")):
             return pages.dead_end("This request is incomplete, or its application is not registered.")
@@ -136,22 +126,17 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
             return pages.dead_end("The application did not register this redirect or scope.")
 
         def go_back(**outcome: str) -> Response:
-            url = construct_redirect_uri(
-                str(redirect), state=fields.get("state"), iss=self._issuer, **outcome
-            )
+            url = construct_redirect_uri(str(redirect), state=state, iss=self._issuer, **outcome)
             return RedirectResponse(url, 303, {"Cache-Control": "no-store"})
 
         if answers and "deny" in answers:
             return go_back(error="access_denied")
         token = await self._verifier.verify("token", answers.get("token", "").strip()) if answers else None
         if answers is None or token is None:
-            return pages.consent(
-                (client.client_name or "(no name)")[:_NAME_CHARACTERS],
-                f"{redirect.scheme}://{redirect.host or ''}",
-                fields,
-                may_write=may_write,
-                problem=pages.WRONG_TOKEN if answers else "",
-            )
+            name = (client.client_name or "(no name)")[:_NAME_CHARACTERS]
+            destination = f"{redirect.scheme}://{redirect.host or ''}"
+            problem = pages.WRONG_TOKEN if answers else ""
+            return pages.consent(name, destination, fields, may_write=may_write, problem=problem)
         await self._keep(client, token.id)
         code = await self._grants.begin(
             token,
@@ -190,10 +175,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         return await self._issue(client, await self._grants.spend("refresh", refresh_token.token), scopes)
 
     async def revoke_token(self, token: AccessToken | RefreshToken) -> None:
-        if voucher := await self._grants.find(
-            "access" if isinstance(token, AccessToken) else "refresh", token.token
-        ):
-            await self._grants.revoke(voucher.grant)
+        await self._grants.revoke_by("access" if isinstance(token, AccessToken) else "refresh", token.token)
 
     async def _keep(self, client: Client, token_id: str) -> None:
         await self._clients.keep(client.client_id, client.model_dump_json(exclude_none=True), token_id)

@@ -1,6 +1,5 @@
 """A limit on each caller's rate of requests, within one server."""
 
-import math
 import time
 
 from acmi_bus.mcp_server.http.exchange import Refusal
@@ -11,26 +10,22 @@ _REMEMBERED = 50_000
 
 
 class RateLimiter:
-    """Each request pushes its caller's clock forward, and it may run only so far ahead."""
+    """Each request books 1/rate seconds of its caller's time, who may book up to BURST_S ahead."""
 
     def __init__(self, per_second: float) -> None:
         self._per_second = per_second
-        self._paid_until_s: dict[str, float] = {}
+        self._booked_until_s: dict[str, float] = {}
 
     def take(self, caller: str) -> None:
-        ahead_s = self._paid_until_s.get(caller, 0) - time.monotonic() - BURST_S
+        ahead_s = self._booked_until_s.get(caller, 0) - time.monotonic() - BURST_S
         if ahead_s >= 0:
-            raise Refusal(
-                429,
-                "unavailable",
-                f"over the limit of {self._per_second:,g} requests a second; slow down",
-                {"Retry-After": str(math.floor(ahead_s) + 1)},
-            )
+            reason = f"over the limit of {self._per_second:,g} requests a second; slow down"
+            raise Refusal.for_now(429, reason, retry_after_s=int(ahead_s) + 1)
         self.charge(caller, 1)
 
     def charge(self, caller: str, requests: float) -> None:
         now_s = time.monotonic()
-        paid_until_s = max(self._paid_until_s.pop(caller, 0), now_s) + requests / self._per_second
-        if len(self._paid_until_s) >= _REMEMBERED:
-            del self._paid_until_s[next(iter(self._paid_until_s))]  # the one seen longest ago
-        self._paid_until_s[caller] = paid_until_s
+        booked_until_s = max(self._booked_until_s.pop(caller, 0), now_s) + requests / self._per_second
+        if len(self._booked_until_s) >= _REMEMBERED:
+            del self._booked_until_s[next(iter(self._booked_until_s))]  # the one seen longest ago
+        self._booked_until_s[caller] = booked_until_s

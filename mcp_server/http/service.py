@@ -21,7 +21,7 @@ from acmi_bus.mcp_server.toolbox import Toolbox
 from acmi_bus.mcp_server.toolsets import configured_tools
 
 _FINISH_S = 8  # within the 10 s that a container gets
-_KEEP_ALIVE_S = 75  # longer than a load balancer's 60, so that it is never the one surprised
+_KEEP_ALIVE_S = 75  # over a load balancer's 60, so that it never reuses a connection that we closed
 _OPEN_FILES = 65_536
 
 
@@ -53,7 +53,7 @@ async def serve_http(
         app = App(bus, gate, endpoint if with_mcp else None, routes)
         async with endpoint.modern.run(), anyio.create_task_group() as tasks:
             tasks.start_soon(tenants.follow, work)
-            tasks.start_soon(gate.recheck_open_visits)
+            tasks.start_soon(gate.recheck_open_requests)
             tasks.start_soon(streams.follow_watchlists)
             on_ready()  # the sockets already queue connections
             await _serve(app, addresses)

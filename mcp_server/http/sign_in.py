@@ -31,8 +31,7 @@ def sign_in_routes(gate: Gate) -> list[Route]:
         return response
 
     async def sign_out(request: Request) -> Response:
-        if voucher := await grants.find("cookie", request.cookies.get(COOKIE, "")):
-            await grants.revoke(voucher.grant)
+        await grants.revoke_by("cookie", request.cookies.get(COOKIE, ""))
         response = RedirectResponse("/", 303)
         response.delete_cookie(COOKIE)
         return response

@@ -24,7 +24,7 @@ _HEADERS = [
 ]
 
 
-def visit_of(context: Context) -> HttpExchange:
+def exchange_of(context: Context) -> HttpExchange:
     assert context.request is not None
     exchange: HttpExchange = context.request.scope["state"]["exchange"]
     return exchange
@@ -33,9 +33,7 @@ def visit_of(context: Context) -> HttpExchange:
 def session_of(exchange: HttpExchange) -> str:
     """A session id is only a name, and each token has its own names."""
     if not (session := exchange.headers.get(SESSION_HEADER)):
-        raise InvalidArgument(
-            "send the one that `initialize` gave, so updates can find you", field="Mcp-Session-Id"
-        )
+        raise InvalidArgument("send the one that `initialize` gave, to get updates", field="Mcp-Session-Id")
     return f"{exchange.account} {session}"
 
 
@@ -45,12 +43,12 @@ class Streams:
         self._stale: dict[HttpExchange, asyncio.Event] = {}
 
     async def subscribe(self, bus: Bus, context: Context, uri: str) -> None:
-        session, state = session_of(visit_of(context)), await current_state(bus, uri)
+        session, state = session_of(exchange_of(context)), await current_state(bus, uri)
         check_room(len((await self._watchlists.read(session)).keys() | {uri}))
-        await self._watchlists.add(visit_of(context).account, session, uri, state)
+        await self._watchlists.add(exchange_of(context).account, session, uri, state)
 
     async def unsubscribe(self, context: Context, uri: str) -> None:
-        await self._watchlists.remove(session_of(visit_of(context)), uri)
+        await self._watchlists.remove(session_of(exchange_of(context)), uri)
 
     async def serve(self, exchange: HttpExchange) -> None:
         """Until the exchange is interrupted."""

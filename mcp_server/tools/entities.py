@@ -110,13 +110,11 @@ async def acmi_get(
             raise InvalidArgument("give either key, or namespace and id", field="key")
         return await _get_key(bus, key, ts, limit, cursor, max_bytes)
     if namespace is None or id is None:
-        raise InvalidArgument(
-            "is required; give namespace and id, or key", field="id" if namespace else "namespace"
-        )
+        missing = "id" if namespace else "namespace"
+        raise InvalidArgument("is required; give namespace and id, or key", field=missing)
     if ts is not None or cursor is not None:
-        raise InvalidArgument(
-            "goes with key, not with namespace and id", field="ts" if cursor is None else "cursor"
-        )
+        misplaced = "ts" if cursor is None else "cursor"
+        raise InvalidArgument("goes with key, not with namespace and id", field=misplaced)
     entity = f"{namespace}:{id}"
     view = await bus.entities.get(entity, events=10 if limit is None else limit, max_bytes=2 * max_bytes)
     sections = [
@@ -142,14 +140,10 @@ async def _get_key(
     fixed = {"key": key, "type": stored.type}
     if stored.page is None:
         return fit_value(fixed, stored.value, cursor, max_bytes)
-    as_hash = stored.type == "hash" and not is_timeline
     larger = call("acmi_get", key=key, cursor=cursor, limit=1, max_bytes=limits.MAX_REPLY_BYTES)
-    return fit_page(
-        stored.page,
-        lambda rows: fixed | {"value": dict(rows) if as_hash else rows},
-        merged_event_call if is_timeline else lambda _: larger,
-        max_bytes,
-    )
+    fetch = merged_event_call if is_timeline else lambda _: larger
+    shape = dict if stored.type == "hash" and not is_timeline else list
+    return fit_page(stored.page, lambda rows: fixed | {"value": shape(rows)}, fetch, max_bytes)
 
 
 @tools.that("reads")

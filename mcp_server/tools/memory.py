@@ -33,19 +33,18 @@ async def memory_store(
 ) -> Reply:
     """Remember something for the whole fleet: a fact (semantic), a convention or preference (procedural),
     an outcome (episodic), or a named person or thing (entity)."""
-    return shortened(
-        await bus.memory.store(
-            content,
-            memory_class=memory_class,
-            context=context,
-            confidence=confidence,
-            provenance=provenance,
-            metadata=metadata,
-            correlation_id=correlation_id,
-            work_id=work_id,
-            **options,
-        )
+    memory = await bus.memory.store(
+        content,
+        memory_class=memory_class,
+        context=context,
+        confidence=confidence,
+        provenance=provenance,
+        metadata=metadata,
+        correlation_id=correlation_id,
+        work_id=work_id,
+        **options,
     )
+    return shortened(memory)
 
 
 @tools.that("reads")
@@ -144,11 +143,14 @@ async def memory_consolidate(
     **options: Unpack[WriteOptions],
 ) -> Reply:
     """Store a summary of several memories. It is recalled in their place."""
-    return shortened(
-        await bus.memory.consolidate(
-            source_ids, content, context=context, memory_class=memory_class, confidence=confidence, **options
-        )
+    memory = await bus.memory.consolidate(
+        source_ids, content, context=context, memory_class=memory_class, confidence=confidence, **options
     )
+    return shortened(memory)
+
+
+def edge_reply(source: str, target: str, relationship: str) -> Object:
+    return {"source": source, "type": relationship, "target": target}
 
 
 @tools.that("adds")
@@ -161,12 +163,7 @@ async def memory_link(
 ) -> Reply:
     """Add an edge between two memories, such as from a fix to the problem it responds to."""
     position = await bus.memory.graph.link(source_memory_id, target_memory_id, relationship, **options)
-    return {
-        "source": source_memory_id,
-        "type": relationship,
-        "target": target_memory_id,
-        "position": position,
-    }
+    return edge_reply(source_memory_id, target_memory_id, relationship) | {"position": position}
 
 
 @tools.that("adds")
@@ -193,19 +190,8 @@ async def graph_query(
         types = page_of_names(await bus.memory.graph.edge_types(), limit, cursor)
         return fit_page(types, lambda rows: {"nodes": ["memory"], "edges": rows}, lambda _: larger, max_bytes)
     if operation == "relationship_diagnostics":
-        return fit_page(
-            await bus.memory.graph.diagnostics(limit=limit, cursor=cursor),
-            lambda rows: {
-                "relationship": RESPONDS_TO,
-                **{
-                    kind: [row[1] for row in rows if row[0] == kind]
-                    for kind in ("provenanceOnly", "edgeOnly")
-                },
-                "consistent": not rows and cursor is None,
-            },
-            lambda _: larger,
-            max_bytes,
-        )
+        disagreements = await bus.memory.graph.diagnostics(limit=limit, cursor=cursor)
+        return fit_page(disagreements, lambda rows: _diagnosis(rows, cursor), lambda _: larger, max_bytes)
     if id is None:
         raise InvalidArgument(f"is required for {operation}", field="id")
     if operation == "neighbors":
@@ -214,10 +200,15 @@ async def graph_query(
     page = await bus.memory.citing(id, limit=limit, cursor=cursor)
 
     def continuation(items: list[Any]) -> Object:
-        following = page.next_cursor if len(items) == len(page.rows) else page.cursor_after(len(items))
+        following = page.cursor_keeping(len(items))
         return {"id": id} | ({"next_cursor": following} if following else {})
 
     return fit_memories(page.rows, continuation, max_bytes)
+
+
+def _diagnosis(rows: list[Any], cursor: str | None) -> Object:
+    pairs = {kind: [row[1] for row in rows if row[0] == kind] for kind in ("provenanceOnly", "edgeOnly")}
+    return {"relationship": RESPONDS_TO, **pairs, "consistent": not rows and cursor is None}
 
 
 @tools.that("overwrites")
@@ -234,9 +225,5 @@ async def memory_delete(
         memory, edges = await bus.memory.preview_delete(memory_id, expected_revision=expected_revision)
         return {"dry_run": True, "memory": shortened(memory, _PREVIEW_BYTES), "edges": edges}
     gone = await bus.memory.confirm_delete(memory_id, confirm, expected_revision=expected_revision, **options)
-    return {
-        "dry_run": False,
-        "deleted": memory_id,
-        "removedEdges": gone.removed_edges,
-        "position": gone.position,
-    }
+    edges = gone.removed_edges
+    return {"dry_run": False, "deleted": memory_id, "removedEdges": edges, "position": gone.position}

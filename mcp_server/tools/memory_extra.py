@@ -8,12 +8,11 @@ from acmi_bus.bus import Bus, WriteOptions
 from acmi_bus.mcp_server.arguments import MaxBytes, doc
 from acmi_bus.mcp_server.budget import call, fit_page
 from acmi_bus.mcp_server.tool import Reply, Tools
+from acmi_bus.mcp_server.tools.memory import Object, edge_reply
 from acmi_bus.mcp_server.tools.memory_replies import fit_memories, page_of_names, shortened
 from acmi_bus.schemas.errors import InvalidArgument, quoted
 from acmi_bus.schemas.limits import PAGE_ROWS, REPLY_BYTES
 from acmi_bus.schemas.memory import RESPONDS_TO, MemoryClass, MemoryPatch
-
-Object = dict[str, Any]
 
 _LINK_FIELDS = ("source_memory_id", "target_memory_id", "relationship")
 
@@ -29,11 +28,9 @@ async def memory_update(
     **options: Unpack[WriteOptions],
 ) -> Reply:
     """Replace fields of a memory. To change its content, supersede it."""
-    return shortened(
-        await bus.memory.update(
-            memory_id, cast(MemoryPatch, patch), expected_revision=expected_revision, **options
-        )
-    )
+    changes = cast(MemoryPatch, patch)
+    memory = await bus.memory.update(memory_id, changes, expected_revision=expected_revision, **options)
+    return shortened(memory)
 
 
 @tools.that("reads")
@@ -42,16 +39,13 @@ async def memory_list_contexts(
 ) -> Reply:
     """The contexts in use, and how many memories each holds."""
     counts = await bus.memory.contexts()
-    return fit_page(
-        page_of_names(filter(None, counts), limit, cursor),
-        lambda rows: {
-            "contexts": rows,
-            "counts": {name: counts[name] for name in rows if name in counts},
-            "unscopedCount": counts.get(None, 0),
-        },
-        lambda _: call("memory_list_contexts", cursor=cursor),
-        max_bytes,
-    )
+
+    def build(rows: list[Any]) -> Object:
+        shown = {name: counts[name] for name in rows if name in counts}
+        return {"contexts": rows, "counts": shown, "unscopedCount": counts.get(None, 0)}
+
+    page = page_of_names(filter(None, counts), limit, cursor)
+    return fit_page(page, build, lambda _: call("memory_list_contexts", cursor=cursor), max_bytes)
 
 
 @tools.that("reads")
@@ -60,10 +54,9 @@ async def memory_thread(
 ) -> Reply:
     """The memories joined to this one by RESPONDS_TO edges, oldest first."""
     thread = await bus.memory.graph.thread(start_id, max_depth)
-    further = {
-        "truncated": {"hint": "the thread goes on; raise max_depth, or start from a memory at its end"}
-    }
-    return fit_memories(thread.items, lambda _: {} if thread.complete else further, max_bytes)
+    hint = "the thread goes on; raise max_depth, or start from a memory at its end"
+    further = {} if thread.complete else {"truncated": {"hint": hint}}
+    return fit_memories(thread.items, lambda _: further, max_bytes)
 
 
 @tools.that("adds")
@@ -91,7 +84,7 @@ async def memory_store_with_link(
     }
     memory = await bus.memory.store_linked(given, target_memory_id, relationship, reverse=reverse, **options)
     source, target = (target_memory_id, memory["id"]) if reverse else (memory["id"], target_memory_id)
-    link = {"source": source, "type": relationship, "target": target}
+    link = edge_reply(source, target, relationship)
     return {"memory": shortened(memory), "link": link, "position": memory["position"]}
 
 
@@ -135,16 +128,12 @@ async def memory_link_batch(
     """Add up to 1,000 edges: all of them, or none."""
     wanted = [_link(number, item) for number, item in enumerate(links)]
     position = await bus.memory.graph.link_many(wanted, **options)
-    items = [
-        {"source": source, "type": relationship, "target": target} for source, target, relationship in wanted
-    ]
-    return {"items": items, "position": position}
+    return {"items": [edge_reply(*link) for link in wanted], "position": position}
 
 
 def _link(number: int, item: Object) -> tuple[str, str, str]:
-    given = {"relationship": RESPONDS_TO} | {
-        to_snake(name): value for name, value in item.items() if value is not None
-    }
+    given = {to_snake(name): value for name, value in item.items() if value is not None}
+    given.setdefault("relationship", RESPONDS_TO)
     if unknown := given.keys() - _LINK_FIELDS:
         raise InvalidArgument(
             f"{quoted(unknown.pop())} is not one of {', '.join(_LINK_FIELDS)}", field=f"links.{number}"

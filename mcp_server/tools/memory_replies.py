@@ -31,10 +31,9 @@ def shortened(memory: Mapping[str, Any], room: int = REPLY_BYTES) -> dict[str, A
         return dict(memory)
     kept = {**memory, "content": "", "provenance": {}, "metadata": {}, "truncated": whole_memory(memory)}
     room -= len(to_json(kept)) + _ENVELOPE_BYTES
-    for later, field in zip(
-        (3, 2, 1), sorted(_FREE_FORM, key=lambda name: len(to_json(memory[name]))), strict=True
-    ):
-        kept[field] = clip(memory[field], room // later) or kept[field]
+    smallest_first = sorted(_FREE_FORM, key=lambda name: len(to_json(memory[name])))
+    for sharing, field in zip((3, 2, 1), smallest_first, strict=True):
+        kept[field] = clip(memory[field], room // sharing) or kept[field]
         room -= len(to_json(kept[field]))
     return kept
 

@@ -27,18 +27,14 @@ class Embedder:
 
         folder = Path(model).expanduser()
         local = folder.is_dir() or folder.is_absolute() or model.startswith(".")
-        model_file = (
-            _model_file(folder) if local else _QUANTIZED_FILE if model == DEFAULT_MODEL else _PLAIN_FILE
-        )
+        on_hub = _QUANTIZED_FILE if model == DEFAULT_MODEL else _PLAIN_FILE
+        model_file = _model_file(folder) if local else on_hub
         # Processes share vectors by this name, so a folder is known by its weights and not by its path.
         self.name = _fingerprint(folder / model_file) if local else model
-        if self.name.lower() not in {
-            known["model"].lower() for known in TextEmbedding.list_supported_models()
-        }:
-            source = ModelSource(hf=self.name)
-            TextEmbedding.add_custom_model(
-                self.name, PoolingType.MEAN, True, source, 0, model_file=model_file
-            )
+        supported = {known["model"].lower() for known in TextEmbedding.list_supported_models()}
+        if self.name.lower() not in supported:
+            source, pooling = ModelSource(hf=self.name), PoolingType.MEAN
+            TextEmbedding.add_custom_model(self.name, pooling, True, source, 0, model_file=model_file)
         self._model = TextEmbedding(
             self.name,
             cache_dir=os.environ.get("FASTEMBED_CACHE_PATH") or user_cache_dir("acmi-bus", appauthor=False),

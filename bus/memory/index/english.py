@@ -29,11 +29,8 @@ sing:sang,sung sit:sat sleep:slept speak:spoke,spoken spend:spent stand:stood st
 swim:swam,swum take:took,taken teach:taught tell:told think:thought throw:threw,thrown tooth:teeth
 understand:understood wake:woke,woken wear:wore,worn win:won woman:women write:wrote,written
 """
-BASE_FORMS = {
-    form: base
-    for base, forms in (entry.split(":") for entry in _IRREGULAR.split())
-    for form in forms.split(",")
-}
+_FORMS_BY_BASE = dict(entry.split(":") for entry in _IRREGULAR.split())
+BASE_FORMS = {form: base for base, forms in _FORMS_BY_BASE.items() for form in forms.split(",")}
 
 _TIME_WORDS = """
 yesterday today tonight tomorrow ago last next since recently day days week weeks weekend month months year

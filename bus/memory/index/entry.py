@@ -7,10 +7,11 @@ import re
 import struct
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain
+from typing import Any
 
 from acmi_bus.bus.memory.index.activation import HALF_LIFE_MS, Standing
 from acmi_bus.bus.memory.index.tokenizer import chunk_terms, is_word
@@ -61,43 +62,31 @@ def context_hash(context: str | None) -> int:
     return 0 if context is None else _digest(context)
 
 
-def pack(
-    *,
-    memory_id: str,
-    content: str,
-    memory_class: str,
-    context: str | None,
-    run: str,
-    position: int,
-    created_ms: int,
-    tokens: int,
-    confidence: float,
-    standing: Standing,
-    links: Sequence[str] = (),
-    live: bool = True,
-) -> bytes:
-    """Memories with the same `run` follow one another; `links` are the ids that this one points at."""
-    packed_terms, length, sketch, asks = _analysed(content)
-    targets = [_name(target) for target in links[-LINK_SLOTS:]]
+def pack(record: Mapping[str, Any], tokens: int) -> bytes:
+    """From a memory's `Record`. Those of one author and first context form a run."""
+    packed_terms, length, sketch, asks = _analysed(record["content"])
+    run = f"{record['author']}\n{record.get('first_context', record['context']) or ''}"
+    targets = [_name(target) for target in record.get("links", ())[-LINK_SLOTS:]]
+    standing = Standing(*record["standing"])
     header = HEADER.pack(
-        position,
-        created_ms,
+        record["position"],
+        record["created_ms"],
         standing.at_ms,
         _digest(run),
-        context_hash(context),
+        context_hash(record["context"]),
         sketch & (1 << 64) - 1,
         sketch >> 64,
-        _name(memory_id),
+        _name(record["id"]),
         *targets,
         *[0] * (LINK_SLOTS - len(targets)),
-        HALF_LIFE_MS[memory_class],
+        HALF_LIFE_MS[record["memory_class"]],
         standing.activation,
         standing.inhibition,
-        confidence,
+        record["confidence"],
         tokens,
         length,
         asks,
-        live,
+        "retired" not in record,
     )
     return b64encode(header + packed_terms)
 

@@ -48,7 +48,7 @@ class Index:
         self.runs = Runs()
         self.now_ms = 0
         self._columns: dict[str, NDArray[Any]] = {name: np.zeros(1, code) for name, code in HEADER_FIELDS}
-        self._columns |= {"visible": np.zeros(1, bool), "prospect": np.zeros(1, np.float32)}
+        self._columns |= {"visible": np.zeros(1, bool), "prior": np.zeros(1, np.float32)}
         self._columns["half_life_ms"][0] = 1
         self._refreshed_ms = 0
         self._total_length = 0
@@ -138,4 +138,4 @@ class Index:
         # A rough guess at what ranking will make of the row, so that among thousands of equal matches
         # the short, active and trusted ones reach the shortlist.
         brevity = (self["length"][rows] + np.float32(20)) ** np.float32(-0.25)
-        self["prospect"][rows] = brevity * (3 + activation + self["confidence"][rows]) * (1 - inhibition)
+        self["prior"][rows] = brevity * (3 + activation + self["confidence"][rows]) * (1 - inhibition)

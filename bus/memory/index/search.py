@@ -11,16 +11,10 @@ from math import log
 
 import numpy as np
 
+from acmi_bus.bus.memory.index import entry
 from acmi_bus.bus.memory.index.activation import HOUR_MS
 from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, best
-from acmi_bus.bus.memory.index.entry import (
-    COUNT_MASK,
-    IN_LABEL,
-    IN_QUESTION,
-    LINK_SLOTS,
-    context_hash,
-    term_hash,
-)
+from acmi_bus.bus.memory.index.entry import COUNT_MASK, IN_LABEL, IN_QUESTION, context_hash, term_hash
 from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.postings import TermPostings
 from acmi_bus.bus.memory.index.selection import Hit, Ranked, fill
@@ -86,7 +80,7 @@ class Search:
         self._rough = np.zeros(len(self.admitted), np.float32)
         for term in self._terms:
             np.add.at(self._rough, term.postings.rows, np.float32(term.idf))
-        self._rough *= index["prospect"]
+        self._rough *= index["prior"]
         self._rough *= self.admitted
         self.matched: Mask = self._rough > 0
         self._mean_length = max(1.0, index.mean_length)
@@ -217,7 +211,7 @@ class Search:
             vectors, query = self._meaning
             likeness = np.maximum(0, vectors.similarity(query, seen))
             itself |= likeness[own] >= MIN_SIMILARITY
-            # Until it is embedded, a memory's words vouch for its meaning.
+            # Until it is embedded, a memory's match by words stands in for its similarity.
             embedded = vectors.present(len(self.admitted))[seen]
             likeness = np.where(embedded, likeness, 0.5 * np.minimum(1, gains.sum(axis=0)))
             nearby = likeness[windows[_PASSAGE - _NEAR : _PASSAGE + _NEAR + 1]].max(axis=0)
@@ -237,7 +231,7 @@ class Search:
         """The best match among the candidates that each one is linked with, in either direction."""
         support = np.zeros(len(rows))
         names = self._index["name"][rows]
-        for slot in range(LINK_SLOTS):
+        for slot in range(entry.LINK_SLOTS):
             targets = self._index[f"link_{slot}"][rows]
             linking = np.flatnonzero(targets)
             if not len(linking):

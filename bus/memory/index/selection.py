@@ -21,8 +21,7 @@ class Hit:
 class Ranked:
     rows: Ints
     components: dict[str, Floats]
-    exhaustive: bool
-    """Whether no row was left out for want of room on the shortlist."""
+    exhaustive: bool  # no row was left out for want of room on the shortlist
 
     def ordered(self, index: Index, context: str | None) -> "Ranked":
         """The context's own rows first, then by score, then the newest."""
@@ -56,14 +55,9 @@ def fill(
             name: (values[places].astype(float).round(4) + 0.0).tolist()
             for name, values in ranked.components.items()
         }
-        hits += [
-            Hit(
-                index.ids[row],
-                int(index["tokens"][row]),
-                {name: column[n] for name, column in columns.items()},
-            )
-            for n, row in enumerate(rows.tolist())
-        ]
+        for number, row in enumerate(rows.tolist()):
+            components = {name: column[number] for name, column in columns.items()}
+            hits.append(Hit(index.ids[row], int(index["tokens"][row]), components))
         stuck = among is not None and not places
         if len(hits) == limit or token_budget is None or not remaining or ranked.exhaustive or stuck:
             return hits
