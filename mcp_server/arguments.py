@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from functools import cached_property
 from typing import Annotated, Any, NotRequired, get_args, get_type_hints
 
@@ -112,6 +112,7 @@ class Arguments:
         return {"type": "object", "properties": properties, **required}
 
     def parse(self, sent: Mapping[str, Any]) -> dict[str, Any]:
+        _check_length(sent, "arguments")
         properties = self.schema["properties"]
         given: dict[str, Any] = {}
         extra: dict[str, Any] = {}
@@ -125,6 +126,8 @@ class Arguments:
                 extra[check_json(sent_name, "argument name")] = value
                 continue
             value = _as_type(value, properties[name]["type"], name)
+            if isinstance(value, list) and properties[name]["type"] == "array":
+                _check_length(value, name)
             if name in given and given[name] != value:
                 raise InvalidArgument("was given twice, in two spellings; give it once", field=name)
             given[name] = value
@@ -139,6 +142,12 @@ class Arguments:
         nearest = difflib.get_close_matches(sent_name[:100], self._python_names, n=1)
         hint = f"did you mean {nearest[0]}?" if nearest else f"it takes {', '.join(self._python_names)}"
         return f"{quoted(sent_name)}: is not an argument of this tool; {hint}"
+
+
+def _check_length(items: Sized, field: str) -> None:
+    """Before any is looked at: a request has room for millions, and no other call runs meanwhile."""
+    if len(items) > limits.ARGUMENT_ITEMS:
+        raise TooLarge(f"has {len(items):,} items, over the limit of {limits.ARGUMENT_ITEMS:,}", field=field)
 
 
 def _flat(schema: dict[str, Any]) -> dict[str, Any]:

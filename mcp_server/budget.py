@@ -15,6 +15,7 @@ Build = Callable[[list[Any]], dict[str, Any]]  # the reply that holds these rows
 _ENVELOPE_BYTES = len(b'"ok":true,,"unread":100')
 _CLIPPED_MARK = "…"
 _SHORTEST_CLIP = 16
+_DEEPEST_CLIP = 8  # each level measures all that is below it again, so deeper parts are whole or left out
 
 
 def call(tool: str, **arguments: Any) -> Call:
@@ -42,27 +43,28 @@ def _refuse(max_bytes: int) -> TooLarge:
     )
 
 
-def clip(value: Any, room: int) -> Any:
+def clip(value: Any, room: int, depth: int = 0, size: int | None = None) -> Any:
     """As much of a value as fits: the start of a text or a list, an object's smaller fields."""
-    if _size(value) <= room:
+    if (size or _size(value)) <= room:
         return value
-    if room < _SHORTEST_CLIP:
+    if room < _SHORTEST_CLIP or depth > _DEEPEST_CLIP:
         return None
     if isinstance(value, str):
         length = room
-        while length and (size := _size(value[:length] + _CLIPPED_MARK)) > room:
-            length = min(length - 1, length * room // size)
+        while length and (taken := _size(value[:length] + _CLIPPED_MARK)) > room:
+            length = min(length - 1, length * room // taken)
         return value[:length] + _CLIPPED_MARK
     kept: Any
     room -= 2
     if isinstance(value, list):
         kept = value[: _count_that_fits(value, room)]
-        return kept or [first for first in [clip(value[0], room)] if first is not None]
+        return kept or [first for first in [clip(value[0], room, depth + 1)] if first is not None]
     if not isinstance(value, dict):
         return None
     kept = {}
-    for name in sorted(value, key=lambda name: _size(value[name])):
-        member = clip(value[name], room - _size(name) - 2)
+    sizes = dict(zip(value, map(len, map(to_json, value.values())), strict=True))
+    for name in sorted(value, key=sizes.__getitem__):
+        member = clip(value[name], room - _size(name) - 2, depth + 1, sizes[name])
         if member is not None or (value[name] is None and _size(name) + 6 <= room):
             kept[name] = member
             room -= _size(name) + 2 + _size(member)

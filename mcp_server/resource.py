@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+_LONGEST_URI = 8_192  # fits the longest names, percent-encoded
 _VARIABLE = re.compile(r"\\\{(\w+)\\\}")
 
 
@@ -22,5 +23,7 @@ class Resource:
         return {"name": self.name, "description": self.description, "mime_type": self.mime_type}
 
     def match(self, uri: str) -> dict[str, str] | None:
-        found = re.fullmatch(_VARIABLE.sub(r"(?P<\1>.+)", re.escape(self.uri)), uri)
+        if len(uri) > _LONGEST_URI:
+            return None
+        found = re.fullmatch(_VARIABLE.sub(r"(?P<\1>.+)", re.escape(self.uri)), uri, re.DOTALL)
         return None if found is None else {name: unquote(value) for name, value in found.groupdict().items()}

@@ -100,10 +100,9 @@ async def listen(
     bus: Bus, context: Context, params: types.SubscriptionsListenRequestParams
 ) -> types.SubscriptionsListenResult:
     """`subscriptions/listen`. The SDK's handler cannot tell one caller's resources from another's."""
-    uris = [
-        uri for uri in dict.fromkeys(params.notifications.resource_subscriptions or ()) if _reader_of(uri)
-    ]
-    check_room(len(uris))
+    wanted = dict.fromkeys(params.notifications.resource_subscriptions or ())
+    check_room(len(wanted))
+    uris = list(filter(_reader_of, wanted))
     states = {uri: await current_state(bus, uri) for uri in uris}
     meta: dict[str, Any] = {SUBSCRIPTION_ID_META_KEY: context.request_id}
     send = partial(context.session.send_notification, related_request_id=context.request_id)

@@ -5,6 +5,7 @@ MIB = 1024 * 1024
 DOCUMENT_BYTES = MIB
 ADOPTED_BYTES = 64 * MIB  # what others wrote is kept even when we would have refused it
 JSON_DEPTH = 64
+JSON_VALUES = DOCUMENT_BYTES // 2  # more cannot fit in a document, at two bytes each
 INTEGER_BITS = 14_000  # about 4,200 digits, just under what Python agrees to parse
 BATCH_ITEMS = 1_000
 BATCH_BYTES = 4 * MIB
@@ -30,5 +31,7 @@ REPLY_BYTES = 24_000
 MIN_REPLY_BYTES = 256
 MAX_REPLY_BYTES = 4 * MIB
 REQUEST_BYTES = 16 * MIB
+ARGUMENT_ITEMS = 10_000  # the arguments of a tool call, and the items of one that is a list
+CURSOR_CHARACTERS = 100_000
 
 PREVIEW_SECONDS = 600

@@ -41,7 +41,8 @@ def encode_cursor(state: Any) -> str:
 def decode_cursor(cursor: str, shape: Any, field: str = "cursor") -> Any:
     """`shape` is the type that the state must have."""
     try:
-        return adapter_for(shape).validate_json(base64.urlsafe_b64decode(cursor + "=="), strict=True)
+        stored = base64.urlsafe_b64decode(cursor[: limits.CURSOR_CHARACTERS] + "==")  # one that is cut fails
+        return adapter_for(shape).validate_json(stored, strict=True)
     except (TypeError, ValueError):
         raise InvalidArgument("pass it back unchanged, to the same call that gave it", field=field) from None
 

@@ -16,33 +16,45 @@ from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
 T = TypeVar("T")
 
 TOO_DEEP = f"is nested past the depth limit of {limits.JSON_DEPTH}; flatten it"
+_CONTAINERS = (dict, list, tuple)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # building one is slow
 
 
-def check_json(value: T, field: str, depth: int = 1) -> T:
-    if isinstance(value, str):
-        if not value.isascii() and _SURROGATE.search(value):
-            raise InvalidArgument("holds a lone surrogate, which is not Unicode; remove it", field=field)
-    elif isinstance(value, dict | list | tuple):
-        if depth > limits.JSON_DEPTH:
-            raise TooLarge(TOO_DEEP, field=field)
-        if isinstance(value, dict):
-            for name in value:
-                if not isinstance(check_json(name, field), str):
-                    raise InvalidArgument(f"object keys must be text, not {type(name).__name__}", field=field)
-        for member in value.values() if isinstance(value, dict) else value:
-            check_json(member, field, depth + 1)
-    elif isinstance(value, int):
-        if value.bit_length() > limits.INTEGER_BITS:
-            raise TooLarge(f"holds an integer of over {limits.INTEGER_BITS} bits; use text", field=field)
-    elif isinstance(value, float):
-        if not math.isfinite(value):
-            raise InvalidArgument("holds NaN or Infinity, which JSON lacks; use null or text", field=field)
-    elif value is not None:
-        raise InvalidArgument(f"holds a {type(value).__name__}, which is not a JSON value", field=field)
+def check_json(value: T, field: str) -> T:
+    """Goes level by level, so that a value with too many parts is refused before they are looked at."""
+    level: list[Any] = [value]
+    depth, room = 1, limits.JSON_VALUES
+    while level:
+        below: list[Any] = []
+        for part in level:
+            if isinstance(part, str):
+                if not part.isascii() and _SURROGATE.search(part):
+                    raise InvalidArgument("holds a lone surrogate, which is not Unicode; remove it", field)
+            elif isinstance(part, int):
+                if part.bit_length() > limits.INTEGER_BITS:
+                    raise TooLarge(f"holds an integer of over {limits.INTEGER_BITS} bits; use text", field)
+            elif isinstance(part, _CONTAINERS):
+                if depth > limits.JSON_DEPTH:
+                    raise TooLarge(TOO_DEEP, field)
+                if (room := room - len(part)) < 0:
+                    raise TooLarge(f"holds over {limits.JSON_VALUES:,} values; split it", field)
+                below += _names_and_values(part, field) if isinstance(part, dict) else part
+            elif isinstance(part, float):
+                if not math.isfinite(part):
+                    raise InvalidArgument("holds NaN or Infinity, which JSON lacks; use null or text", field)
+            elif part is not None:
+                raise InvalidArgument(f"holds a {type(part).__name__}, which is not a JSON value", field)
+        level, depth = below, depth + 1
     return value
+
+
+def _names_and_values(members: dict[Any, Any], field: str) -> list[Any]:
+    for name in members:
+        if not isinstance(name, str):
+            raise InvalidArgument(f"object keys must be text, not {type(name).__name__}", field)
+    return [*members, *members.values()]
 
 
 def check_size(
@@ -93,7 +105,9 @@ def digest(value: Any) -> str:
 def _in_key_order(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _in_key_order(value[name]) for name in sorted(value)}
-    return list(map(_in_key_order, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, _CONTAINERS):
+        return [_in_key_order(item) if isinstance(item, _CONTAINERS) else item for item in value]
+    return value
 
 
 def _checked(value: T, info: ValidationInfo) -> T:

@@ -21,6 +21,7 @@ _CONTENT_TYPE = "text/plain; version=0.0.4"
 _PART_S = 3  # the store's part runs first and the others together, within Prometheus's usual 10 s
 _CALL_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 60)
 _DELIVERY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 15, 60, 300, 3_600)
+_Family = type[GaugeMetricFamily | CounterMetricFamily]
 
 
 class _Timings:
@@ -108,7 +109,7 @@ class _Scrape:
         self._families.append(family)
 
     def _each(
-        self, name: str, text: str, label: str, values: Mapping[str, float], kind: Any = GaugeMetricFamily
+        self, name: str, text: str, label: str, values: Mapping[str, float], kind: _Family = GaugeMetricFamily
     ) -> None:
         family = kind(f"acmi_bus_{name}", text, labels=["tenant", label])
         for member, value in values.items():

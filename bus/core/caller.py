@@ -20,9 +20,7 @@ class Caller:
         """The agent that a call names, or else the caller's own; refused if the caller may not be it."""
         name = self.named(agent)
         if self.bound and name != self.agent:
-            raise Forbidden(
-                f"this token belongs to {self.agent!r} and cannot act as {quoted(name)}", field="agent"
-            )
+            raise self._forbidden(f"act as {quoted(name)}", field="agent")
         return name
 
     def named(self, agent: str | None) -> str:
@@ -37,9 +35,7 @@ class Caller:
         if source is None:
             return self._own_agent("source")
         if self.bound and ids.agent_of(source) != self.agent:
-            raise Forbidden(
-                f"this token belongs to {self.agent!r} and cannot post as {quoted(source)}", field="source"
-            )
+            raise self._forbidden(f"post as {quoted(source)}", field="source")
         return source
 
     def check_writer(self) -> None:
@@ -66,6 +62,7 @@ class Caller:
         is_anothers = key.startswith("acmi:agent:") and not key.startswith(f"acmi:agent:{self.agent}:")
         # Anyone may leave an event on an agent's timeline; the rest is the agent's own.
         if self.bound and is_anothers and (deleting or ids.split_key(key)[1] != "timeline"):
-            raise Forbidden(
-                f"this token belongs to {self.agent!r} and cannot change {quoted(key)}", field="key"
-            )
+            raise self._forbidden(f"change {quoted(key)}", field="key")
+
+    def _forbidden(self, action: str, field: str) -> Forbidden:
+        return Forbidden(f"this token belongs to {self.agent!r} and cannot {action}", field=field)

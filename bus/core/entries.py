@@ -33,11 +33,8 @@ class Entries(Capability):
     async def undeleted(self, entries: Sequence[Entry]) -> list[Entry]:
         """Without those that were erased, or whose key has been deleted since."""
         floors = await self.floors(list({key for entry in entries if (key := entry.data.get("key"))}))
-        return [
-            entry
-            for entry in entries
-            if entry.type != Erased.event_type and entry.position > floors.get(entry.data.get("key", ""), 0)
-        ]
+        unerased = (entry for entry in entries if entry.type != Erased.event_type)
+        return [entry for entry in unerased if entry.position > floors.get(entry.data.get("key", ""), 0)]
 
     async def floors(self, owners: Sequence[str], *, fresh: bool = True) -> dict[str, int]:
         """The position at which each of these keys was last deleted, if it ever was."""

@@ -96,9 +96,8 @@ def _entry(row: list[Any]) -> Entry:
 
 
 def entries_from(position: int, count: int) -> Read[list[Entry]]:
-    return reads.command(
-        lambda rows: list(map(_entry, rows)), "XRANGE", keys.LOG, position, "+", "COUNT", count
-    )
+    found = reads.command(list, "XRANGE", keys.LOG, position, "+", "COUNT", count)
+    return found.then(lambda rows: list(map(_entry, rows)))
 
 
 def entries_at(positions: Sequence[int], max_bytes: int) -> Read[tuple[list[Entry], int]]:

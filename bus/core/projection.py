@@ -22,7 +22,7 @@ _NOT_THE_EVENTS_FAULT = (OSError, MemoryError, ImportError, SystemError)
 
 class Projection:
     def __init__(self, load: Callable[[], object] | None = None) -> None:
-        """`load` imports what the handlers need, so that its failure is never blamed on an event."""
+        """For costly handlers: `load` imports what they need, so its failure is not blamed on an event."""
         self.load = load
         self.handlers: list[tuple[tuple[type[Event], ...], Handler]] = []
 
@@ -79,6 +79,9 @@ class Group:
             for name, event in EVENT_TYPES.items():
                 if projection.load and any(issubclass(event, handled) for handled, _ in projection.handlers):
                     self._loaders.setdefault(name, []).append(projection.load)
+
+    def is_costly(self, entries: Sequence[Entry]) -> bool:
+        return any(entry.type in self._loaders for entry in entries)
 
     def fold(self, entries: Sequence[Entry], known: Known) -> Draft:
         """The result is final only if its `missing` is empty. An event that a handler refuses is parked."""

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.draft import Draft, Known
 from acmi_bus.bus.core.entry import Entry
@@ -24,6 +26,7 @@ _REBUILD_POLL_S = 0.02
 _DONE, _HELD = 1, -1
 _HELD_POLL_S = 0.005
 _YIELDS_TO_SEND = 3  # turns of the event loop that let a commit leave before the next fold holds the loop
+_INLINE_BYTES = 50_000
 _REMEMBERED_FIELDS = 2_000
 _REMEMBERED_BYTES = 4 * limits.MIB
 
@@ -68,6 +71,13 @@ def _end(tail: Tail | None, otherwise: int) -> int:
 
 def _size(known: Known) -> int:
     return sum(map(len, filter(None, known.values())))
+
+
+async def _fold_once(group: Group, entries: list[Entry], known: Known) -> Draft:
+    """Indexing a megabyte of text takes seconds, so that is done on a thread while other calls go on."""
+    if group.is_costly(entries) and _size(known) + len(to_json([e.data for e in entries])) > _INLINE_BYTES:
+        return await asyncio.to_thread(group.fold, entries, known)
+    return group.fold(entries, known)
 
 
 class Projector:
@@ -194,7 +204,7 @@ class Projector:
         remembered_at, known = self._remembered.pop(group.name, (b"", {}))
         if remembered_at != stored:
             known = {}
-        while (draft := group.fold(entries, known)).missing:
+        while (draft := await _fold_once(group, entries, known)).missing:
             if in_flight is not None:
                 await in_flight
             wanted: dict[str, list[str]] = {}

@@ -25,6 +25,7 @@ File = str | os.PathLike[str] | IO[bytes]
 
 _BATCH_BYTES = 2 * limits.MIB
 _LENGTH_BYTES = 4
+_SHARED_SLOTS = ("sessions", "active_context")
 _MIRROR_STATE = "acmi:notion-sync:"
 _ELSEWHERE = "import into a new ACMI_TENANT_ID, ACMI_HOME or Redis database. Nothing was imported"
 
@@ -85,7 +86,7 @@ async def _check_replaceable(engine: Engine, path: Path) -> None:
         is_earlier = False
     if not is_earlier:
         raise Conflict(
-            f"is needed, since {path} is not an earlier backup of this log; or choose another name",
+            f"{path} exists, and is not an earlier backup of this log; choose another name, or give this",
             field="overwrite",
         )
 
@@ -107,12 +108,8 @@ async def _count_foreign_keys(engine: Engine) -> int:
     store, count = engine.store, 0
     async for names in scan(store, store.prefix, "acmi:*"):
         # The log gives lists and sessions their members without taking over the key.
-        asked = [
-            key_bytes(name)
-            for name in names
-            if not name.startswith(_MIRROR_STATE)
-            and not (name.endswith(":list") or ids.split_key(name)[1] in ("sessions", "active_context"))
-        ]
+        names = [name for name in names if not (name.startswith(_MIRROR_STATE) or name.endswith(":list"))]
+        asked = [key_bytes(name) for name in names if ids.split_key(name)[1] not in _SHARED_SLOTS]
         documents, owned = store.prefix + keys.DOCUMENTS, store.prefix + keys.OWNED
         are_documents = await store.pipeline([("HEXISTS", documents, name) for name in asked])
         are_owned = await store.pipeline([("SISMEMBER", owned, name) for name in asked])

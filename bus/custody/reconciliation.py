@@ -80,7 +80,8 @@ async def rebuild(space: Workspace, *, force: bool = False, spare_shared: bool =
     if not force and not any([await space.engine.log.holds(mark) for mark in marks]):
         raise Conflict(
             "the log has lost events that the views still hold, so a rebuild would drop their last copy; "
-            "import a backup into an empty tenant, or accept the loss with `acmi-bus rebuild --force`"
+            "import a backup into an empty tenant, or give this to accept the loss",
+            field="force",
         )
     comparison = Comparison()
     if problem := await _checkpoint_problem(space):

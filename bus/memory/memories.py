@@ -181,11 +181,8 @@ class Memories(Adapting, Forgetting):
             summary = keys.memory_id(vars(change.events[0])["key"])
             links = [Link(summary, schema.CONSOLIDATED_FROM, source) for source in sources]
             events = await self._edges.missing(links)
-            events += [
-                schema.MemoryRetired(memory=record["id"], by=summary, reason="consolidated")
-                for record in found
-                if "retired" not in record
-            ]
+            current = [record["id"] for record in found if "retired" not in record]
+            events += [schema.MemoryRetired(memory=one, by=summary, reason="consolidated") for one in current]
             subjects = list(map(keys.subject, sources))
             return Change.join([change, Change(events, [snapshot.unchanged(*subjects)], subjects)])
 

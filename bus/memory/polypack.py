@@ -79,11 +79,8 @@ class PolypackImport(Capability):
         snapshot = await self._read(together(graph.created_ms_of(links), deletions))
         present, floors = snapshot.value
         deleted = {keys.memory_id(subject) for subject, floor in zip(subjects, floors, strict=True) if floor}
-        new = [
-            event
-            for event, there in zip(batch, present, strict=True)
-            if there is None and deleted.isdisjoint((event.source, event.target))
-        ]
+        absent = [event for event, there in zip(batch, present, strict=True) if there is None]
+        new = [event for event in absent if deleted.isdisjoint((event.source, event.target))]
         return Change(new, [snapshot.unchanged(*subjects)], subjects)
 
 

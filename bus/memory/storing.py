@@ -91,10 +91,8 @@ class Known(NamedTuple):
 
 def lookups(proposed: Sequence[Proposal]) -> Read[Known]:
     twins = reads.fields(keys.FINGERPRINTS, [proposal.fingerprint for proposal in proposed], from_json)
-    taken = each(
-        records.exists(proposal.chosen_id) if proposal.chosen_id else reads.constant(False)
-        for proposal in proposed
-    )
+    chosen_ids = [proposal.chosen_id for proposal in proposed]
+    taken = each(records.exists(chosen) if chosen else reads.constant(False) for chosen in chosen_ids)
     return together(twins, taken).then(Known._make)
 
 

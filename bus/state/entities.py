@@ -70,9 +70,8 @@ class Entities(Capability):
         latest = reads.scored_page(
             timeline_key, inf, -inf, reverse=True, skip=0, count=events, max_bytes=max_bytes
         )
-        profile, signals, timeline = await self._get(
-            together(visible_document(profile_key), visible_document(signals_key), latest.or_other_type())
-        )
+        documents = each(map(visible_document, (profile_key, signals_key)))
+        (profile, signals), timeline = await self._get(together(documents, latest.or_other_type()))
         if isinstance(timeline, OtherType):
             recent = await self._timelines.read(entity, limit=events, reverse=True)
         else:

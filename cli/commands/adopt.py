@@ -15,9 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--from", dest="url", metavar="URL", help="another Redis, which is only read")
     parser.add_argument("--prefix", help="of the old keys, such as acmi:madez: (acmi-mcp 2.0) or acme:acmi:")
     parser.add_argument("--dry-run", action="store_true", help="report what would happen")
-    parser.add_argument(
-        "--prefer-source", action="store_true", help="if both changed a value, take the old store's"
-    )
+    parser.add_argument("--prefer-source", action="store_true", help="in a conflict, take the old store's")
     parser.add_argument(
         "--convert",
         action="store_true",

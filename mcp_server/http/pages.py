@@ -53,10 +53,8 @@ def sign_in(problem: str = "") -> HTMLResponse:
 def consent(
     client_name: str, destination: str, fields: Mapping[str, str], *, may_write: bool, problem: str = ""
 ) -> HTMLResponse:
-    hidden = "".join(
-        f'<input type="hidden" name="{escape(name)}" value="{escape(value)}">'
-        for name, value in fields.items()
-    )
+    escaped = [(escape(name), escape(value)) for name, value in fields.items()]
+    hidden = "".join(f'<input type="hidden" name="{name}" value="{value}">' for name, value in escaped)
     narrower = '<label><input type="checkbox" name="read_only"> Let it only read</label>' if may_write else ""
     content = (
         f"<p>An application that calls itself <b><bdi>{escape(client_name)}</bdi></b> asks to "

@@ -34,11 +34,9 @@ class Standing(NamedTuple):
 
     def at(self, now_ms: int, memory_class: str) -> "Standing":
         elapsed_ms = max(0, now_ms - self.at_ms)
-        return Standing(
-            self.activation * 0.5 ** (elapsed_ms / HALF_LIFE_MS[memory_class]),
-            self.inhibition * 0.5 ** (elapsed_ms / INHIBITION_HALF_LIFE_MS),
-            self.at_ms + elapsed_ms,
-        )
+        activation = self.activation * 0.5 ** (elapsed_ms / HALF_LIFE_MS[memory_class])
+        inhibition = self.inhibition * 0.5 ** (elapsed_ms / INHIBITION_HALF_LIFE_MS)
+        return Standing(activation, inhibition, self.at_ms + elapsed_ms)
 
     @property
     def effective(self) -> float:

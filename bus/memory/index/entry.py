@@ -100,15 +100,10 @@ def _analysed(content: str) -> tuple[bytes, int, int, bool]:
     asked = _asked(content)
     words = [term for term in counts if term & _WORD_BIT]
     sketch = sum({1 << (term >> 1 & 127) for term in words if term not in labelled})
-    packed = [
-        (
-            term << DETAIL_BITS
-            | IN_LABEL * (term in labelled)
-            | IN_QUESTION * (term in asked)
-            | min(count - 1, COUNT_MASK)
-        ).to_bytes(TERM_BYTES, "little")
-        for term, count in counts.items()
-    ]
+    packed = []
+    for term, count in counts.items():
+        details = IN_LABEL * (term in labelled) | IN_QUESTION * (term in asked) | min(count - 1, COUNT_MASK)
+        packed.append((term << DETAIL_BITS | details).to_bytes(TERM_BYTES, "little"))
     return b"".join(packed), sum(map(counts.__getitem__, words)), sketch, bool(asked)
 
 

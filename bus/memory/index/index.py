@@ -83,10 +83,8 @@ class Index:
     def standing(self, rows: Ints | slice) -> tuple[Floats, Floats]:
         """Activation and inhibition now: `Standing.at` for many rows."""
         elapsed_ms = np.minimum(0, self["at_ms"][rows] - self.now_ms).astype(np.float32)
-        return (
-            self["activation"][rows] * np.exp2(elapsed_ms / self["half_life_ms"][rows]),
-            self["inhibition"][rows] * np.exp2(elapsed_ms / INHIBITION_HALF_LIFE_MS),
-        )
+        activation = self["activation"][rows] * np.exp2(elapsed_ms / self["half_life_ms"][rows])
+        return activation, self["inhibition"][rows] * np.exp2(elapsed_ms / INHIBITION_HALF_LIFE_MS)
 
     def admitted(self, context: str | None, strict: bool) -> Mask:
         """The rows that a read may return. With no context: all of them or, if strict, the unscoped."""

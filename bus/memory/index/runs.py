@@ -38,9 +38,8 @@ class Runs:
         for row, number in enumerate(numbers, first):
             previous.append(self._last[number])
             self._last[number] = row
-        self._previous, self._next, self._run_of = (
-            grown(column, self._size) for column in (self._previous, self._next, self._run_of)
-        )
+        columns = self._previous, self._next, self._run_of
+        self._previous, self._next, self._run_of = (grown(column, self._size) for column in columns)
         rows = np.arange(first, self._size)
         self._run_of[rows] = numbers
         self._previous[rows] = previous

@@ -50,6 +50,7 @@ WORTH = {
 
 _NEIGHBOR_SIGNALS = ("near", "passage", "before", "second_before", "answer", "similar_near", "similar_answer")
 
+_LOOKED_UP_TERMS = 8_000  # more than the longest query has in a script with spaces
 _NEAR = 2
 _PASSAGE = 6
 _REACH = _NEAR + _PASSAGE
@@ -110,7 +111,7 @@ class Search:
     def _look_up(self, query: str) -> list[_Term]:
         written = list(dict.fromkeys(terms(query)))
         found = []
-        for text in [term for term in written if is_word(term)] or written:
+        for text in ([term for term in written if is_word(term)] or written)[:_LOOKED_UP_TERMS]:
             postings = self._index.postings.of(term_hash(text))
             if holders := np.count_nonzero(self.admitted.take(postings.rows)):
                 idf = log(1 + (self._population - holders + 0.5) / (holders + 0.5))

@@ -36,6 +36,8 @@ _LETTERS_THEN_DIGITS = re.compile(r"([a-z]{2,})(\d+)")
 _SIGNED_NAME = re.compile(r"(?<!\w)[A-Za-z](?:\+\+|#)(?!\w)")
 _DATE = re.compile(r"\b(?:19|20)\d\d\b|\b\d\d?:\d\d\b")
 _OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
+# Normalising takes time with the square of a run of combining marks, so one that no language has is cut up.
+_RUN_OF_MARKS = re.compile(r"([\W\uff9e\uff9f]{64})")
 _STEMMER_BY_SCRIPT = {"LATIN": "english", "CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic"}
 
 
@@ -48,7 +50,7 @@ def chunk_terms(chunk: str) -> list[str]:
     """The terms of a piece of text that holds no whitespace."""
     if chunk.isascii():
         return _spaced_terms(chunk)
-    chunk = unicodedata.normalize("NFKC", chunk)
+    chunk = "".join(unicodedata.normalize("NFKC", piece) for piece in _RUN_OF_MARKS.split(chunk))
     found: list[str] = []
     for index, run in enumerate(_UNSPACED_RUN.split(chunk)):
         # With no dictionary, characters and their pairs are what finds a word of any length.

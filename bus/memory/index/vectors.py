@@ -23,9 +23,8 @@ class Vectors:
 
     def present(self, size: int) -> Mask:
         """Which of the first `size` rows have a vector."""
-        self._components, self._inverse_norms, self._signs = (
-            grown(array, size) for array in (self._components, self._inverse_norms, self._signs)
-        )
+        arrays = self._components, self._inverse_norms, self._signs
+        self._components, self._inverse_norms, self._signs = (grown(array, size) for array in arrays)
         return self._inverse_norms[:size] > 0
 
     def put(self, rows: Sequence[int], quantized: Sequence[bytes]) -> None:
