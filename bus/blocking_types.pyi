@@ -67,10 +67,12 @@ class BlockingConsumers:
     list = _waits(Consumers.list)
     parked = _waits(Consumers.parked)
     remove = _waits(Consumers.remove)
+    report_error = _waits(Consumers.report_error)
     reset = _waits(Consumers.reset)
     retry = _waits(Consumers.retry)
     run = _waits(Consumers.run)
     run_batches = _waits(Consumers.run_batches)
+    run_notion_mirror = _waits(Consumers.run_notion_mirror)
 
 class BlockingCustody:
     adopt = _waits(Custody.adopt)
@@ -201,9 +203,9 @@ class BlockingWebhooks:
     add = _waits(Webhooks.add)
     get = _waits(Webhooks.get)
     list = _waits(Webhooks.list)
-    owed = _waits(Webhooks.owed)
     remove = _waits(Webhooks.remove)
     rotate = _waits(Webhooks.rotate)
+    run = _waits(Webhooks.run)
 
 class BlockingWork:
     create = _waits(Work.create)

@@ -4,51 +4,41 @@ The deadlines are in the views, and the log decides who announces each. So a job
 twice does no harm, and the queue only saves several workers from doing the same work.
 """
 
-import asyncio
 import logging
-import time
-from collections.abc import Awaitable, Callable
+from functools import partial
 
-from acmi_bus.bus import Bus
-from acmi_bus.schemas.errors import Unavailable
+import anyio
+
+from acmi_bus.bus import Bus, InvalidArgument, Unavailable, outlast_outages
 
 logger = logging.getLogger(__name__)
 
 _PAUSE_S = 0.25
-_AFTER_REFUSAL_S = 1.0
-_JOB_TIMEOUT_S = 60  # a sweep that is cut short keeps what it has done
-_JOB_ID_S = 5  # ids change this often, so that the job of a worker that died holds up no other
 
 
 async def escalate(bus: Bus) -> None:
-    from acmi_bus.workers.job_queue import JobQueue, QueueUnconfigured
+    while True:
+        await outlast_outages("the sweep", partial(_sweep_when_due, bus))
+        await anyio.sleep(_PAUSE_S)
+
+
+async def _sweep_when_due(bus: Bus) -> None:
+    await bus.fleet.until_sweep_is_due()
+    from acmi_bus.workers.job_queue import JOB_TIMEOUT_S, JobQueue
 
     async def sweep() -> None:
         if any(swept := await bus.fleet.sweep()):
             logger.info("announced %s", swept)
 
-    async def whenever_due(start: Callable[[], Awaitable[object]]) -> None:
-        while True:
-            await bus.fleet.until_sweep_is_due()
-            try:
-                await start()
-            except Unavailable as error:  # as when Redis is full; the notices stay due
-                logger.info("escalations are waiting for the bus: %s", error)
-                await asyncio.sleep(_AFTER_REFUSAL_S)
-            await asyncio.sleep(_PAUSE_S)
-
-    async def enqueue() -> None:
-        try:
-            await queue.enqueue("sweep", job_id=str(int(time.time()) // _JOB_ID_S))
-        except Unavailable:
-            await sweep()
+    async def job() -> None:
+        with anyio.move_on_after(JOB_TIMEOUT_S - 1):  # it keeps what it has done, and the rest stays due
+            await outlast_outages("the sweep", sweep)
 
     try:
-        queue = JobQueue(bus, "escalations", {"sweep": sweep}, timeout_s=_JOB_TIMEOUT_S, max_jobs=1)
-    except QueueUnconfigured:  # as on Redis Cluster
-        return await whenever_due(sweep)
-    async with queue:
-        await whenever_due(enqueue)
-
-
-WORKERS: dict[str, Callable[[Bus], Awaitable[None]]] = {"escalations": escalate}
+        async with JobQueue(bus, "escalations", {"sweep": job}) as queue:
+            if queue.is_supported:
+                await queue.enqueue("sweep", job_id="sweep")
+                return
+    except (Unavailable, InvalidArgument) as error:  # a full Redis, or a bad ACMI_JOBS_REDIS_URL
+        logger.warning("sweeping without the job queue: %s", error)
+    await sweep()

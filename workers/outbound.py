@@ -11,8 +11,8 @@ def http_client() -> httpx.AsyncClient:
     try:
         return httpx.AsyncClient(
             timeout=None,  # each caller limits its whole request
-            limits=httpx.Limits(max_connections=None),  # or endpoints that hang would use them up
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # or they would pile up for good
+            limits=httpx.Limits(max_connections=None),  # endpoints that hang must not use them up
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # kept cookies would pile up
         )
     except OSError as error:
         raise InvalidArgument(

@@ -1,27 +1,34 @@
 """Runs every worker of one tenant, and restarts whichever fails."""
 
+import importlib.util
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
 
-from acmi_bus.bus import Bus, outlast_outages, telemetry
-from acmi_bus.workers import downstream, jobs
+from acmi_bus.bus import Bus, InvalidArgument, Settings, outlast_outages, telemetry
+from acmi_bus.bus.consumers import notion_state
+from acmi_bus.bus.consumers.webhooks import REGISTRY_CHANGED
+from acmi_bus.schemas import limits
+from acmi_bus.workers.jobs import escalate
+from acmi_bus.workers.notion.settings import NotionSettings
 
 logger = logging.getLogger(__name__)
 
 Worker = Callable[[Bus], Awaitable[None]]
 
 _AFTER_A_BUG_S = 60
+_REPORT_EVERY_S = 10
 
 
 async def run_workers(bus: Bus) -> None:
     """Until cancelled. A worker that returns has nothing to do under these settings."""
-    workers: dict[str, Worker] = {"projector": lambda bus: bus.log.project()}
     async with anyio.create_task_group() as tasks:
-        for name, worker in (workers | jobs.WORKERS | downstream.WORKERS).items():
-            tasks.start_soon(_supervise, name, worker, bus)
+        tasks.start_soon(_supervise, "projector", lambda bus: bus.log.project(), bus)
+        tasks.start_soon(_supervise, "escalations", escalate, bus)
+        tasks.start_soon(_supervise, "webhooks", run_webhooks, bus)
+        tasks.start_soon(_supervise, "notion", run_notion_mirror, bus)
 
 
 async def _supervise(name: str, worker: Worker, bus: Bus) -> None:
@@ -33,3 +40,38 @@ async def _supervise(name: str, worker: Worker, bus: Bus) -> None:
             telemetry.record("worker_failure", (name,))
             logger.exception("worker %s failed, and starts again in %d s", name, _AFTER_A_BUG_S)
         await anyio.sleep(_AFTER_A_BUG_S)
+
+
+async def run_webhooks(bus: Bus) -> None:
+    with bus.log.watch() as watch:
+        while not await bus.webhooks.list():
+            await watch.wait([REGISTRY_CHANGED], limits.WAIT_SECONDS)
+    from acmi_bus.workers.webhooks import send_webhooks  # only now, since httpx is slow to load
+
+    try:
+        await send_webhooks(bus)
+    except InvalidArgument as error:  # a setting of this process, so trying again would not help
+        logger.error("webhooks are not sent: %s", error)
+        while True:
+            for webhook in await bus.webhooks.list():
+                await bus.consumers.report_error(webhook.consumer, str(error))
+            await anyio.sleep(_REPORT_EVERY_S)
+
+
+async def run_notion_mirror(bus: Bus) -> None:
+    # A server works for every tenant that has a token; the page belongs to the one it was started as.
+    if bus.settings.tenant != Settings.from_env().tenant:
+        return
+    try:
+        if (settings := NotionSettings.from_env()) is None:
+            return
+        if importlib.util.find_spec("notion_client") is None:
+            raise InvalidArgument("needs the `notion` extra: in the clone, run `uv tool install '.[notion]'`")
+        from acmi_bus.workers.notion.mirror import mirror_to_notion
+
+        await mirror_to_notion(bus, settings)
+    except InvalidArgument as error:
+        logger.error("the Notion mirror is off: %s", error)
+        while True:
+            await bus.consumers.report_error(notion_state.CONSUMER, str(error))
+            await anyio.sleep(_REPORT_EVERY_S)

@@ -1,8 +1,6 @@
-"""Sends webhooks. Each has at most one arq job, which keeps its order and shares nothing with the others."""
+"""Sends each event of a webhook as a signed request."""
 
 import asyncio
-import logging
-import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -11,82 +9,24 @@ import httpx
 import standardwebhooks
 from pydantic_core import to_json
 
-from acmi_bus.bus import Bus, Entry, NotFound, Unavailable, Watch, event_of, telemetry
-from acmi_bus.bus.consumers import keys
-from acmi_bus.bus.consumers.delivery import DeliveryFailed
-from acmi_bus.bus.consumers.progress import Progress
-from acmi_bus.bus.consumers.webhooks import MAX_WEBHOOKS, REGISTRY_CHANGED, Webhook
-from acmi_bus.schemas import ids, limits
-from acmi_bus.workers.job_queue import JobQueue, Retry
+from acmi_bus.bus import Bus, Entry, Webhook, event_of, telemetry
+from acmi_bus.bus.consumers.delivery import DeliveryFailed, Disabled
+from acmi_bus.schemas import ids
 from acmi_bus.workers.outbound import http_client
-
-logger = logging.getLogger(__name__)
 
 REQUEST_TIMEOUT_S = 15.0
 
-_JOB_S = 5.0  # then it makes way for a new job, so that a long backlog never meets arq's timeout
-_JOB_TIMEOUT_S = 30.0
-_GATHER_S = 0.02
-_AFTER_OUTAGE_S = 1.0
 _REPLY_BYTES = 65_536
 
 
 async def send_webhooks(bus: Bus) -> None:
-    with bus.log.watch() as watch:
-        async with (
-            http_client() as client,
-            JobQueue(
-                bus,
-                keys.WEBHOOK_QUEUE,
-                {"deliver": partial(_deliver, bus, client)},
-                timeout_s=_JOB_TIMEOUT_S,
-                max_jobs=2 * MAX_WEBHOOKS,
-                after_job=watch.woken.set,  # an event may have come just as the job found none
-            ) as queue,
-        ):
-            while True:
-                try:
-                    await _dispatch(bus, queue, watch)
-                except Unavailable as error:  # leaving would cut off the requests under way, and repeat them
-                    logger.info("webhooks are waiting for the bus: %s", error)
-                    await asyncio.sleep(_AFTER_OUTAGE_S)
-
-
-async def _dispatch(bus: Bus, queue: JobQueue, watch: Watch) -> None:
-    names = {REGISTRY_CHANGED}
-
-    async def look_at(webhook: Webhook) -> None:
-        progress = Progress(bus._handle.engine, webhook.consumer)
-        if (state := await progress.load()) is None:
-            return
-        owed = await bus.webhooks.owed(webhook, state.position)
-        names.update(owed.feeds, [progress.wake_name])
-        pause_s = state.failure.retry_at_s - time.time() if state.failure and not state.retry else 0
-        if owed.positions or state.retry or state.failure:
-            await queue.ensure("deliver", webhook.name, job_id=webhook.name, within_s=pause_s)
-
-    await asyncio.gather(*map(look_at, await bus.webhooks.list()))
-    await asyncio.sleep(_GATHER_S)
-    await watch.wait(names, limits.WAIT_SECONDS)
-
-
-async def _deliver(bus: Bus, client: httpx.AsyncClient, name: str) -> None:
-    deadline_s = time.monotonic() + _JOB_S
-    with suppress(NotFound):  # it was removed
-        while time.monotonic() < deadline_s:
-            webhook = await bus.webhooks.get(name)
-            if (state := await Progress(bus._handle.engine, webhook.consumer).load()) is None:
-                return
-            pause_s = await bus.webhooks.delivery(webhook, partial(_send, bus, client, webhook)).step(state)
-            if pause_s is None:
-                return
-            if pause_s:
-                raise Retry(pause_s)
+    async with http_client() as client:
+        await bus.webhooks.run(partial(_send, bus, client))
 
 
 async def _send(bus: Bus, client: httpx.AsyncClient, webhook: Webhook, entry: Entry) -> None:
     try:
-        await _post(client, _signed_request(webhook, entry))
+        await _post(client, _signed_request(webhook, entry), webhook.name)
     except DeliveryFailed:
         telemetry.record("delivery_failure", ("webhook",))
         raise
@@ -106,10 +46,8 @@ def _signed_request(webhook: Webhook, entry: Entry) -> httpx.Request:
         {"type": entry.type, "timestamp": datetime.fromtimestamp(entry.at / 1000, UTC), "data": data}
     ).decode()
     # The stamp keeps apart two events that a failover gave one position.
-    message_id, now = (
-        f"msg_{entry.position}_{entry.stamp}_{webhook.name.replace('.', '~')}",
-        datetime.now(UTC),
-    )
+    message_id = f"msg_{entry.position}_{entry.stamp}_{webhook.name.replace('.', '~')}"
+    now = datetime.now(UTC)
     signatures = [
         standardwebhooks.Webhook(secret).sign(message_id, now, body)
         for secret in webhook.secrets_at(int(now.timestamp() * 1000))
@@ -124,7 +62,7 @@ def _signed_request(webhook: Webhook, entry: Entry) -> httpx.Request:
     return httpx.Request("POST", webhook.url, headers=headers, content=body)
 
 
-async def _post(client: httpx.AsyncClient, request: httpx.Request) -> None:
+async def _post(client: httpx.AsyncClient, request: httpx.Request, name: str) -> None:
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
             response = await client.send(request, stream=True, follow_redirects=False)
@@ -135,6 +73,8 @@ async def _post(client: httpx.AsyncClient, request: httpx.Request) -> None:
     except (httpx.HTTPError, httpx.InvalidURL) as error:  # its text may quote what the endpoint echoed
         raise DeliveryFailed(type(error).__name__) from None
     await _discard_body(response)
+    if response.status_code == httpx.codes.GONE:
+        raise Disabled(f"the endpoint answered HTTP 410; `acmi-bus webhook retry {name}` enables it again")
     if not response.is_success:
         asked = response.headers.get("retry-after", "")
         note = " (redirects are not followed)" if response.is_redirect else ""

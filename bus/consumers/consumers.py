@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Unpack
@@ -9,21 +10,18 @@ from typing import Any, Unpack
 import anyio.to_thread
 from typing_extensions import TypedDict
 
-from acmi_bus.bus.consumers import hindrance, keys, notion_state
-from acmi_bus.bus.consumers.delivery import Delivery, Retries
+from acmi_bus.bus.consumers import keys, notion_state
+from acmi_bus.bus.consumers.delivery import CaughtUp, Delivery, Retries
 from acmi_bus.bus.consumers.progress import ConsumerState, Parked, Progress, Start, check_name
-from acmi_bus.bus.consumers.runner import Runner
+from acmi_bus.bus.consumers.runner import LEASE_S, Runner
 from acmi_bus.bus.consumers.selection import Patterns, Selection
-from acmi_bus.bus.consumers.webhooks import CONSUMER_PREFIX, Webhook, Webhooks
+from acmi_bus.bus.consumers.webhooks import CONSUMER_PREFIX, Webhook, WebhookFeed, Webhooks
 from acmi_bus.bus.core import Capability, Entry, Part
-from acmi_bus.bus.core import keys as core_keys
-from acmi_bus.bus.core.projection import FANOUT
-from acmi_bus.bus.redis import reads, together
-from acmi_bus.schemas.errors import Conflict, InvalidArgument, NotFound, TooLarge, Unavailable, quoted
-
-MAX_CONSUMERS = 1_000
+from acmi_bus.bus.redis import reads
+from acmi_bus.schemas.errors import Conflict, InvalidArgument, NotFound, Unavailable, quoted
 
 _LONGEST_PAUSE_S = 60
+_READING_AHEAD_S = 1
 
 
 class ConsumerOptions(TypedDict, total=False):
@@ -44,6 +42,7 @@ class ConsumerStatus(TypedDict):
     lag_s: float  # the age of the first of them
     parked: int
     running: bool
+    disabled: bool  # a webhook whose endpoint answered 410; `retry` enables it again
     error: str | None  # why it is held up
 
 
@@ -51,6 +50,7 @@ class Consumers(Capability):
     """Your own code, given every event of the log in order, at least once."""
 
     _webhooks = Part(Webhooks)
+    _webhook_feed = Part(WebhookFeed)
 
     async def run(
         self, name: str, handler: Callable[[Entry], object], **options: Unpack[ConsumerOptions]
@@ -78,7 +78,7 @@ class Consumers(Capability):
         self._caller.check_writer()
         if unknown := options.keys() - ConsumerOptions.__optional_keys__:
             raise InvalidArgument("is not an argument of this call", field=unknown.pop())
-        if not 0.1 <= (lease_s := options.get("lease_s", 15)) <= 86_400:
+        if not 0.1 <= (lease_s := options.get("lease_s", LEASE_S)) <= 86_400:
             raise InvalidArgument("must be from 0.1 to 86,400 seconds", field="lease_s")
         progress = Progress(self._engine, check_name(name))
         selection = Selection(self._handle, options.get("types"), options.get("entities"))
@@ -89,13 +89,43 @@ class Consumers(Capability):
             _LONGEST_PAUSE_S,
             options.get("timeout_s", 600),
         )
-        if name not in (names := await self._names()) and len(names) >= MAX_CONSUMERS:
-            raise TooLarge(
-                f"there are {MAX_CONSUMERS:,} consumers, which is the limit; remove one", field="name"
-            )
         delivery = Delivery(self._handle, progress, selection.read, retries, deliver, deliver_all)
-        runner = Runner(self._engine, progress, delivery, lease_s)
+        runner = Runner(self._engine, progress, delivery.step, lease_s)
         await runner.run(options.get("start", "beginning"), follow=options.get("follow", True))
+
+    async def run_notion_mirror(
+        self, make_mirror: Callable[[notion_state.NotionState], notion_state.Mirror]
+    ) -> None:
+        """What a worker does for the Notion mirror: a consumer that also writes a row at each step."""
+        self._caller.check_operator()
+        mirror = make_mirror(notion_state.NotionState(self._engine))
+        progress, read = (
+            Progress(self._engine, notion_state.CONSUMER),
+            Selection(self._handle, None, None).read,
+        )
+        retries = Retries(None, 0.5, 2, _LONGEST_PAUSE_S)
+        delivery = Delivery(self._handle, progress, read, retries, lambda e: mirror.note([e]), mirror.note)
+        write_by_s = 0.0
+
+        async def step(state: ConsumerState) -> float | CaughtUp:
+            nonlocal write_by_s
+            noted = await delivery.step(state)
+            if noted == 0 and time.monotonic() < write_by_s:  # a slow Notion must not slow the reading
+                return 0
+            pause_s = await mirror.write_next()
+            write_by_s = time.monotonic() + _READING_AHEAD_S
+            return noted if pause_s is None or noted == 0 else pause_s
+
+        await Runner(self._engine, progress, step).run("beginning")
+
+    async def report_error(self, name: str, error: str) -> None:
+        """Have `list` show why this process cannot run a consumer, until some process does."""
+        self._caller.check_operator()
+        progress = Progress(self._engine, name)
+        if name == notion_state.CONSUMER:  # it may never have run
+            await progress.create(await progress.trail_at("beginning"))
+        if (state := await progress.load()) and not state.is_disabled and not await progress.is_running():
+            await progress.save(state, state.trail[0], state.failure_with(error, 0))
 
     async def parked(self, name: str) -> Sequence[Parked]:
         """Oldest first. `bus.log.read(position - 1, 1)` gives the event itself."""
@@ -127,8 +157,8 @@ class Consumers(Capability):
         self._caller.check_writer()
         progress, _ = await self._find(name)
         trail = await progress.trail_at(start)
-        await progress.place(trail, replace=True)
-        # Those will come again in their turn.
+        await progress.reset(trail)
+        # Parked events past the new checkpoint will be delivered again anyway.
         await progress.unpark(
             [n["position"] for n in await progress.parked() if n["position"] > trail[0].position]
         )
@@ -141,8 +171,7 @@ class Consumers(Capability):
         progress, _ = await self._find(name)
         if any(webhook.consumer == name for webhook in await self._webhooks.list()):
             raise InvalidArgument(f"{name!r} is a webhook; use `acmi-bus webhook remove`", field="name")
-        store = self._engine.store
-        if await store.call("EXISTS", store.prefix + keys.lease(name)):
+        if await progress.is_running():
             raise Conflict(f"the consumer {name!r} is running; stop it first", field="name")
         if name == notion_state.CONSUMER:
             await notion_state.NotionState(self._engine).forget()
@@ -150,41 +179,36 @@ class Consumers(Capability):
 
     async def list(self) -> Sequence[ConsumerStatus]:
         """Every consumer by name, with the webhooks and the Notion mirror."""
-        if not (names := await self._names()):
-            return []
+        names = sorted(await self._engine.store.fetch(reads.names("HKEYS", keys.CONSUMERS)))
         webhooks = {webhook.consumer: webhook for webhook in await self._webhooks.list()}
         rows = await asyncio.gather(*(self._status(name, webhooks.get(name)) for name in names))
         return [row for row in rows if row is not None]
 
     async def _status(self, name: str, webhook: Webhook | None) -> ConsumerStatus | None:
-        if (state := await Progress(self._engine, name).load()) is None:
+        progress = Progress(self._engine, name)
+        if (state := await progress.load()) is None:
             return None
-        store, log = self._engine.store, self._engine.log
+        log = self._engine.log
         position, error = state.position, state.failure.error if state.failure else None
         head = await log.head()
         if webhook is not None:
             with suppress(Unavailable):  # the views are far behind; so is the webhook, then
-                owed = (await self._webhooks.owed(webhook, position)).positions
+                owed = (await self._webhook_feed.owed(webhook, position)).positions
                 position = owed[0] - 1 if owed else head
         elif name == notion_state.CONSUMER:
             oldest, notion_error = await notion_state.NotionState(self._engine).backlog()
             position, error = min(position, oldest - 1 if oldest else position), error or notion_error
-        if position < head and (webhook or name == notion_state.CONSUMER):
-            error = await hindrance.read(store, keys.WEBHOOK_QUEUE if webhook else keys.NOTION_QUEUE) or error
-        lease = core_keys.lease(FANOUT) if webhook else keys.lease(name)  # any worker delivers webhooks
-        running, now_ms = await store.fetch(together(reads.test("EXISTS", lease), reads.CLOCK_MS))
+        now_ms = await self._engine.store.fetch(reads.CLOCK_MS)
         return {
             "name": name,
             "position": position,
             "lag": max(head - position, 0),
             "lag_s": await log.age_s(position + 1, now_ms) if position < head else 0.0,
             "parked": state.parked,
-            "running": running,
+            "running": await progress.is_running(),
+            "disabled": state.is_disabled,
             "error": error,
         }
-
-    async def _names(self) -> Sequence[str]:
-        return sorted(await self._engine.store.fetch(reads.names("HKEYS", keys.CONSUMERS)))
 
     async def _find(self, name: str) -> tuple[Progress, ConsumerState]:
         check_name(name.removeprefix(CONSUMER_PREFIX))

@@ -15,6 +15,7 @@ import anyio
 from acmi_bus.bus.consumers.progress import ConsumerState, Failure, Parked, Progress
 from acmi_bus.bus.core import Capability, Entries, Entry, Handle, Mark, Part
 from acmi_bus.bus.core.log import BATCH_ENTRIES
+from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -31,9 +32,11 @@ class Batch(NamedTuple):
     through: Mark  # where the checkpoint stands once they are delivered
 
 
-ReadBatch = Callable[
-    [int, int], Awaitable[Batch | None]
-]  # after a position, at most so many; None if no more
+class CaughtUp(NamedTuple):
+    wake_names: Sequence[str]  # the wake-ups after which there may be more
+
+
+ReadBatch = Callable[[int, int], Awaitable[Batch | CaughtUp]]  # after a position, at most so many
 
 
 class DeliveryFailed(Exception):
@@ -42,6 +45,10 @@ class DeliveryFailed(Exception):
     def __init__(self, reason: str, retry_after_s: float = 0) -> None:
         super().__init__(reason)
         self.retry_after_s = retry_after_s
+
+
+class Disabled(DeliveryFailed):
+    """The receiver wants nothing more. Delivery stops at this event until the operator asks for a retry."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,7 @@ class Retries:
 
 
 class Delivery(Capability):
-    """Only one may work for a consumer at a time; its user sees to that."""
+    """A `Runner` calls it, and its lease keeps any other from working for the same consumer."""
 
     _entries = Part(Entries)
 
@@ -88,18 +95,20 @@ class Delivery(Capability):
         self._deliver_all = deliver_all
         self._count = BATCH_ENTRIES
 
-    async def step(self, state: ConsumerState) -> float | None:
-        """Do a little. Returns the seconds until there is more to do, or None at the end of the log."""
+    async def step(self, state: ConsumerState) -> float | CaughtUp:
+        """Deliver for about a second at most. Returns how many seconds to pause before the next step."""
+        if state.is_disabled:
+            return limits.WAIT_SECONDS
         if state.retry is not None:
-            await self._retry_parked(state.retry)
+            await self._retry_parked(state, state.retry)
             return 0
-        if state.failure and (left_s := state.failure.retry_at_s - time.time()) > 0:
+        if state.failure and (left_s := (state.failure.retry_at_s or 0) - time.time()) > 0:
             return left_s
         batch = await self._read_batch(state.position, self._count)
-        if batch is None:
+        if isinstance(batch, CaughtUp):
             if state.failure:  # the event has been deleted since
                 await self._progress.save(state, state.trail[0])
-            return None
+            return batch
         if self._deliver_all and len(batch.entries) > 1 and not state.failure:
             try:
                 with self._time_limit():
@@ -148,10 +157,13 @@ class Delivery(Capability):
     async def _save(
         self, state: ConsumerState, mark: Mark, failure: Failure | None = None, park: Parked | None = None
     ) -> None:
-        with anyio.CancelScope(shield=True):  # the work is done, even if our turn has ended meanwhile
+        with anyio.CancelScope(shield=True):  # or a stop would have delivered events sent again
             await self._progress.save(state, mark, failure, park)
 
     async def _fail(self, state: ConsumerState, reached: Mark, entry: Entry, error: Exception) -> None:
+        if isinstance(error, Disabled):
+            logger.error("consumer %s is disabled: %s", self._progress.name, error)
+            return await self._save(state, reached, state.failure_with(str(error), None))
         earlier = state.failure
         attempts = 1 + (earlier.attempts if earlier and earlier.position == entry.position else 0)
         most, name, reason = self._retries.attempts, self._progress.name, _kind_of(error)
@@ -174,7 +186,7 @@ class Delivery(Capability):
         failure = Failure(entry.position, attempts, reason, time.time() + pause_s)
         await self._save(state, reached, failure)
 
-    async def _retry_parked(self, position: int) -> None:
+    async def _retry_parked(self, state: ConsumerState, position: int) -> None:
         note = await self._progress.parked_at(position)
         entries = await self._entries.undeleted_at([position])
         if note and entries and entries[0].stamp == note["stamp"]:
@@ -183,6 +195,8 @@ class Delivery(Capability):
                     await self._deliver(entries[0])
             except Unavailable:
                 raise
+            except Disabled as error:
+                return await self._fail(state, state.trail[0], entries[0], error)
             except Exception as error:
                 reason = _kind_of(error)
                 logger.warning("consumer %s keeps event %d parked: %s", self._progress.name, position, reason)
@@ -190,14 +204,7 @@ class Delivery(Capability):
         await self._progress.unpark([position])
 
     def _note(self, entry: Entry, attempts: int, reason: str) -> Parked:
-        return {
-            "position": entry.position,
-            "stamp": entry.stamp,
-            "type": entry.type,
-            "attempts": attempts,
-            "error": reason,
-            "parked_at": self._engine.views.now_ms(),
-        }
+        return self._progress.parking_note(entry.position, entry.stamp, entry.type, attempts, reason)
 
 
 def _kind_of(error: Exception) -> str:

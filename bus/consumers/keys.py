@@ -1,4 +1,4 @@
-"""What consumers, webhooks and job queues keep outside the log. None of it holds an event's content."""
+"""What consumers and webhooks keep outside the log. None of it holds an event's content."""
 
 from acmi_bus.bus.core import keys
 
@@ -10,8 +10,7 @@ NOTION_CHANGES = "acmi:notion-sync:changes"  # hash: dirty entity -> mark of its
 NOTION_ROWS = "acmi:notion-sync:rows"  # hash: entity -> its page
 NOTION_DATABASES = "acmi:notion-sync:databases"  # hash: namespace -> its data source and columns
 NOTION_ERROR = "acmi:notion-sync:error"  # string: why the last attempt failed
-
-WEBHOOK_QUEUE, NOTION_QUEUE = "webhooks", "notion"
+NOTION = (NOTION_DIRTY, NOTION_CHANGES, NOTION_ROWS, NOTION_DATABASES, NOTION_ERROR)
 
 
 def parked(consumer: str) -> str:
@@ -28,12 +27,3 @@ def lease_name(consumer: str) -> str:
 
 def lease(consumer: str) -> str:
     return keys.lease(lease_name(consumer))
-
-
-def jobs(queue: str) -> str:
-    """Sorted set: job id -> when it is due. arq keeps each job itself under `arq:*:<this key>:<id>`."""
-    return f"acmi-bus:jobs:{queue}"
-
-
-def hindrance(queue: str) -> str:
-    return f"acmi-bus:jobs-hindrance:{queue}"  # string that soon expires: why its jobs cannot run

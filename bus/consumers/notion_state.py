@@ -1,24 +1,20 @@
 """The Notion mirror's private state: which rows are behind, and where each one is in Notion."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.consumers import keys
-from acmi_bus.bus.consumers.progress import Progress
+from acmi_bus.bus.consumers.progress import WRITE, Progress
 from acmi_bus.bus.core import Engine, Entry
-from acmi_bus.bus.redis import Argument, Script, reads
+from acmi_bus.bus.redis import Argument, reads, together
 
 CONSUMER = "notion-sync"
 
-_DIRTY = Script(__file__, "notion_dirty.lua")
 
-
-class Latest(NamedTuple):
-    """An entity's latest change."""
-
+class LatestChange(NamedTuple):
     position: int
     stamp: str
     type: str
@@ -40,122 +36,122 @@ class Row:
     page: str | None = None
     doubt_until_s: float = 0
     not_before_s: float = 0
-    latest: Latest | None = None
+    latest: LatestChange | None = None
     parked: int | None = None
 
 
-class Behind(NamedTuple):
+class StaleRow(NamedTuple):
     entity: str
-    latest: Latest
+    latest: LatestChange
     row: Row
 
 
+class Mirror(Protocol):
+    async def note(self, entries: Sequence[Entry]) -> None:
+        """Record which rows these events make stale."""
+
+    async def write_next(self) -> float | None:
+        """Write a stale row, if one is due. Returns the seconds to pause, or None if no row is stale."""
+
+
 class NotionState:
+    """Only the mirror's runner changes it, one step at a time. It can do so on a full Redis too."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._store = store = engine.store
-        self._dirty, self._changes = store.prefix + keys.NOTION_DIRTY, store.prefix + keys.NOTION_CHANGES
-        self._rows, self._databases = store.prefix + keys.NOTION_ROWS, store.prefix + keys.NOTION_DATABASES
-        self._error = store.prefix + keys.NOTION_ERROR
+        self._store = engine.store
         self._progress = Progress(engine, CONSUMER)
 
-    async def note_changes(self, changes: Iterable[tuple[str, Entry]]) -> None:
-        first: dict[str, int] = {}
-        last: dict[str, Entry] = {}
-        for entity, entry in changes:
-            first.setdefault(entity, entry.position)
-            last[entity] = entry
-        await self._note_behind(
-            "changed",
-            [
-                (entity, first[entity], Latest(entry.position, entry.stamp, entry.type, entry.at))
-                for entity, entry in last.items()
-            ],
+    async def _write(self, *commands: tuple[Argument, ...]) -> None:
+        """Each command is a name, a key without the tenant's prefix, and arguments."""
+        prefix = self._store.prefix
+        if commands:
+            await self._store.pipeline(
+                [WRITE([f"{prefix}{key!s}"], [name, *rest]) for name, key, *rest in commands]
+            )
+
+    async def note_changes(self, changes: Sequence[tuple[str, Entry]]) -> None:
+        first = {entity: entry.position for entity, entry in reversed(changes)}
+        latest = {entity: LatestChange(e.position, e.stamp, e.type, e.at) for entity, e in changes}
+        await self._write(
+            *(("HSET", keys.NOTION_CHANGES, entity, to_json(change)) for entity, change in latest.items()),
+            *(("ZADD", keys.NOTION_DIRTY, "LT", position, entity) for entity, position in first.items()),
         )
 
-    async def _note_behind(self, cause: str, rows: Iterable[tuple[str, int, Latest]]) -> None:
-        arguments: list[Argument] = []
-        for entity, first, latest in rows:
-            arguments += (entity, first, to_json(latest))
-        if arguments:
-            await self._store.call(*_DIRTY([self._dirty, self._changes], [cause, *arguments]))
-
-    async def behind(self, count: int) -> Sequence[Behind]:
+    async def stale_rows(self, count: int) -> Sequence[StaleRow]:
         """The furthest behind first."""
-        if not (entities := await self._store.call("ZRANGE", self._dirty, 0, count - 1)):
-            return []
-        changes, rows = await self._store.pipeline(
-            [("HMGET", self._changes, *entities), ("HMGET", self._rows, *entities)]
+        entities = await self._store.fetch(reads.names("ZRANGE", keys.NOTION_DIRTY, 0, count - 1))
+        changes, rows = await self._store.fetch(
+            together(
+                reads.fields(keys.NOTION_CHANGES, entities, from_json),
+                reads.fields(keys.NOTION_ROWS, entities, _parse_row),
+            )
         )
         return [
-            Behind(entity.decode(), Latest(*from_json(change)), _parse_row(row))
+            StaleRow(entity, LatestChange(*change), row or Row())
             for entity, change, row in zip(entities, changes, rows, strict=True)
             if change
         ]
 
     async def backlog(self) -> tuple[int | None, str | None]:
         """The first position that Notion lacks, and why."""
-        oldest, error = await self._store.pipeline(
-            [("ZRANGE", self._dirty, 0, 0, "WITHSCORES"), ("GET", self._error)]
+        oldest, error = await self._store.fetch(
+            together(reads.scored(keys.NOTION_DIRTY, 0, 0), reads.string(keys.NOTION_ERROR))
         )
-        return int(oldest[1]) if oldest else None, error and error.decode()
+        return int(oldest[0].score) if oldest else None, error.decode() if error else None
 
     async def note_error(self, error: str | None) -> None:
-        await self._store.call(*(("SET", self._error, error) if error else ("DEL", self._error)))
+        await self._write(("SET", keys.NOTION_ERROR, error) if error else ("DEL", keys.NOTION_ERROR))
 
     async def save_row(self, entity: str, row: Row) -> None:
-        await self._store.call("HSET", self._rows, entity, to_json(row))
+        await self._write(("HSET", keys.NOTION_ROWS, entity, to_json(row)))
 
-    async def settle(self, behind: Behind, through: int, refusal: str | None = None) -> None:
-        """The row holds the log up to `through`; or Notion refused it, and it is parked."""
-        entity, latest, row = behind
+    async def settle(self, stale: StaleRow, refusal: str | None = None) -> None:
+        """The row has been written; or Notion refused it, and its latest change is parked."""
+        entity, latest, row = stale
         await self._progress.unpark([row.parked] if row.parked else [])
         row.latest, row.parked = latest, latest.position if refusal else None
         if refusal:
-            await self._progress.park(
-                {
-                    "position": latest.position,
-                    "stamp": latest.stamp,
-                    "type": latest.type,
-                    "attempts": 1,
-                    "error": refusal,
-                    "parked_at": self._engine.views.now_ms(),
-                }
-            )
-        if row.page or row.doubt_until_s or row.parked:
-            await self.save_row(entity, row)
-        else:
-            await self._store.call("HDEL", self._rows, entity)
-        arguments = ("written", entity, through + 1, to_json(latest))
-        await self._store.call(*_DIRTY([self._dirty, self._changes], arguments))
+            await self._progress.park(self._progress.parking_note(*latest[:3], 1, refusal))
+        is_kept = row.page or row.doubt_until_s or row.parked
+        await self._write(
+            ("HSET", keys.NOTION_ROWS, entity, to_json(row))
+            if is_kept
+            else ("HDEL", keys.NOTION_ROWS, entity),
+            ("ZREM", keys.NOTION_DIRTY, entity),
+            ("HDEL", keys.NOTION_CHANGES, entity),
+        )
 
     async def database(self, namespace: str) -> Database | None:
-        stored = await self._store.call("HGET", self._databases, namespace)
-        return Database(**from_json(stored)) if stored else None
+        stored = await self._store.fetch(reads.json_field(keys.NOTION_DATABASES, namespace))
+        return Database(**stored) if stored else None
 
     async def save_database(self, namespace: str, database: Database) -> None:
-        await self._store.call("HSET", self._databases, namespace, to_json(database))
+        await self._write(("HSET", keys.NOTION_DATABASES, namespace, to_json(database)))
 
     async def forget_database(self, namespace: str) -> None:
-        """Every row that it held is behind from now on."""
-        cursor, following = b"0", await self._engine.log.head() + 1
-        while True:
-            cursor, found = await self._store.call(
-                "HSCAN", self._rows, cursor, "MATCH", f"{namespace}:*", "COUNT", 500
+        """Every row that it held is stale from now on."""
+        cursor, following = None, await self._engine.log.head() + 1
+        while cursor != 0:
+            scan = ("HSCAN", keys.NOTION_ROWS, cursor or 0, "MATCH", f"{namespace}:*", "COUNT", 500)
+            cursor, rows = await self._store.fetch(reads.command(_scanned_rows, *scan))
+            await self._write(
+                *(("HSETNX", keys.NOTION_CHANGES, entity, to_json(row.latest)) for entity, row in rows),
+                *(("ZADD", keys.NOTION_DIRTY, "LT", following, entity) for entity, _ in rows),
             )
-            rows = [(entity.decode(), _parse_row(stored)) for entity, stored in reads.pairs(found)]
-            await self._note_behind(
-                "lost", [(entity, following, row.latest) for entity, row in rows if row.latest]
-            )
-            if cursor == b"0":
-                break
-        await self._store.call("HDEL", self._databases, namespace)
+        await self._write(("HDEL", keys.NOTION_DATABASES, namespace))
 
     async def forget(self) -> None:
-        await self._store.call("UNLINK", self._dirty, self._changes, self._rows, self._databases, self._error)
+        await self._write(*(("UNLINK", key) for key in keys.NOTION))
 
 
-def _parse_row(stored: bytes | None) -> Row:
-    row = Row(**from_json(stored)) if stored else Row()
-    row.latest = row.latest and Latest(*row.latest)
+def _scanned_rows(reply: tuple[bytes, list[bytes]]) -> tuple[int, list[tuple[bytes, Row]]]:
+    """HSCAN's next cursor, and those of its rows that have been written."""
+    rows = ((entity, _parse_row(stored)) for entity, stored in reads.pairs(reply[1]))
+    return int(reply[0]), [(entity, row) for entity, row in rows if row.latest]
+
+
+def _parse_row(stored: bytes) -> Row:
+    row = Row(**from_json(stored))
+    row.latest = row.latest and LatestChange(*row.latest)
     return row

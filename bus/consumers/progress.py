@@ -14,12 +14,17 @@ from acmi_bus.bus.consumers import keys
 from acmi_bus.bus.core import Engine, Mark
 from acmi_bus.bus.core.log import LOG_FUNCTIONS, mark_at
 from acmi_bus.bus.core.projector import wake_channel
-from acmi_bus.bus.redis import Script, reads
-from acmi_bus.schemas.errors import InvalidArgument, Unavailable, quoted
+from acmi_bus.bus.redis import Argument, Script, reads
+from acmi_bus.schemas.errors import Conflict, InvalidArgument, TooLarge, Unavailable, quoted
 
 _LOAD = Script(__file__, "load.lua", LOG_FUNCTIONS)
 _SAVE = Script(__file__, "save.lua", LOG_FUNCTIONS)
-_RETRY = Script(__file__, "retry.lua")
+_CREATE = Script(__file__, "create.lua")
+REPLACE = Script(__file__, "replace.lua")
+WRITE = Script(__file__, "write.lua")
+
+MAX_CONSUMERS = 1_000
+MAX_WEBHOOKS = 100
 
 Start = Literal["beginning", "now"] | int  # a number is the last position to pass over
 
@@ -42,7 +47,7 @@ class Failure(NamedTuple):
     position: int
     attempts: int
     error: str
-    retry_at_s: float
+    retry_at_s: float | None  # None: the consumer is disabled until the operator asks for a retry
 
 
 @dataclass(slots=True)
@@ -58,6 +63,15 @@ class ConsumerState:
     @property
     def position(self) -> int:
         return self.trail[0].position
+
+    @property
+    def is_disabled(self) -> bool:
+        return self.failure is not None and self.failure.retry_at_s is None
+
+    def failure_with(self, error: str, retry_at_s: float | None) -> Failure:
+        """For a cause that is not the event's fault, and so uses up none of its attempts."""
+        position, attempts = self.failure[:2] if self.failure else (0, 0)
+        return Failure(position, attempts, error, retry_at_s)
 
 
 class Progress:
@@ -91,41 +105,50 @@ class Progress:
         positions = [position - distance for distance in distances if distance < position]
         return [*filter(None, await self._store.fetch(reads.each(map(mark_at, positions)))), _BEGINNING]
 
-    async def place(self, trail: list[Mark], *, replace: bool) -> None:
-        await self._save(b"*" if replace else b"", trail, None, [])
+    async def create(self, trail: list[Mark], webhook: tuple[str, bytes] | None = None) -> None:
+        """Leaves a consumer that exists as it is. `webhook` is the name and record to register with it."""
+        arguments: list[Argument] = [self.name, _encode(trail), MAX_CONSUMERS]
+        if webhook:
+            arguments += (*webhook, MAX_WEBHOOKS)
+        script = _CREATE([self._consumers, self._store.prefix + keys.WEBHOOKS], arguments)
+        if (refusal := await self._store.call(*script)) == b"taken":
+            raise Conflict(f"{self.name!r} exists; remove it first, or choose another name", field="name")
+        if refusal:
+            most = f"{MAX_WEBHOOKS} webhooks" if refusal == b"webhooks" else f"{MAX_CONSUMERS:,} consumers"
+            raise TooLarge(f"there are {most}, which is the limit; remove one first", field="name")
+
+    async def reset(self, trail: list[Mark]) -> None:
+        await self._store.call(*REPLACE([self._consumers], [self.name, _encode(trail)]))
 
     async def save(
         self, state: ConsumerState, mark: Mark, failure: Failure | None = None, park: Parked | None = None
     ) -> None:
         """Does nothing if another has moved the checkpoint, so load it again to go on."""
-        trail = _extended(state.trail, mark)
-        await self._save(state.stored, trail, failure, [state.trail[0], mark], park)
+        updated, rests_on = _encode(_extended(state.trail, mark), failure), to_json([state.trail[0], mark])
+        arguments: list[Argument] = [self.name, state.stored, updated, rests_on]
+        if park:
+            arguments += (park["position"], to_json(park))
+        await self._store.call(*_SAVE([self._engine.log.key, self._consumers, self._parked], arguments))
 
-    async def _save(
-        self,
-        expected: bytes,
-        trail: list[Mark],
-        failure: Failure | None,
-        rests_on: list[Mark],
-        park: Parked | None = None,
-    ) -> None:
-        arguments = (self.name, expected, to_json({"trail": trail, "failure": failure}), to_json(rests_on))
-        parking = (park["position"], to_json(park)) if park else ()
-        await self._store.call(
-            *_SAVE([self._engine.log.key, self._consumers, self._parked], (*arguments, *parking))
-        )
+    async def is_running(self) -> bool:
+        return await self._store.fetch(reads.test("EXISTS", keys.lease(self.name)))
 
     async def parked(self) -> list[Parked]:
-        notes = reads.pairs(await self._store.call("HGETALL", self._parked))
-        return sorted((from_json(note) for _, note in notes), key=lambda note: note["position"])
+        notes = await self._store.fetch(reads.all_fields(keys.parked(self.name), from_json))
+        return sorted(notes.values(), key=lambda note: note["position"])
 
     async def parked_at(self, position: int) -> Parked | None:
-        note = await self._store.call("HGET", self._parked, position)
-        return from_json(note) if note else None
+        return await self._store.fetch(reads.field(keys.parked(self.name), str(position), from_json))
+
+    def parking_note(self, position: int, stamp: str, type: str, attempts: int, error: str) -> Parked:
+        now_ms = self._engine.views.now_ms()
+        return Parked(
+            position=position, stamp=stamp, type=type, attempts=attempts, error=error, parked_at=now_ms
+        )
 
     async def park(self, note: Parked) -> None:
         """An event that the checkpoint has passed already."""
-        await self._store.call("HSET", self._parked, note["position"], to_json(note))
+        await self._store.call(*WRITE([self._parked], ["HSET", note["position"], to_json(note)]))
 
     async def unpark(self, positions: Sequence[int]) -> None:
         if positions:
@@ -134,11 +157,14 @@ class Progress:
             )
 
     async def ask_retry(self, positions: Sequence[int]) -> None:
-        await self._store.call(*_RETRY([self._parked, self._retries], ["ask", *positions]))
+        if positions:
+            await self._store.pipeline([WRITE([self._retries], ["ZADD", at, at]) for at in positions])
 
     async def keep_parked(self, note: Parked) -> None:
-        script = _RETRY([self._parked, self._retries], ["failed", note["position"], to_json(note)])
-        await self._store.call(*script)
+        at = note["position"]
+        await self._store.pipeline(
+            [REPLACE([self._parked], [at, to_json(note)]), ("ZREM", self._retries, at)]
+        )
 
     async def forget(self) -> None:
         await self._store.pipeline(
@@ -147,8 +173,12 @@ class Progress:
 
     async def wake(self, *others: str) -> None:
         channel = wake_channel(self._store, self._store.prefix)
-        with suppress(Unavailable):  # only a hint, and an ACL may forbid it
+        with suppress(Unavailable):  # runners also look by themselves, and an ACL may forbid it
             await self._store.call("PUBLISH", channel, "\n".join((self.wake_name, *others)))
+
+
+def _encode(trail: list[Mark], failure: Failure | None = None) -> bytes:
+    return to_json({"trail": trail, "failure": failure})
 
 
 def _extended(trail: list[Mark], mark: Mark) -> list[Mark]:

@@ -1,36 +1,45 @@
 """Keeps one consumer running in this process for as long as it holds the consumer's lease."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
 
 from acmi_bus.bus.consumers import keys
-from acmi_bus.bus.consumers.delivery import Delivery
+from acmi_bus.bus.consumers.delivery import CaughtUp
 from acmi_bus.bus.consumers.progress import ConsumerState, Progress, Start
 from acmi_bus.bus.core import Engine, Mark
 from acmi_bus.bus.core.lease import Lease, renewing
-from acmi_bus.bus.core.listener import ANYTHING
 from acmi_bus.bus.core.outages import outlast_outages
 from acmi_bus.schemas import limits
-from acmi_bus.schemas.errors import Unavailable
+from acmi_bus.schemas.errors import NotFound, Unavailable
 
 logger = logging.getLogger(__name__)
 
+LEASE_S = 15
+
+Step = Callable[[ConsumerState], Awaitable[float | CaughtUp]]  # as `Delivery.step`
+
 
 class Runner:
-    def __init__(self, engine: Engine, progress: Progress, delivery: Delivery, lease_s: float) -> None:
+    def __init__(self, engine: Engine, progress: Progress, step: Step, lease_s: float = LEASE_S) -> None:
         self._engine = engine
         self._progress = progress
-        self._delivery = delivery
+        self._step = step
         self._lease = Lease(engine.store, keys.lease_name(progress.name), lease_s)
         self._lease_s = lease_s
         self._trail: list[Mark] = []
 
-    async def run(self, start: Start, *, follow: bool) -> None:
-        """Until cancelled; without `follow`, until the consumer has all that the log holds now."""
-        known = await self._progress.load()
-        self._trail = known.trail if known else await self._progress.trail_at(start)
+    async def run(self, start: Start | None, *, follow: bool = True) -> None:
+        """Until cancelled; without `follow`, until the consumer has all that the log holds now.
+
+        With no `start` it never creates the consumer, and raises NotFound once that has been removed.
+        """
+        self._may_create = start is not None
+        if start is not None:
+            known = await self._progress.load()
+            self._trail = known.trail if known else await self._progress.trail_at(start)
         target = None if follow else await self._engine.log.head()
         try:
             work = partial(self._take_turns, target)
@@ -73,21 +82,23 @@ class Runner:
 
     async def _work(self, target: int | None) -> None:
         listener, own = self._engine.listener, self._progress.wake_name
-        with listener.watch() as news, listener.watch() as orders:
+        with listener.watch() as news, listener.watch() as commands:
             while not _has_reached(state := await self._state(), target):
                 if not await self._lease.hold():  # as after a handler that blocked the event loop
                     return
-                pause_s = await self._delivery.step(state)
-                if pause_s is None and target is not None:
-                    raise Unavailable("the log lost its newest events, as after a failover; run again")
-                if pause_s is None:
-                    await news.wait([ANYTHING, own], limits.WAIT_SECONDS)
-                elif pause_s:
-                    await orders.wait([own], pause_s)
+                outcome = await self._step(state)
+                if isinstance(outcome, CaughtUp):
+                    if target is not None:
+                        raise Unavailable("the log lost its newest events, as after a failover; run again")
+                    await news.wait([*outcome.wake_names, own], limits.WAIT_SECONDS)
+                elif outcome:
+                    await commands.wait([own], outcome)
 
     async def _state(self) -> ConsumerState:
         while (state := await self._progress.load()) is None:  # new, or lost in a failover
-            await self._progress.place(self._trail, replace=False)
+            if not self._may_create:
+                raise NotFound(f"the consumer {self._progress.name!r} has been removed")
+            await self._progress.create(self._trail)
         self._trail = state.trail
         return state
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from acmi_bus.bus.consumers.delivery import Batch
+from acmi_bus.bus.consumers.delivery import Batch, CaughtUp
 from acmi_bus.bus.core import Capability, Entries, Entry, Handle, Part
 from acmi_bus.bus.core.entry import UNREADABLE
+from acmi_bus.bus.core.listener import ANYTHING
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.catalog import EVENT_TYPES
 from acmi_bus.schemas.errors import InvalidArgument, quoted
@@ -29,10 +30,10 @@ class Selection(Capability):
         self._entities = None if entities is None else _entity_pattern(_listed(entities, "entities"))
         self._wants_key = lru_cache(maxsize=4096)(self._names_entity)
 
-    async def read(self, after: int, count: int) -> Batch | None:
+    async def read(self, after: int, count: int) -> Batch | CaughtUp:
         entries = (await self._engine.log.tail(after, count)).entries()
         if not entries:
-            return None
+            return CaughtUp([ANYTHING])
         if (types := self._types) is None:
             wanted = [entry for entry in entries if entry.type != UNREADABLE]
         else:

@@ -4,24 +4,27 @@ import base64
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import anyio
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.consumers import keys
-from acmi_bus.bus.consumers.delivery import Batch, Delivery, Retries
-from acmi_bus.bus.consumers.progress import Progress, Start, check_name
+from acmi_bus.bus.consumers.delivery import Batch, CaughtUp, Delivery, Retries
+from acmi_bus.bus.consumers.progress import REPLACE, ConsumerState, Progress, Start, check_name
+from acmi_bus.bus.consumers.runner import Runner
 from acmi_bus.bus.core import Capability, Entries, Entry, Part
+from acmi_bus.bus.core.outages import outlast_outages
 from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.mail.keys import feed_key
 from acmi_bus.bus.redis import reads
-from acmi_bus.schemas import ids
-from acmi_bus.schemas.errors import Conflict, InvalidArgument, NotFound, TooLarge, quoted
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.errors import InvalidArgument, NotFound, quoted
 
-MAX_WEBHOOKS = 100
 CONSUMER_PREFIX = "webhook:"
 REGISTRY_CHANGED = "#webhooks:"  # a wake-up's name
 ATTEMPTS, BACKOFF_S = 10, 1.0
@@ -30,6 +33,7 @@ _LONGEST_PAUSE_S = 3_600
 _URL_CHARACTERS = 2_048
 _OLD_SECRET_MS = 24 * 3_600_000
 _READ_AT_ONCE = 32
+_LEASE_S = 30  # longer than a consumer's, since a worker renews one for each webhook
 
 
 @dataclass(frozen=True)
@@ -64,16 +68,48 @@ class Webhook:
         return [self.secret, self.old_secret] if overlaps and self.old_secret else [self.secret]
 
 
+Send = Callable[[Webhook, Entry], Awaitable[None]]
+
+
 class Owed(NamedTuple):
     positions: list[int]
     feeds: list[str]  # where more can come from
 
 
-class Webhooks(Capability):
-    """URLs that are sent events. Only the operator changes them, and a worker makes the deliveries."""
+class WebhookFeed(Capability):
+    """Reads the fan-out's feeds, so that a webhook costs nothing for events that are not its own."""
 
     _entries = Part(Entries)
     _feeds = Part(Feeds)
+
+    async def owed(self, webhook: Webhook, after: int, count: int = 1) -> Owed:
+        if webhook.thread is not None:
+            rows = await self._get(reads.feed(feed_key(webhook.thread), after + 1, "+", count))
+            return Owed([row.position for row in rows], [webhook.thread])
+        direct, broadcast, feeds, _ = await self._feeds.unread(
+            str(webhook.inbox), count, after=after, acked=True
+        )
+        return Owed(sorted(direct + broadcast)[:count], feeds)
+
+    async def read(self, webhook: Webhook, after: int, count: int) -> Batch | CaughtUp:
+        positions, feeds = await self.owed(webhook, after, min(count, _READ_AT_ONCE))
+        if not positions:
+            return CaughtUp(feeds)
+        entries = await self._entries.at(positions)
+        # A failover between the two reads could have put other events at those positions.
+        confirmed = (await self.owed(webhook, after, len(entries))).positions
+        if confirmed != positions[: len(entries)]:
+            return await self.read(webhook, after, count)
+        return Batch(
+            [entry for entry in await self._entries.undeleted(entries) if "event" in entry.data],
+            entries[-1].mark,
+        )
+
+
+class Webhooks(Capability):
+    """URLs that are sent events. Only the operator changes them, and a worker makes the deliveries."""
+
+    _feed = Part(WebhookFeed)
 
     async def add(
         self,
@@ -99,24 +135,9 @@ class Webhooks(Capability):
             attempts,
             backoff_s,
         )
-        _ = webhook.retries  # refuses bad ones
-        taken = Conflict(
-            f"the webhook {name!r} exists; remove it first, or choose another name", field="name"
-        )
-        registered = await self.list()
-        if any(other.name == name for other in registered):
-            raise taken
-        if len(registered) >= MAX_WEBHOOKS:
-            raise TooLarge(
-                f"there are {MAX_WEBHOOKS} webhooks, which is the limit; remove one first", field="name"
-            )
-        progress, stored = Progress(self._engine, webhook.consumer), to_json(webhook)
-        await progress.place(await progress.trail_at(start), replace=True)
-        _, found = await self._engine.store.pipeline(
-            [("HSETNX", self._key, name, stored), ("HGET", self._key, name)]
-        )
-        if found != stored:
-            raise taken
+        _ = webhook.retries  # raises if attempts or backoff_s is out of range
+        progress = Progress(self._engine, webhook.consumer)
+        await progress.create(await progress.trail_at(start), (name, to_json(webhook)))
         await progress.wake(REGISTRY_CHANGED)
         return webhook
 
@@ -125,56 +146,62 @@ class Webhooks(Capability):
         self._caller.check_operator()
         webhook, until = await self.get(name), self._engine.views.now_ms() + _OLD_SECRET_MS
         webhook = replace(webhook, secret=_new_secret(), old_secret=webhook.secret, old_secret_until=until)
-        await self._engine.store.call("HSET", self._key, name, to_json(webhook))
+        await self._engine.store.call(*REPLACE([self._key], [name, to_json(webhook)]))
         return webhook
 
     async def remove(self, name: str) -> None:
         self._caller.check_operator()
-        webhook = await self.get(name)
-        await Progress(self._engine, webhook.consumer).forget()
+        progress = Progress(self._engine, (await self.get(name)).consumer)
+        await progress.forget()
         await self._engine.store.call("HDEL", self._key, name)
+        await progress.wake(REGISTRY_CHANGED)
 
     async def get(self, name: str) -> Webhook:
-        stored = await self._engine.store.call("HGET", self._key, check_name(name))
-        if stored is None:
+        webhook = await self._engine.store.fetch(reads.field(keys.WEBHOOKS, check_name(name), _decode))
+        if webhook is None:
             raise NotFound(f"there is no webhook {quoted(name)}; see `acmi-bus webhook list`", field="name")
-        return Webhook(**from_json(stored))
+        return webhook
 
     async def list(self) -> Sequence[Webhook]:
-        stored = reads.pairs(await self._engine.store.call("HGETALL", self._key))
-        return [Webhook(**from_json(fields)) for _, fields in sorted(stored)]
+        found = await self._engine.store.fetch(reads.all_fields(keys.WEBHOOKS, _decode))
+        return [found[name] for name in sorted(found)]
 
-    def delivery(self, webhook: Webhook, deliver: Callable[[Entry], Awaitable[None]]) -> Delivery:
-        progress = Progress(self._engine, webhook.consumer)
-        return Delivery(self._handle, progress, partial(self._batch, webhook), webhook.retries, deliver)
+    async def run(self, send: Send) -> None:
+        """What a worker does: run each webhook as a consumer whose handler is `send`, until cancelled."""
+        self._caller.check_operator()
+        running: dict[str, anyio.CancelScope] = {}
+        with self._engine.listener.watch() as watch:
+            async with anyio.create_task_group() as tasks:
+                while True:
+                    names = {webhook.name for webhook in await outlast_outages("webhooks", self.list)}
+                    for name in running.keys() - names:
+                        running.pop(name).cancel()
+                    for name in names - running.keys():
+                        running[name] = anyio.CancelScope()
+                        tasks.start_soon(self._run_one, name, send, running[name])
+                    await watch.wait([REGISTRY_CHANGED], limits.WAIT_SECONDS)
 
-    async def owed(self, webhook: Webhook, after: int, count: int = 1) -> Owed:
-        """From the fan-out's feeds, so a webhook costs nothing for events that are not its own."""
-        if webhook.thread is not None:
-            rows = await self._get(reads.feed(feed_key(webhook.thread), after + 1, "+", count))
-            return Owed([row.position for row in rows], [webhook.thread])
-        direct, broadcast, feeds, _ = await self._feeds.unread(
-            str(webhook.inbox), count, after=after, acked=True
-        )
-        return Owed(sorted(direct + broadcast)[:count], feeds)
+    async def _run_one(self, name: str, send: Send, scope: anyio.CancelScope) -> None:
+        progress = Progress(self._engine, CONSUMER_PREFIX + name)
 
-    async def _batch(self, webhook: Webhook, after: int, count: int) -> Batch | None:
-        positions = (await self.owed(webhook, after, min(count, _READ_AT_ONCE))).positions
-        if not positions:
-            return None
-        entries = await self._entries.at(positions)
-        # A failover between the two reads could have put other events at those positions.
-        confirmed = (await self.owed(webhook, after, len(entries))).positions
-        if confirmed != positions[: len(entries)]:
-            return await self._batch(webhook, after, count)
-        return Batch(
-            [entry for entry in await self._entries.undeleted(entries) if "event" in entry.data],
-            entries[-1].mark,
-        )
+        async def step(state: ConsumerState) -> float | CaughtUp:
+            webhook = await self.get(name)  # at each step, since its secret may have been rotated
+            read, deliver = partial(self._feed.read, webhook), partial(send, webhook)
+            return await Delivery(self._handle, progress, read, webhook.retries, deliver).step(state)
+
+        with scope:
+            while True:
+                with suppress(NotFound):
+                    await Runner(self._engine, progress, step, _LEASE_S).run(None)
+                await anyio.sleep(1)  # it was removed, but may be added again before `run` notices
 
     @property
     def _key(self) -> str:
         return self._engine.store.prefix + keys.WEBHOOKS
+
+
+def _decode(stored: bytes) -> Webhook:
+    return Webhook(**from_json(stored))
 
 
 def _new_secret() -> str:

@@ -45,7 +45,11 @@ def add_action(actions: Any, action: str, summary: str, *, named: bool = True) -
 
 def add_parked_actions(actions: Any) -> None:
     add_action(actions, "parked", "list the events that could not be delivered")
-    retry = add_action(actions, "retry", "try parked events again")
+    retry = add_action(
+        actions,
+        "retry",
+        "try parked events again; with no position, also end a pause and enable a disabled webhook",
+    )
     retry.add_argument("positions", nargs="*", type=int, metavar="position", help="default: all")
     discard = add_action(actions, "discard", "give up on parked events")
     discard.add_argument("positions", nargs="*", type=int, metavar="position")
@@ -111,7 +115,7 @@ async def run_parked_action(bus: Bus, consumer: str, args: argparse.Namespace) -
 
 
 def health(status: Mapping[str, Any]) -> tuple[str, ...]:
-    state = "running" if status["running"] else "not running"
+    state = "disabled" if status["disabled"] else "running" if status["running"] else "not running"
     return (
         f"{status['lag']:,}",
         f"{status['lag_s']:,.0f} s",

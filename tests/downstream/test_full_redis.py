@@ -1,11 +1,9 @@
-import threading
-
 import pytest
 
-from acmi_bus.workers.downstream import WORKERS
-from acmi_bus.workers.job_queue import JobQueue, Retry
+from acmi_bus.bus import Unavailable
 from acmi_bus.workers.notion.mirror import mirror_to_notion
 from acmi_bus.workers.notion.settings import NotionSettings
+from acmi_bus.workers.runner import run_webhooks
 from support.background import in_background
 from support.loopback import Endpoint
 from support.notion_server import TOKEN, NotionServer
@@ -19,62 +17,44 @@ def server():
         yield server
 
 
-def set_full(server, is_full):
-    server.client.config_set("maxmemory", int(is_full))
+async def fill(bus, server):
+    server.client.config_set("maxmemory", 1)
+    with pytest.raises(Unavailable):
+        await bus.timeline.append("thread:a", source="ada", summary="refused")
 
 
-async def says_full(bus, name):
-    return any(
-        row["name"] == name and "Redis is full" in str(row["error"]) for row in await bus.consumers.list()
-    )
+async def is_caught_up(bus, parked):
+    return [(row["lag"], row["parked"]) for row in await bus.consumers.list()] == [(0, parked)]
 
 
-async def test_a_job_that_ends_on_a_full_redis_does_not_stay_locked(bus, server):
-    runs = []
-
-    async def fill():
-        runs.append(1)
-        if len(runs) == 1:
-            set_full(server, True)
-            raise Retry(0)
-
-    async with JobQueue(bus, "test", {"fill": fill}, timeout_s=600) as queue:
-        await queue.enqueue("fill", job_id="a")
-        await eventually(lambda: server.client.exists("acmi-bus:jobs-hindrance:test"))
-        set_full(server, False)
-        await eventually(lambda: len(runs) == 2)
-
-
-async def test_webhooks_say_why_they_wait_and_repeat_nothing(bus, server):
-    released = threading.Event()
-    with Endpoint() as slow, Endpoint() as other:
-        slow.reply = lambda _: released.wait(60) and (200, {}, {})
-        webhooks = bus.as_operator().webhooks
-        await webhooks.add("slow", slow.url, thread="a")
-        await webhooks.add("other", other.url, thread="a")
-        await bus.timeline.append("thread:a", source="ada", summary="one")
-        async with in_background(WORKERS["webhooks"](bus)):
-            await eventually(lambda: slow.requests and other.accepted)
-            await eventually(lambda: server.client.zcard("acmi-bus:jobs:webhooks") == 1)
-            set_full(server, True)
-            await bus.consumers.reset("webhook:other", "beginning")
-            await eventually(lambda: says_full(bus, "webhook:other"))
-            released.set()
-            set_full(server, False)
-            await eventually(lambda: other.accepted == ["one", "one"] and slow.accepted)
-    assert len(slow.requests) == 1
+async def test_a_webhook_delivers_parks_and_retries_its_backlog(bus, server):
+    with Endpoint() as endpoint:
+        endpoint.reply = lambda summary: (500 if summary == "two" else 200, {}, {})
+        await bus.as_operator().webhooks.add("ci", endpoint.url, thread="a", attempts=2, backoff_s=0.001)
+        for summary in ("one", "two", "three"):
+            await bus.timeline.append("thread:a", source="ada", summary=summary)
+        await fill(bus, server)
+        async with in_background(run_webhooks(bus)):
+            await eventually(lambda: is_caught_up(bus, parked=1))
+            endpoint.reply = lambda _: (200, {}, {})
+            await bus.consumers.retry("webhook:ci")
+            await eventually(lambda: is_caught_up(bus, parked=0))
+    assert endpoint.accepted == ["one", "three", "two"]
 
 
-async def test_the_mirror_says_why_it_waits_and_then_catches_up(bus, server):
-    await bus.work.create("a", {"title": "A"})
+async def test_the_mirror_writes_parks_and_deletes_rows(bus, server):
+    for name in "ab":
+        await bus.work.create(name, {"title": name})
+    await fill(bus, server)
     with NotionServer(requests_per_minute=60_000) as notion:
+        notion.blocks_left = 2  # a database and one row
         settings = NotionSettings(
             TOKEN, notion.parent, notion.url, interval_s=0.05, requests_per_minute=60_000
         )
         async with in_background(mirror_to_notion(bus, settings)):
-            await eventually(lambda: notion.rows() and not server.client.exists("acmi-bus:jobs:notion"))
-            set_full(server, True)
+            await eventually(lambda: is_caught_up(bus, parked=1))
+            notion.blocks_left = 1
+            await bus.consumers.retry("notion-sync")
+            await eventually(lambda: len(notion.rows()) == 2)
             await bus.profile.delete("work:a")
-            await eventually(lambda: says_full(bus, "notion-sync"))
-            set_full(server, False)
-            await eventually(lambda: not notion.rows())
+            await eventually(lambda: [row["Key"] for row in notion.rows()] == ["work:b"])

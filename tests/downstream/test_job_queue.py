@@ -1,136 +1,109 @@
+import asyncio
 import json
 
 import anyio
-import pytest
 
 from acmi_bus.bus import Bus
-from acmi_bus.workers.job_queue import JobQueue, QueueUnconfigured, Retry
+from acmi_bus.workers.job_queue import JobQueue
+from acmi_bus.workers.jobs import escalate
 from support.background import in_background
 from support.processes import eventually
 from support.redis_server import RedisServer
 
 
-def recorder():
-    calls = []
-
-    async def record(*arguments):
-        calls.append(arguments)
-
-    return calls, {"record": record}
+async def run_job(bus, job):
+    async with JobQueue(bus, "test", {"job": job}) as queue:
+        return await queue.enqueue("job", job_id="a")
 
 
-async def test_a_job_runs_on_the_embedded_store():
-    calls, jobs = recorder()
-    async with Bus.temporary() as bus, JobQueue(bus, "test", jobs) as queue:
-        assert await queue.enqueue("record", 1, "two", job_id="a")
-        await eventually(lambda: calls == [(1, "two")])
+async def sweep_one_lapse(bus):
+    async def is_logged():
+        return any(entry.type == "claim.lapsed" for entry in (await bus.log.read()).entries)
+
+    await bus.claims.acquire("deploy", agent="ada", ttl_s=0.001)
+    async with in_background(escalate(bus)):
+        await eventually(is_logged)
 
 
-async def test_a_waiting_job_is_json_and_is_queued_once(bus, server):
-    async with JobQueue(bus, "test", recorder()[1]) as queue:
-        assert await queue.enqueue("record", 7, job_id="a", defer_s=600)
-        assert not await queue.enqueue("record", 8, job_id="a")
-    (key,) = server.client.keys("arq:job:*")
-    assert json.loads(server.client.get(key))["a"] == [7]
+async def test_the_sweep_goes_through_the_queue_on_the_embedded_store(caplog):
+    caplog.set_level("INFO", "arq")
+    async with Bus.temporary() as bus:
+        await sweep_one_lapse(bus)
+    assert "acmi-bus:jobs:escalations:sweep" in caplog.text
+    assert "without the job queue" not in caplog.text
 
 
-async def test_a_job_can_ask_to_run_again(bus):
-    tries = []
+async def test_two_workers_run_a_job_once_and_leave_nothing(bus, server):
+    runs, released = [], anyio.Event()
 
-    async def flaky():
-        tries.append(1)
-        if len(tries) < 8:
-            raise Retry(0.01)
+    async def job():
+        (key,) = server.client.keys("arq:job:*")
+        runs.append(json.loads(server.client.get(key))["f"])
+        await released.wait()
 
-    async with JobQueue(bus, "test", {"flaky": flaky}) as queue:
-        await queue.enqueue("flaky", job_id="a")
-        await eventually(lambda: len(tries) == 8)
+    def polls():
+        return server.client.info("commandstats").get("cmdstat_exists", {"calls": 0})["calls"]
+
+    await bus.log.head()
+    clients = len(server.client.client_list())
+    first = asyncio.create_task(run_job(bus, job))
+    await eventually(lambda: runs)
+    second, before = asyncio.create_task(run_job(bus, job)), polls()
+    await eventually(lambda: polls() > before + 10)
+    released.set()
+    assert (await first, await second, runs) == (True, False, ["job"])
+    assert server.client.keys("arq:*") == server.client.keys("acmi-bus:jobs:*") == []
+    await eventually(lambda: len(server.client.client_list()) <= clients)
 
 
 async def test_a_job_cut_short_by_a_shutdown_runs_on_the_next_worker(bus):
-    started = anyio.Event()
+    started, runs = anyio.Event(), []
 
     async def hang():
         started.set()
         await anyio.sleep_forever()
 
-    async with JobQueue(bus, "test", {"record": hang}, timeout_s=600) as queue:
-        await queue.enqueue("record", job_id="a")
+    async def record():
+        runs.append(1)
+
+    async with in_background(run_job(bus, hang)):
         await started.wait()
-    calls, jobs = recorder()
-    async with JobQueue(bus, "test", jobs):
-        await eventually(lambda: calls)
+    assert (await run_job(bus, record), runs) == (False, [1])
 
 
 async def test_tenants_share_no_jobs(settings):
-    (red_calls, red_jobs), (blue_calls, blue_jobs) = recorder(), recorder()
     async with (
         Bus.connect(settings=settings, tenant="red") as red,
         Bus.connect(settings=settings, tenant="blue") as blue,
-        JobQueue(red, "test", red_jobs) as red_queue,
-        JobQueue(blue, "test", blue_jobs) as blue_queue,
     ):
-        assert await red_queue.enqueue("record", "red", job_id="a", defer_s=0.1)
-        assert await blue_queue.enqueue("record", "blue", job_id="a")
-        await eventually(lambda: red_calls and blue_calls)
-    assert (red_calls, blue_calls) == ([("red",)], [("blue",)])
+        added = []
+
+        async def inside_reds_job():
+            added.append(await run_job(blue, anyio.lowlevel.checkpoint))
+
+        await run_job(red, inside_reds_job)
+    assert added == [True]
 
 
-async def test_a_deferred_job_outlives_a_restart_of_redis():
-    calls, jobs = recorder()
-    with RedisServer("--appendonly", "yes", "--appendfsync", "always") as server:
-        async with Bus.connect(server.url) as bus, JobQueue(bus, "test", jobs) as queue:
-            await queue.enqueue("record", job_id="a", defer_s=0.2)
-            server.kill()
-            await anyio.sleep(0.3)
-            server.start()
-            await eventually(lambda: calls)
+async def test_a_job_that_a_dead_worker_holds_does_not_stop_the_sweep(bus, server):
+    server.client.zadd("acmi-bus:jobs:escalations", {"acmi-bus:jobs:escalations:sweep": 1})
+    server.client.set("arq:in-progress:acmi-bus:jobs:escalations:sweep", 1)
+    await sweep_one_lapse(bus)
 
 
 async def test_jobs_can_have_a_redis_of_their_own(bus, server, monkeypatch):
+    found = []
     with RedisServer() as jobs_server:
+
+        async def look():
+            found.extend(len(each.client.keys("arq:job:*")) for each in (jobs_server, server))
+
         monkeypatch.setenv("ACMI_JOBS_REDIS_URL", jobs_server.url)
-        async with JobQueue(bus, "test", recorder()[1]) as queue:
-            await queue.enqueue("record", job_id="a", defer_s=600)
-        assert jobs_server.client.keys("arq:job:*")
-    assert not server.client.keys("arq:*")
+        await run_job(bus, look)
+    assert found == [1, 0]
 
 
-async def test_a_bad_jobs_url_is_named(bus, monkeypatch):
+async def test_a_bad_jobs_url_is_named_and_does_not_stop_the_sweep(bus, monkeypatch, caplog):
     monkeypatch.setenv("ACMI_JOBS_REDIS_URL", "jobs")
-    with pytest.raises(QueueUnconfigured, match="ACMI_JOBS_REDIS_URL"):
-        JobQueue(bus, "test", recorder()[1])
-
-
-async def test_a_stop_at_any_moment_leaves_no_job_locked(bus, server):
-    async def again():
-        raise Retry(0)
-
-    for round_number in range(40):
-        async with JobQueue(bus, "test", {"again": again}) as queue:
-            await queue.enqueue("again", job_id="a")
-            await anyio.sleep(round_number / 5_000)
-        assert not server.client.keys("arq:in-progress:*")
-    assert server.client.zcard("acmi-bus:jobs:test") == 1
-
-
-async def test_an_idle_worker_does_not_poll(bus, server):
-    def reads():
-        return server.client.info("commandstats").get("cmdstat_zrange", {"calls": 0})["calls"]
-
-    before = reads()
-    async with JobQueue(bus, "test", recorder()[1]):
-        await eventually(lambda: reads() > before)
-        await anyio.sleep(0.6)  # arq's own loop would have asked again by now
-    assert reads() == before + 1
-
-
-async def test_a_caller_cancelled_while_it_enqueues_leaks_no_connection(bus):
-    async def keep_enqueuing(queue):
-        while True:
-            await queue.enqueue("record", job_id="a", defer_s=600)
-
-    for round_number in range(30):
-        async with JobQueue(bus, "test", recorder()[1]) as queue, in_background(keep_enqueuing(queue)):
-            await anyio.sleep(round_number / 5_000)
-        assert not queue._redis.connection_pool._in_use_connections
+    await sweep_one_lapse(bus)
+    assert "ACMI_JOBS_REDIS_URL" in caplog.text

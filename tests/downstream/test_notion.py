@@ -1,3 +1,4 @@
+import json
 import threading
 from dataclasses import replace
 
@@ -5,11 +6,11 @@ import anyio
 import pytest
 
 from acmi_bus.bus import Bus, InvalidArgument, Protected
-from acmi_bus.workers.downstream import WORKERS
 from acmi_bus.workers.notion import columns
-from acmi_bus.workers.notion.api import Pace
+from acmi_bus.workers.notion.api import RateLimiter
 from acmi_bus.workers.notion.mirror import mirror_to_notion
 from acmi_bus.workers.notion.settings import NotionSettings
+from acmi_bus.workers.runner import run_notion_mirror
 from support.background import in_background
 from support.notion_server import TOKEN, NotionServer, Refusal
 from support.processes import eventually, running
@@ -222,7 +223,7 @@ async def test_a_worker_killed_during_a_creation_leaves_one_row(bus, env, notion
     with running(env | notion_env(notion), "worker"):
         await eventually(lambda: late)
     # Rather than wait for what the dead worker held to expire.
-    server.client.delete(*server.client.keys("arq:in-progress:*"), *server.client.keys("acmi-bus:lease:*"))
+    server.client.delete(*server.client.keys("acmi-bus:lease:*"))
     async with mirroring():
         await eventually(lambda: notion.count("query") > 2)
         late[0]()
@@ -343,13 +344,8 @@ async def test_an_outage_shows_as_lag_and_loses_nothing(bus, notion, mirroring):
 async def test_a_long_retry_after_is_honoured(bus, notion, mirroring, server, code):
     notion.outage = Refusal(code, retry_after=600)
     await set_status(bus, "open", "a")
-
-    def is_deferred():
-        jobs = server.client.zrange("acmi-bus:jobs:notion", 0, -1, withscores=True)
-        return jobs and jobs[0][1] / 1000 > server.client.time()[0] + 500
-
     async with mirroring():
-        await eventually(is_deferred)
+        await held_up_by(bus, f"HTTP {code}")
         await set_status(bus, "open", "b")
         await eventually(lambda: server.client.zcard("acmi:notion-sync:dirty") == 2)
         await anyio.sleep(0.1)
@@ -357,7 +353,7 @@ async def test_a_long_retry_after_is_honoured(bus, notion, mirroring, server, co
 
 
 def test_no_minute_holds_more_requests_than_notion_allows():
-    pace, sent = Pace(180), [0.0]
+    pace, sent = RateLimiter(180), [0.0]
     for _ in range(600):
         sent.append(sent[-1] + pace.wait_s(sent[-1]))
     assert sent[10] == 0
@@ -378,17 +374,41 @@ async def test_a_wrong_token_or_page_is_named(bus, notion, mirroring):
     assert (statuses(notion), len(notion.databases)) == ([("a", "done")], 1)
 
 
+async def test_a_bad_setting_shows_as_the_error_until_it_is_mended(bus, notion, monkeypatch):
+    await set_status(bus, "open", "a")
+    for name, value in (notion_env(notion) | {"ACMI_NOTION_PARENT_PAGE": "Fleet"}).items():
+        monkeypatch.setenv(name, value)
+    async with in_background(run_notion_mirror(bus)):
+        await held_up_by(bus, "ACMI_NOTION_PARENT_PAGE")
+    monkeypatch.setenv("ACMI_NOTION_PARENT_PAGE", notion.parent)
+    async with in_background(run_notion_mirror(bus)):
+        await caught_up(bus)
+    assert (statuses(notion), (await status(bus))["error"]) == ([("a", "open")], None)
+
+
+async def test_rows_that_the_first_release_left_stale_are_written(bus, notion, mirroring, server):
+    await set_status(bus, "open", "a")
+    (entry,) = (await bus.log.read()).entries
+    await bus.consumers.run("notion-sync", print, start="now", follow=False)
+    latest = json.dumps([entry.position, entry.stamp, entry.type, entry.at])
+    server.client.zadd("acmi:notion-sync:dirty", {"work:a": entry.position})
+    server.client.hset("acmi:notion-sync:changes", "work:a", latest)
+    async with mirroring():
+        await caught_up(bus)
+    assert statuses(notion) == [("a", "open")]
+
+
 async def test_only_the_tenant_that_the_process_was_started_as_is_mirrored(settings, notion, monkeypatch):
     for name, value in (notion_env(notion) | {"ACMI_TENANT_ID": "red"}).items():
         monkeypatch.setenv(name, value)
     async with (
         Bus.connect(settings=settings, tenant="red") as red,
         Bus.connect(settings=settings, tenant="blue") as blue,
-        in_background(WORKERS["notion"](red)),
+        in_background(run_notion_mirror(red)),
     ):
         await set_status(blue, "blue", "a")
         await set_status(red, "red", "a")
-        await WORKERS["notion"](blue)
+        await run_notion_mirror(blue)
         await caught_up(red)
     assert (statuses(notion, f"{WORK} (red)"), len(notion.databases)) == ([("a", "red")], 1)
 

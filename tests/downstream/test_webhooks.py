@@ -1,3 +1,4 @@
+import asyncio
 import json
 import ssl
 import subprocess
@@ -7,10 +8,11 @@ import anyio
 import pytest
 import standardwebhooks
 
-from acmi_bus.bus import Bus, Caller, Conflict, Forbidden, InvalidArgument
+from acmi_bus.bus import Bus, Caller, Conflict, Forbidden, InvalidArgument, TooLarge
+from acmi_bus.bus.consumers import progress
 from acmi_bus.workers import webhooks as sender
-from acmi_bus.workers.downstream import WORKERS
 from acmi_bus.workers.outbound import http_client
+from acmi_bus.workers.runner import run_webhooks
 from support.background import in_background
 from support.loopback import Endpoint
 from support.processes import cli_json, eventually, run_cli, running
@@ -28,7 +30,7 @@ def add(bus):
 
 
 def sending(bus):
-    return in_background(WORKERS["webhooks"](bus))
+    return in_background(run_webhooks(bus))
 
 
 async def post(bus, *summaries, entity="thread:a", source="writer"):
@@ -110,17 +112,92 @@ async def test_retry_after_is_honoured_until_the_operator_says_otherwise(bus, ad
     await add("ci", endpoint.url, thread="a")
     await post(bus, "one")
     async with sending(bus):
-
-        def is_deferred():
-            jobs = server.client.zrange("acmi-bus:jobs:webhooks", 0, -1, withscores=True)
-            return jobs and jobs[0][1] / 1000 > server.client.time()[0] + 800
-
-        await eventually(is_deferred)
-        assert await shows(bus, lag=1, error="HTTP 503")
+        await eventually(lambda: shows(bus, lag=1, error="HTTP 503"))
+        *_, retry_at_s = json.loads(server.client.hget("acmi-bus:consumers", "webhook:ci"))["failure"]
+        assert retry_at_s > server.client.time()[0] + 800
         endpoint.reply = lambda _: (200, {}, {})
         await bus.consumers.retry("webhook:ci")
         await eventually(lambda: shows(bus, lag=0, error=None))
     assert len(endpoint.requests) == 2
+
+
+async def test_an_endpoint_that_is_gone_is_disabled_and_loses_nothing(bus, add, endpoint, env):
+    endpoint.reply = lambda _: (410, {}, {})
+    await add("ci", endpoint.url, thread="a", attempts=1)
+    await post(bus, "one")
+    async with sending(bus):
+        await eventually(lambda: shows(bus, disabled=True))
+    await post(bus, "two")
+    async with sending(bus):
+        await eventually(lambda: shows(bus, disabled=True, running=True, lag=2, parked=0))
+        for command in ("webhook", "consumer"):
+            table = (await anyio.to_thread.run_sync(run_cli, env, command, "list")).stdout
+            assert "disabled; the endpoint answered HTTP 410; `acmi-bus webhook retry ci`" in table
+        assert len(endpoint.requests) == 1
+        endpoint.reply = lambda _: (200, {}, {})
+        run_cli(env, "webhook", "retry", "ci")
+        await eventually(lambda: shows(bus, disabled=False, lag=0, error=None))
+    assert endpoint.accepted == ["one", "two"]
+
+
+async def test_a_410_to_a_parked_event_disables_it_too(bus, add, endpoint):
+    endpoint.reply = lambda _: (500, {}, {})
+    await add("ci", endpoint.url, thread="a", attempts=1)
+    await post(bus, "one", "two")
+    async with sending(bus):
+        await eventually(lambda: shows(bus, parked=2))
+        endpoint.reply = lambda _: (410, {}, {})
+        await bus.consumers.retry("webhook:ci")
+        await eventually(lambda: shows(bus, disabled=True, parked=2))
+        endpoint.reply = lambda _: (200, {}, {})
+        await bus.consumers.retry("webhook:ci")
+        await eventually(lambda: shows(bus, disabled=False, parked=0))
+    assert (endpoint.accepted, len(endpoint.requests)) == (["one", "two"], 5)
+
+
+async def test_a_worker_follows_removals_additions_and_rotations(bus, add, endpoint, server):
+    webhooks = bus.as_operator().webhooks
+    await add("ci", f"{endpoint.url}/old", thread="a")
+    async with sending(bus):
+        await eventually(lambda: shows(bus, running=True))
+        await webhooks.remove("ci")
+        await add("ci", f"{endpoint.url}/new", thread="b")
+        await post(bus, "not followed")
+        await post(bus, "one", entity="thread:b")
+        await eventually(lambda: endpoint.accepted and shows(bus, lag=0))
+        rotated = await webhooks.rotate("ci")
+        await post(bus, "two", entity="thread:b")
+        await eventually(lambda: endpoint.accepted == ["one", "two"])
+        await webhooks.remove("ci")
+        await eventually(lambda: not server.client.keys("acmi-bus:lease:consumer:*"))
+        assert await bus.consumers.list() == []
+    assert [request.path for request in endpoint.requests] == ["/new", "/new"]
+    standardwebhooks.Webhook(rotated.secret).verify(endpoint.requests[1].body, endpoint.requests[1].headers)
+
+
+async def test_events_of_other_threads_cost_a_webhook_nothing(bus, add, endpoint, monkeypatch):
+    loads, load = [], progress.Progress.load
+    monkeypatch.setattr(progress.Progress, "load", lambda self: loads.append(self.name) or load(self))
+    await add("quiet", endpoint.url, thread="b")
+    await add("busy", endpoint.url, thread="a")
+    async with sending(bus):
+        for count in range(1, 41):
+            await post(bus, "news")
+            await eventually(lambda count=count: len(endpoint.accepted) == count)
+    assert loads.count("webhook:quiet") < 15 < 40 <= loads.count("webhook:busy")
+
+
+async def test_the_limits_hold_when_additions_race(bus, add, endpoint, monkeypatch):
+    async def refused(calls, error):
+        results = await asyncio.gather(*calls, return_exceptions=True)
+        return sum(isinstance(result, error) for result in results)
+
+    assert await refused((add("same", endpoint.url, thread="a") for _ in range(5)), Conflict) == 4
+    assert await refused((add(f"w{n}", endpoint.url, thread="a") for n in range(110)), TooLarge) == 11
+    assert len(await bus.webhooks.list()) == len(await bus.consumers.list()) == 100
+    monkeypatch.setattr(progress, "MAX_CONSUMERS", 103)
+    assert await refused((bus.consumers.run(f"c{n}", print, follow=False) for n in range(10)), TooLarge) == 7
+    assert len(await bus.consumers.list()) == 103
 
 
 async def test_endpoints_that_hang_delay_no_other(bus, add, endpoint):
@@ -156,13 +233,12 @@ async def test_two_workers_send_each_event_once(bus, add, endpoint, settings):
     assert endpoint.accepted == summaries
 
 
-async def test_an_event_deleted_between_attempts_is_not_sent(bus, add, endpoint, server):
+async def test_an_event_deleted_between_attempts_is_not_sent(bus, add, endpoint):
     endpoint.reply = lambda summary: (500 if summary == "secret" else 200, {}, {})
     await add("ci", endpoint.url, thread="a", backoff_s=900)
     await post(bus, "secret")
     async with sending(bus):
         await eventually(lambda: shows(bus, error="HTTP 500"))
-        assert all(b"secret" not in server.client.get(key) for key in server.client.keys("arq:job:*"))
         await bus.keys.delete("acmi:thread:a:timeline")
         await post(bus, "anew")
         await bus.consumers.retry("webhook:ci")
@@ -214,6 +290,11 @@ async def test_a_setting_that_stops_the_sender_is_named(bus, add, endpoint, monk
     async with sending(bus):
         await eventually(lambda: is_held_up_by(bus, name))
     assert "hunter2" not in caplog.text + str(await bus.consumers.list())
+    monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", "*")
+    async with sending(bus):
+        await eventually(lambda: shows(bus, lag=0, error=None))
+    assert endpoint.accepted == ["one"]
 
 
 async def test_an_endpoints_cookies_are_not_kept(endpoint):

@@ -11,6 +11,7 @@ import httpx
 from notion_client import AsyncClient
 from notion_client.errors import HTTPResponseError, RequestTimeoutError
 
+from acmi_bus.bus.consumers.delivery import DeliveryFailed
 from acmi_bus.workers.notion.settings import NotionSettings
 
 logger = logging.getLogger(__name__)
@@ -20,15 +21,11 @@ VERSION = "2026-03-11"
 _BURST_SHARE = 1 / 12
 
 
-class NotionFailed(Exception):
-    """Nothing was changed, and the same request may work later. The text quotes no content."""
-
-    def __init__(self, reason: str, retry_after_s: float = 0) -> None:
-        super().__init__(reason)
-        self.retry_after_s = retry_after_s
+class NotionFailed(DeliveryFailed):
+    """Nothing was changed, and the same request may work later."""
 
 
-class Unclear(NotionFailed):
+class OutcomeUnknown(NotionFailed):
     """The request may have taken effect, or may yet."""
 
 
@@ -40,7 +37,7 @@ class Refused(NotionFailed):
         self.status = status
 
 
-class Pace:
+class RateLimiter:
     """Allows a short burst. That and a minute of the steady rate together stay within the limit."""
 
     def __init__(self, requests_per_minute: int) -> None:
@@ -63,15 +60,15 @@ class Api:
             base_url=settings.api_url,
             notion_version=VERSION,
             timeout_ms=int(settings.request_timeout_s * 1000),
-            retry=False,  # waiting is the queue's job
+            retry=False,  # the mirror decides when to try again
             logger=logging.getLogger("notion_client"),
             log_level=logging.ERROR,
         )
         self._timeout_s = settings.request_timeout_s
-        self._pace = Pace(settings.requests_per_minute)
+        self._limiter = RateLimiter(settings.requests_per_minute)
 
     async def call(self, endpoint: Callable[..., Any], *path: str, **fields: Any) -> dict[str, Any]:
-        await asyncio.sleep(self._pace.wait_s(time.monotonic()))
+        await asyncio.sleep(self._limiter.wait_s(time.monotonic()))
         try:
             async with asyncio.timeout(self._timeout_s):
                 request: Awaitable[dict[str, Any]] = endpoint(*path, **fields)
@@ -82,9 +79,11 @@ class Api:
         except httpx.ConnectError as error:
             raise NotionFailed(f"cannot connect to Notion: {error}") from None
         except (TimeoutError, RequestTimeoutError):
-            raise Unclear(f"Notion did not answer within {self._timeout_s:g} s") from None
+            raise OutcomeUnknown(f"Notion did not answer within {self._timeout_s:g} s") from None
         except (httpx.HTTPError, ValueError) as error:
-            raise Unclear(f"Notion's answer was cut short or unreadable: {type(error).__name__}") from None
+            raise OutcomeUnknown(
+                f"Notion's answer was cut short or unreadable: {type(error).__name__}"
+            ) from None
 
     async def retrieve(self, endpoint: Callable[..., Any], object_id: str) -> dict[str, Any] | None:
         """None if it is in the trash, gone, or no longer shared with us."""
@@ -107,5 +106,5 @@ def _failure(error: HTTPResponseError) -> NotionFailed:
     if status in (400, 403, 404, 413):
         return Refused(status, getattr(error.code, "value", error.code))
     if status >= 500 or status in (408, 409):
-        return Unclear(f"Notion failed: HTTP {status}", retry_after_s)
+        return OutcomeUnknown(f"Notion failed: HTTP {status}", retry_after_s)
     return NotionFailed(f"Notion answered HTTP {status}")

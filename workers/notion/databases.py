@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from acmi_bus.bus.consumers.notion_state import Database, NotionState
-from acmi_bus.workers.notion.api import Api, NotionFailed, Refused, Unclear
+from acmi_bus.workers.notion.api import Api, NotionFailed, OutcomeUnknown, Refused
 from acmi_bus.workers.notion.columns import COLUMNS, DATABASES, KEY, rich_text
 from acmi_bus.workers.notion.settings import NotionSettings
 
@@ -23,7 +23,8 @@ class Databases:
         self._settings = settings
         self._tenant = tenant
 
-    async def leave_former_parent(self) -> None:
+    async def forget_those_of_other_pages(self) -> None:
+        """When the parent page has been changed, this has every row written again under the new one."""
         for namespace in DATABASES:
             known = await self._state.database(namespace)
             if known and known.parent != self._settings.parent:
@@ -98,7 +99,7 @@ class Databases:
                 initial_data_source={"properties": {name: {kind: {}} for name, kind in COLUMNS.items()}},
             )
         except NotionFailed as error:
-            if not isinstance(error, Unclear):
+            if not isinstance(error, OutcomeUnknown):
                 await self._state.save_database(namespace, Database(parent))
             raise
 

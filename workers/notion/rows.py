@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from acmi_bus.bus.consumers.notion_state import Database, NotionState, Row
 from acmi_bus.workers.notion import columns
-from acmi_bus.workers.notion.api import Api, NotionFailed, Refused, Unclear
+from acmi_bus.workers.notion.api import Api, NotionFailed, OutcomeUnknown, Refused
 from acmi_bus.workers.notion.databases import Databases
 
 
@@ -83,7 +83,7 @@ class Rows:
                 properties=properties,
             )
         except NotionFailed as error:
-            if not isinstance(error, Unclear):
+            if not isinstance(error, OutcomeUnknown):
                 row.doubt_until_s = 0
             raise
         row.page, row.doubt_until_s = page["id"], 0
