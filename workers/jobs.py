@@ -5,7 +5,7 @@ twice does no harm, and the queue only saves several workers from doing the same
 """
 
 import logging
-from functools import partial
+from functools import lru_cache, partial
 
 import anyio
 
@@ -14,6 +14,8 @@ from acmi_bus.bus import Bus, InvalidArgument, Unavailable, outlast_outages
 logger = logging.getLogger(__name__)
 
 _PAUSE_S = 0.25
+
+_warn_once = lru_cache(logger.warning)
 
 
 async def escalate(bus: Bus) -> None:
@@ -40,5 +42,5 @@ async def _sweep_when_due(bus: Bus) -> None:
                 await queue.enqueue("sweep", job_id="sweep")
                 return
     except (Unavailable, InvalidArgument) as error:  # a full Redis, or a bad ACMI_JOBS_REDIS_URL
-        logger.warning("sweeping without the job queue: %s", error)
+        _warn_once(f"sweeping without the job queue: {error}")
     await sweep()

@@ -9,9 +9,11 @@ from pydantic_core import from_json, to_json
 from acmi_bus.bus.consumers import keys
 from acmi_bus.bus.consumers.progress import WRITE, Progress
 from acmi_bus.bus.core import Engine, Entry
-from acmi_bus.bus.redis import Argument, reads, together
+from acmi_bus.bus.redis import Argument, Script, reads, together
 
 CONSUMER = "notion-sync"
+
+_SETTLE = Script(__file__, "notion_settle.lua")
 
 
 class LatestChange(NamedTuple):
@@ -55,7 +57,7 @@ class Mirror(Protocol):
 
 
 class NotionState:
-    """Only the mirror's runner changes it, one step at a time. It can do so on a full Redis too."""
+    """Its writes pass on a full Redis too. They are bounded by the number of entities."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -113,14 +115,12 @@ class NotionState:
         row.latest, row.parked = latest, latest.position if refusal else None
         if refusal:
             await self._progress.park(self._progress.parking_note(*latest[:3], 1, refusal))
-        is_kept = row.page or row.doubt_until_s or row.parked
-        await self._write(
-            ("HSET", keys.NOTION_ROWS, entity, to_json(row))
-            if is_kept
-            else ("HDEL", keys.NOTION_ROWS, entity),
-            ("ZREM", keys.NOTION_DIRTY, entity),
-            ("HDEL", keys.NOTION_CHANGES, entity),
-        )
+        if row.page or row.doubt_until_s or row.parked:
+            await self.save_row(entity, row)
+        else:
+            await self._write(("HDEL", keys.NOTION_ROWS, entity))
+        stale_keys = [self._store.prefix + key for key in (keys.NOTION_DIRTY, keys.NOTION_CHANGES)]
+        await self._store.call(*_SETTLE(stale_keys, [entity, to_json(latest)]))
 
     async def database(self, namespace: str) -> Database | None:
         stored = await self._store.fetch(reads.json_field(keys.NOTION_DATABASES, namespace))

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from acmi_bus.bus import Bus, InvalidArgument, Protected
+from acmi_bus.bus.consumers.notion_state import NotionState
 from acmi_bus.workers.notion import columns
 from acmi_bus.workers.notion.api import RateLimiter
 from acmi_bus.workers.notion.mirror import mirror_to_notion
@@ -149,6 +150,18 @@ async def test_a_change_made_during_a_write_is_not_lost(bus, notion, mirroring):
         released.set()
         await caught_up(bus)
     assert statuses(notion) == [("a", "second")]
+
+
+async def test_a_runner_that_was_taken_over_does_not_hide_a_newer_change(bus):
+    state = NotionState(bus._handle.engine)
+    await set_status(bus, "first", "a")
+    await set_status(bus, "second", "a")
+    first, second = (await bus.log.read()).entries
+    await state.note_changes([("work:a", first)])
+    (written,) = await state.stale_rows(1)
+    await state.note_changes([("work:a", second)])
+    await state.settle(written)
+    assert [row.latest.position for row in await state.stale_rows(1)] == [second.position]
 
 
 async def test_any_text_fits_notions_limits_and_stays_text(bus, notion, mirroring):
@@ -390,7 +403,7 @@ async def test_rows_that_the_first_release_left_stale_are_written(bus, notion, m
     await set_status(bus, "open", "a")
     (entry,) = (await bus.log.read()).entries
     await bus.consumers.run("notion-sync", print, start="now", follow=False)
-    latest = json.dumps([entry.position, entry.stamp, entry.type, entry.at])
+    latest = json.dumps([entry.position, entry.stamp, entry.type, entry.at], separators=",:")
     server.client.zadd("acmi:notion-sync:dirty", {"work:a": entry.position})
     server.client.hset("acmi:notion-sync:changes", "work:a", latest)
     async with mirroring():
