@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Unpack
@@ -21,7 +20,6 @@ from acmi_bus.bus.redis import reads
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, NotFound, Unavailable, quoted
 
 _LONGEST_PAUSE_S = 60
-_READING_AHEAD_S = 1
 
 
 class ConsumerOptions(TypedDict, total=False):
@@ -105,16 +103,16 @@ class Consumers(Capability):
         )
         retries = Retries(None, 0.5, 2, _LONGEST_PAUSE_S)
         delivery = Delivery(self._handle, progress, read, retries, lambda e: mirror.note([e]), mirror.note)
-        write_by_s = 0.0
+        read_to = 0  # the head after the last write; one batch for each slow write would not keep up
 
         async def step(state: ConsumerState) -> float | CaughtUp:
-            nonlocal write_by_s
+            nonlocal read_to
             noted = await delivery.step(state)
-            if noted == 0 and time.monotonic() < write_by_s:  # a slow Notion must not slow the reading
+            if noted == 0 and state.position < read_to:
                 return 0
             pause_s = await mirror.write_next()
-            write_by_s = time.monotonic() + _READING_AHEAD_S
-            return noted if pause_s is None or noted == 0 else pause_s
+            read_to = await self._engine.log.head()
+            return noted if pause_s is None else pause_s
 
         await Runner(self._engine, progress, step).run("beginning")
 
