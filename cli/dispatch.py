@@ -47,6 +47,7 @@ _SYNONYMS = {
     "edge_types": ("edge_type",),
     "entities": ("entity",),
     "memory_id": ("id",),
+    "overwrite": ("force",),
     "parent_correlation_id": ("parent",),
     "work_id": ("work",),
 }

@@ -10,17 +10,17 @@ from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.values import digest
 
 Call = dict[str, Any]  # {"tool": name, "arguments": {...}}
+Build = Callable[[list[Any]], dict[str, Any]]  # the reply that holds these rows
 
 _ENVELOPE_BYTES = len(b'"ok":true,,"unread":100')
 _CLIPPED_MARK = "…"
 _SHORTEST_CLIP = 16
+_DEEPEST_CLIP = 8  # each level measures all that is below it again, so deeper parts are whole or left out
 
 
 def call(tool: str, **arguments: Any) -> Call:
-    return {
-        "tool": tool,
-        "arguments": {name: value for name, value in arguments.items() if value is not None},
-    }
+    given = {name: value for name, value in arguments.items() if value is not None}
+    return {"tool": tool, "arguments": given}
 
 
 def event_call(event: Mapping[str, Any]) -> Call:
@@ -43,27 +43,28 @@ def _refuse(max_bytes: int) -> TooLarge:
     )
 
 
-def clip(value: Any, room: int) -> Any:
+def clip(value: Any, room: int, depth: int = 0, size: int | None = None) -> Any:
     """As much of a value as fits: the start of a text or a list, an object's smaller fields."""
-    if _size(value) <= room:
+    if (size or _size(value)) <= room:
         return value
-    if room < _SHORTEST_CLIP:
+    if room < _SHORTEST_CLIP or depth > _DEEPEST_CLIP:
         return None
     if isinstance(value, str):
         length = room
-        while length and (size := _size(value[:length] + _CLIPPED_MARK)) > room:
-            length = min(length - 1, length * room // size)
+        while length and (taken := _size(value[:length] + _CLIPPED_MARK)) > room:
+            length = min(length - 1, length * room // taken)
         return value[:length] + _CLIPPED_MARK
     kept: Any
     room -= 2
     if isinstance(value, list):
         kept = value[: _count_that_fits(value, room)]
-        return kept or [first for first in [clip(value[0], room)] if first is not None]
+        return kept or [first for first in [clip(value[0], room, depth + 1)] if first is not None]
     if not isinstance(value, dict):
         return None
     kept = {}
-    for name in sorted(value, key=lambda name: _size(value[name])):
-        member = clip(value[name], room - _size(name) - 2)
+    sizes = dict(zip(value, map(len, map(to_json, value.values())), strict=True))
+    for name in sorted(value, key=sizes.__getitem__):
+        member = clip(value[name], room - _size(name) - 2, depth + 1, sizes[name])
         if member is not None or (value[name] is None and _size(name) + 6 <= room):
             kept[name] = member
             room -= _size(name) + 2 + _size(member)
@@ -80,12 +81,7 @@ def _count_that_fits(rows: Sequence[Any], room: int) -> int:
     return len(rows)
 
 
-def fit_rows(
-    rows: list[Any],
-    build: Callable[[list[Any]], dict[str, Any]],
-    fetch: Callable[[Any], Call],
-    max_bytes: int,
-) -> bytes:
+def fit_rows(rows: list[Any], build: Build, fetch: Callable[[Any], Call], max_bytes: int) -> bytes:
     """The reply that `build` makes of as many rows as fit. A first row that is too large alone is clipped."""
     room = max_bytes - _ENVELOPE_BYTES
     if len(text := to_json(build(rows))) <= room:
@@ -97,23 +93,17 @@ def fit_rows(
     if rows:
         note = {"truncated": {"first_row": fetch(rows[0])}}
         outline = _size(build(rows[:1]) | note) - _size(rows[0])
-        if (clipped := clip(rows[0], room - outline)) and len(
-            text := to_json(build([clipped]) | note)
-        ) <= room:
+        clipped = clip(rows[0], room - outline)
+        if clipped and len(text := to_json(build([clipped]) | note)) <= room:
             return text
     raise _refuse(max_bytes)
 
 
-def fit_page(
-    page: Page[Any],
-    build: Callable[[list[Any]], dict[str, Any]],
-    fetch: Callable[[Any], Call],
-    max_bytes: int,
-) -> bytes:
+def fit_page(page: Page[Any], build: Build, fetch: Callable[[Any], Call], max_bytes: int) -> bytes:
     """`fit_rows`, with the `next_cursor` that continues after the rows kept."""
 
     def with_cursor(rows: list[Any]) -> dict[str, Any]:
-        cursor = page.next_cursor if len(rows) == len(page.rows) else page.cursor_after(len(rows))
+        cursor = page.cursor_keeping(len(rows))
         return build(rows) | ({"next_cursor": cursor} if cursor else {})
 
     return fit_rows(page.rows, with_cursor, fetch, max_bytes)
@@ -137,9 +127,8 @@ def fit_sections(
         return to_json(reply | {"truncated": notes} if notes else reply)
 
     def notes_for(kept: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            part.name: part.fetch for part in sections if part.incomplete or kept[part.name] is not part.value
-        }
+        cut = [part for part in sections if part.incomplete or kept[part.name] is not part.value]
+        return {part.name: part.fetch for part in cut}
 
     room = max_bytes - _ENVELOPE_BYTES
     whole = {section.name: section.value for section in sections}
@@ -188,10 +177,7 @@ def fit_value(fixed: dict[str, Any], value: Any, cursor: str | None, max_bytes: 
     length = room
     while length > 0:
         end = min(start + length, len(whole))
-        part: dict[str, Any] = {
-            "value": whole[start:end],
-            "partial": "join the parts' values, then parse as JSON",
-        }
+        part = {"value": whole[start:end], "partial": "join the parts' values, then parse as JSON"}
         if end < len(whole):
             part["next_cursor"] = encode_cursor((end, version))
         if len(text := to_json(fixed | part)) <= room:

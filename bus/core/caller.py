@@ -26,32 +26,25 @@ class Caller:
         """The agent that a call names, or else the caller's own; refused if the caller may not be it."""
         name = self.named(agent)
         if self.bound and name != self.agent:
-            raise Forbidden(
-                f"this token belongs to {self.agent!r} and cannot act as {quoted(name)}", field="agent"
-            )
+            raise self._forbidden(f"act as {quoted(name)}", field="agent")
         return name
 
     def named(self, agent: str | None) -> str:
         # A model in a window may well call itself by the host's name.
         if agent is not None and (name := ids.agent(agent)) != self.group:
             return name
+        return self._own_agent("agent")
+
+    def _own_agent(self, field: str) -> str:
         if self.agent is None:
-            raise InvalidArgument(
-                "is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field="agent"
-            )
+            raise InvalidArgument("is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field)
         return self.agent
 
     def source(self, source: str | None) -> str:
         if source is None or (self.group and ids.agent_of(source) == self.group):
-            if self.agent is None:
-                raise InvalidArgument(
-                    "is required, unless ACMI_AGENT_ID is set or you have bootstrapped", field="source"
-                )
-            return self.agent
+            return self._own_agent("source")
         if self.bound and ids.agent_of(source) != self.agent:
-            raise Forbidden(
-                f"this token belongs to {self.agent!r} and cannot post as {quoted(source)}", field="source"
-            )
+            raise self._forbidden(f"post as {quoted(source)}", field="source")
         return source
 
     def check_writer(self) -> None:
@@ -78,6 +71,7 @@ class Caller:
         is_anothers = key.startswith("acmi:agent:") and not key.startswith(f"acmi:agent:{self.agent}:")
         # Anyone may leave an event on an agent's timeline; the rest is the agent's own.
         if self.bound and is_anothers and (deleting or ids.split_key(key)[1] != "timeline"):
-            raise Forbidden(
-                f"this token belongs to {self.agent!r} and cannot change {quoted(key)}", field="key"
-            )
+            raise self._forbidden(f"change {quoted(key)}", field="key")
+
+    def _forbidden(self, action: str, field: str) -> Forbidden:
+        return Forbidden(f"this token belongs to {self.agent!r} and cannot {action}", field=field)

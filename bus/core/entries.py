@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.capability import Capability
+from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.log import entries_at
 from acmi_bus.bus.redis import reads
@@ -32,17 +33,13 @@ class Entries(Capability):
     async def undeleted(self, entries: Sequence[Entry]) -> list[Entry]:
         """Without those that were erased, or whose key has been deleted since."""
         floors = await self.floors(list({key for entry in entries if (key := entry.data.get("key"))}))
-        return [
-            entry
-            for entry in entries
-            if entry.type != Erased.event_type and entry.position > floors.get(entry.data.get("key", ""), 0)
-        ]
+        unerased = (entry for entry in entries if entry.type != Erased.event_type)
+        return [entry for entry in unerased if entry.position > floors.get(entry.data.get("key", ""), 0)]
 
     async def floors(self, owners: Sequence[str], *, fresh: bool = True) -> dict[str, int]:
         """The position at which each of these keys was last deleted, if it ever was."""
         floors: dict[str, int] = {}
-        for start in range(0, len(owners), limits.PAGE_ROWS):
-            some = owners[start : start + limits.PAGE_ROWS]
+        for some in slices(owners, limits.PAGE_ROWS):
             found = await self._get(reads.fields(keys.FLOORS, some, int), fresh=fresh)
             floors |= {key: floor for key, floor in zip(some, found, strict=True) if floor}
         return floors

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.draft import Draft, Known
 from acmi_bus.bus.core.entry import UNREADABLE, Entry
+from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas.catalog import EVENT_TYPES
 from acmi_bus.schemas.errors import Unavailable
 from acmi_bus.schemas.events import Event
@@ -21,7 +22,7 @@ _NOT_THE_EVENTS_FAULT = (OSError, MemoryError, ImportError, SystemError)
 
 class Projection:
     def __init__(self, load: Callable[[], object] | None = None) -> None:
-        """`load` imports what the handlers need, so that its failure is never blamed on an event."""
+        """For costly handlers: `load` imports what they need, so its failure is not blamed on an event."""
         self.load = load
         self.handlers: list[tuple[tuple[type[Event], ...], Handler]] = []
 
@@ -54,6 +55,10 @@ def parse_checkpoint(stored: bytes | None, version: int) -> Checkpoint:
     return Checkpoint(int(position), stamp, int(stored_version), generation)
 
 
+def read_checkpoint(group: str, version: int = 0) -> Read[Checkpoint]:
+    return reads.command(lambda stored: parse_checkpoint(stored, version), "HGET", keys.CHECKPOINTS, group)
+
+
 @dataclass
 class Group:
     """Projections that commit together. They see each event in the order listed, and share one state."""
@@ -74,6 +79,9 @@ class Group:
             for name, event in EVENT_TYPES.items():
                 if projection.load and any(issubclass(event, handled) for handled, _ in projection.handlers):
                     self._loaders.setdefault(name, []).append(projection.load)
+
+    def is_costly(self, entries: Sequence[Entry]) -> bool:
+        return any(entry.type in self._loaders for entry in entries)
 
     def fold(self, entries: Sequence[Entry], known: Known) -> Draft:
         """The result is final only if its `missing` is empty. An event that a handler refuses is parked."""

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.draft import Draft, Known
 from acmi_bus.bus.core.entry import Entry
@@ -25,6 +27,7 @@ _REBUILD_POLL_S = 0.02
 _DONE, _HELD = 1, -1
 _HELD_POLL_S = 0.005
 _YIELDS_TO_SEND = 3  # turns of the event loop that let a commit leave before the next fold holds the loop
+_INLINE_BYTES = 50_000
 _REMEMBERED_FIELDS = 2_000
 _REMEMBERED_BYTES = 4 * limits.MIB
 
@@ -71,6 +74,17 @@ def _end(tail: Tail | None, otherwise: int) -> int:
     return tail.after + len(tail.fields) // 3 if tail else otherwise
 
 
+def _size(known: Known) -> int:
+    return sum(map(len, filter(None, known.values())))
+
+
+async def _fold_once(group: Group, entries: list[Entry], known: Known) -> Draft:
+    """Indexing a megabyte of text takes seconds, so that is done on a thread while other calls go on."""
+    if group.is_costly(entries) and _size(known) + len(to_json([e.data for e in entries])) > _INLINE_BYTES:
+        return await asyncio.to_thread(group.fold, entries, known)
+    return group.fold(entries, known)
+
+
 class Projector:
     def __init__(self, store: Store, log: Log, groups: Sequence[Group], prefix: str) -> None:
         """`prefix` is where the views go: the tenant's own, or a scratch one for a replay."""
@@ -79,9 +93,8 @@ class Projector:
         self._log = log
         self._groups = groups
         self._prefix = prefix
-        self._own_keys = [log.key] + [
-            prefix + key for key in (keys.CHECKPOINTS, keys.DOCUMENTS, keys.ASIDE, keys.HOLD)
-        ]
+        view_keys = (keys.CHECKPOINTS, keys.DOCUMENTS, keys.ASIDE, keys.HOLD)
+        self._own_keys = [log.key, *(prefix + key for key in view_keys)]
         self._families: set[str] = set()  # that the store is known to list
         self._channel = wake_channel(store, prefix)
         # Fields as of a checkpoint. All processes fold events alike, so it does not matter who committed.
@@ -155,10 +168,8 @@ class Projector:
         batch = _Batch(last.position, [], [], set())
         for group, stored, checkpoint in zip(self._groups, tail.checkpoints, checkpoints, strict=True):
             if checkpoint.position < last.position:
-                draft = await self._fold(
-                    group, stored, entries[checkpoint.position - tail.after :], in_flight
-                )
-                if draft is None:
+                unseen = entries[checkpoint.position - tail.after :]
+                if (draft := await self._fold(group, stored, unseen, in_flight)) is None:
                     return None
                 checkpoint = checkpoint._replace(position=last.position, stamp=last.stamp)
                 batch.commits.append(self._commit(group, stored, bytes(checkpoint), last, draft))
@@ -192,17 +203,13 @@ class Projector:
                 await asyncio.sleep(_REBUILD_POLL_S)
 
     async def _fold(
-        self,
-        group: Group,
-        stored: bytes | None,
-        entries: Sequence[Entry],
-        in_flight: Awaitable[object] | None,
+        self, group: Group, stored: bytes | None, entries: list[Entry], in_flight: Awaitable[object] | None
     ) -> Draft | None:
         """None if the state that it needs is no longer that of the `stored` checkpoint."""
         remembered_at, known = self._remembered.pop(group.name, (b"", {}))
         if remembered_at != stored:
             known = {}
-        while (draft := group.fold(entries, known)).missing:
+        while (draft := await _fold_once(group, entries, known)).missing:
             if in_flight is not None:
                 await in_flight
             wanted: dict[str, list[str]] = {}
@@ -234,8 +241,5 @@ class Projector:
         return _COMMIT(touched, arguments)
 
     def _remember(self, group: Group, checkpoint: bytes, known: Known) -> None:
-        if (
-            len(known) <= _REMEMBERED_FIELDS
-            and sum(map(len, filter(None, known.values()))) <= _REMEMBERED_BYTES
-        ):
+        if len(known) <= _REMEMBERED_FIELDS and _size(known) <= _REMEMBERED_BYTES:
             self._remembered[group.name] = (checkpoint, known)

@@ -1,5 +1,6 @@
 """Deciding a write to a document: its version, its size, and what another program left there."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from acmi_bus.schemas.values import check_choice, check_json, check_size
 
 Mode = Literal["replace", "merge"]
 
-_SMALL_BYTES, _MEDIUM_BYTES = 2_048, 32_768
+_SIZE_CLASSES = (64, 1_024, 32_768, 2 * limits.DOCUMENT_BYTES)  # the most bytes that a write of each has
 
 documents = Projection()
 
@@ -76,16 +77,12 @@ class DocumentWrites(Capability):
         """From views that may lag, if they show nothing foreign and plenty of room."""
         snapshot = await self._read(document_state(write.key), fresh=False)
         logged = snapshot.value.logged
-        is_roomy_object = (
-            write.mode == "replace"
-            or logged is None
-            or (
-                len(logged) + len(to_json(write.value)) < limits.DOCUMENT_BYTES
-                and isinstance(foreign.json_or_text(logged), dict)
-            )
-        )
-        if snapshot.value.is_foreign or not is_roomy_object:
+        if snapshot.value.is_foreign:
             return None
+        if write.mode == "merge" and logged is not None:
+            has_room = len(logged) + len(to_json(write.value)) < limits.DOCUMENT_BYTES
+            if not has_room or not isinstance(foreign.json_or_text(logged), dict):
+                return None
         return await self._with_rules(_sized(write, len(logged or b""), snapshot), write, fence)
 
     async def decide(
@@ -125,26 +122,24 @@ class DocumentWrites(Capability):
         await self._adoption.document(key)
         after = await self._read(document_state(key))
         # A first adoption changes nothing that the caller saw when it read version 0.
-        visible = before.value.visible
-        is_first = before.value.logged is None and (
-            not isinstance(visible, bytes) or after.value.logged == visible
-        )
+        visible, logged, _ = before.value
+        is_first = logged is None and (not isinstance(visible, bytes) or after.value.logged == visible)
         return after, 0 if is_first else after.value.version
 
 
 def _sized(write: DocumentWritten, stored_bytes: int, snapshot: Snapshot[DocumentState]) -> Change:
-    """A merge must still fit after the writes that race it. One large one could be enough."""
+    """A merge must still fit after the writes that race it. The larger they are, the fewer it can allow."""
     key, size_bytes = write.key, len(to_json(write.value))
-    medium, large = f"a medium write to {key}", f"a large write to {key}"
-    change = Change(
-        [write], touches=[large if size_bytes > _MEDIUM_BYTES else medium] * (size_bytes > _SMALL_BYTES)
-    )
+    subjects = [key, *(f"a write of up to {most} bytes to {key}" for most in _SIZE_CLASSES[1:])]
+    size_class = bisect_left(_SIZE_CLASSES, size_bytes)
+    change = Change([write], touches=[subjects[size_class]] if size_class else ())
     if write.mode == "merge":
         room, seen = max(limits.DOCUMENT_BYTES - stored_bytes, size_bytes), snapshot.mark.position
-        spare = (room - size_bytes) // 2
+        spare = (room - size_bytes) // (
+            len(_SIZE_CLASSES) - 1
+        )  # for each class but the last, of which none fits
         change.quotas = [
-            Quota(seen, key, spare // _SMALL_BYTES, size_bytes / room),
-            Quota(seen, medium, spare // _MEDIUM_BYTES),
-            Quota(seen, large, 0),
+            Quota(seen, subject, spare // most, size_bytes / room if subject == key else 0)
+            for subject, most in zip(subjects, _SIZE_CLASSES, strict=True)
         ]
     return change

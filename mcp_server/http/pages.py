@@ -17,10 +17,9 @@ button { padding: .5rem 1.25rem; margin-right: .5rem; font: inherit }
 [role=alert] { border-left: 4px solid #d33; padding-left: .75rem }
 """
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+_POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none'; frame-ancestors 'none'"
 _HEADERS = {
-    "Content-Security-Policy": (
-        f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none'; frame-ancestors 'none'"
-    ),
+    "Content-Security-Policy": _POLICY,
     "Cache-Control": "no-store",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -54,10 +53,8 @@ def sign_in(problem: str = "") -> HTMLResponse:
 def consent(
     client_name: str, destination: str, fields: Mapping[str, str], *, may_write: bool, problem: str = ""
 ) -> HTMLResponse:
-    hidden = "".join(
-        f'<input type="hidden" name="{escape(name)}" value="{escape(value)}">'
-        for name, value in fields.items()
-    )
+    escaped = [(escape(name), escape(value)) for name, value in fields.items()]
+    hidden = "".join(f'<input type="hidden" name="{name}" value="{value}">' for name, value in escaped)
     narrower = '<label><input type="checkbox" name="read_only"> Let it only read</label>' if may_write else ""
     content = (
         f"<p>An application that calls itself <b><bdi>{escape(client_name)}</bdi></b> asks to "

@@ -61,7 +61,7 @@ DAMAGE = {
     ),
     "checkpoint past the log": (
         "acmi-bus:checkpoints",
-        lambda redis: redis.hset("acmi-bus:checkpoints", "views", "999 abc 1 0"),
+        lambda redis: redis.hset("acmi-bus:checkpoints", "views", "999 abc 2 0"),
     ),
 }
 

@@ -81,6 +81,14 @@ async def write_everything(bus):
     await coder.memory.graph.link("fix", "gone")
     await coder.memory.delete("gone")
 
+    await bus.timeline.append(THREAD, source="coder", summary="@codex for the first window", project="Shop")
+    shop = bus.in_project(await bus.projects.name("shop", folder="/srv/shop"))
+    window = await bus.as_window((await shop.windows.open("codex")).name)
+    await window.claims.acquire("path:src")
+    await window.claims.renew_all()
+    await window.claims.release("path:src")
+    await window.sessions.leave_last_words(summary="Half done.")
+
 
 async def visible_state(bus):
     """What users see, as JSON. The bus's own keys are left out, since a release may reshape them."""

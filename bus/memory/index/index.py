@@ -48,7 +48,7 @@ class Index:
         self.runs = Runs()
         self.now_ms = 0
         self._columns: dict[str, NDArray[Any]] = {name: np.zeros(1, code) for name, code in HEADER_FIELDS}
-        self._columns |= {"visible": np.zeros(1, bool), "prospect": np.zeros(1, np.float32)}
+        self._columns |= {"visible": np.zeros(1, bool), "prior": np.zeros(1, np.float32)}
         self._columns["half_life_ms"][0] = 1
         self._refreshed_ms = 0
         self._total_length = 0
@@ -83,10 +83,8 @@ class Index:
     def standing(self, rows: Ints | slice) -> tuple[Floats, Floats]:
         """Activation and inhibition now: `Standing.at` for many rows."""
         elapsed_ms = np.minimum(0, self["at_ms"][rows] - self.now_ms).astype(np.float32)
-        return (
-            self["activation"][rows] * np.exp2(elapsed_ms / self["half_life_ms"][rows]),
-            self["inhibition"][rows] * np.exp2(elapsed_ms / INHIBITION_HALF_LIFE_MS),
-        )
+        activation = self["activation"][rows] * np.exp2(elapsed_ms / self["half_life_ms"][rows])
+        return activation, self["inhibition"][rows] * np.exp2(elapsed_ms / INHIBITION_HALF_LIFE_MS)
 
     def admitted(self, context: str | None, strict: bool, project: str | None = None) -> Mask:
         """The rows that a read may return. With no context: all of them or, if strict, the unscoped."""
@@ -139,4 +137,4 @@ class Index:
         # A rough guess at what ranking will make of the row, so that among thousands of equal matches
         # the short, active and trusted ones reach the shortlist.
         brevity = (self["length"][rows] + np.float32(20)) ** np.float32(-0.25)
-        self["prospect"][rows] = brevity * (3 + activation + self["confidence"][rows]) * (1 - inhibition)
+        self["prior"][rows] = brevity * (3 + activation + self["confidence"][rows]) * (1 - inhibition)
