@@ -54,7 +54,9 @@ class App:
             logger.warning("refused a request: %s", error)
             await self._refuse(exchange, Refusal.for_now(503, _NO_STORE))
         except BusError as error:
-            await self._refuse(exchange, Refusal(400, error.code, str(error)))
+            await self._refuse(
+                exchange, Refusal(403 if error.code == "forbidden" else 400, error.code, str(error))
+            )
 
     def end_waits(self) -> None:
         """The server is stopping. Requests that have work to finish go on."""

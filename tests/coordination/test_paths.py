@@ -105,11 +105,11 @@ def test_no_two_patterns_that_cover_one_file_are_taken_for_disjoint():
 async def test_projects_do_not_conflict_and_need_not_be_repeated(bus):
     assert await bus.claims.acquire("path:src", agent="a", project="web")
     assert await bus.claims.acquire("path:src", agent="b", project="api")
-    assert await bus.claims.acquire("path:src", agent="b")
+    assert not await bus.claims.acquire("path:src", agent="c")
 
     assert (await bus.claims.renew("path:src/", agent="a")).project == "web"
     assert (await bus.claims.release("path:src", agent="a")).released
-    assert [row["holder"] for row in (await bus.claims.list()).rows] == ["b", "b"]
+    assert [row["holder"] for row in (await bus.claims.list()).rows] == ["b"]
 
 
 async def test_a_takeover_names_the_overlapping_claims_that_it_ended(bus):

@@ -310,6 +310,7 @@ async def test_a_waiter_that_is_not_wanted_leaves_the_mail_for_the_next_hook(cla
         await listening(server)
         if reason == "the host is gone":
             waiter.stderr.close()
+            await exit_of(waiter)
         else:
             await claude.fire("UserPromptSubmit")
         await post("@coder for you")

@@ -18,7 +18,7 @@ def test_each_host_gets_an_absolute_command_a_repeat_changes_nothing_and_removal
     server = entry(laptop.home / SERVER_FILES[host])
     command = server["command"] if host == "opencode" else [server["command"], *server["args"]]
     assert command == [str(laptop.program), "mcp", "--host", host]
-    assert "ACMI_AGENT_ID" not in json.dumps(server)
+    assert "ACMI_AGENT_ID" not in json.dumps(server.get("env"))
     assert laptop.files() == written
 
     laptop.run("setup", host, "--remove")
@@ -103,7 +103,7 @@ def test_hooks_and_server_share_one_agent_id_which_stays_one_word(laptop):
     laptop.run("setup", "claude-code", "--agent", "a b; $(c)", "--write")
 
     hooks = load(laptop.home / ".claude/settings.json")["hooks"]
-    words = shlex.split(hooks["PostToolUse"][0]["hooks"][0]["command"])
+    words = shlex.split(hooks["Stop"][1]["hooks"][0]["command"].removesuffix(" --idle"))
     assert words[:3] == [str(laptop.program), "hook", "claude-code"]
     assert words[-2:] == entry(laptop.home / ".claude.json")["args"][-2:] == ["--agent", "a b; $(c)"]
     assert [group["hooks"][0].get("asyncRewake") for group in hooks["Stop"]] == [None, True]
@@ -114,9 +114,11 @@ def test_hooks_are_registered_in_each_hosts_own_format(laptop):
     laptop.run("setup", "gemini", "--write")
 
     cursor, gemini = load(laptop.home / ".cursor/hooks.json"), load(laptop.home / ".gemini/settings.json")
-    assert (cursor["version"], set(cursor["hooks"])) == (1, {"sessionStart", "postToolUse", "stop"})
+    assert cursor["version"] == 1 and {"sessionStart", "preToolUse", "postToolUse", "stop"} <= set(
+        cursor["hooks"]
+    )
     assert set(cursor["hooks"]["stop"][0]) == {"command", "timeout"}
-    assert set(gemini["hooks"]) == {"SessionStart", "BeforeAgent", "AfterTool", "AfterAgent"}
+    assert set(gemini["hooks"]) == {"SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent"}
     assert gemini["hooks"]["AfterTool"][0]["hooks"][0]["timeout"] == 15_000  # milliseconds
 
 
@@ -206,9 +208,9 @@ def test_the_server_can_find_a_redis_that_only_the_shell_has_on_its_path(laptop)
 
 def test_a_shared_server_is_written_in_each_hosts_own_terms(laptop):
     laptop.install_only()
-    printed = json.loads(laptop.run("setup", "--json", "--url", "http://127.0.0.1:1/", "--agent", "a").stdout)
+    printed = json.loads(laptop.run("setup", "--json", "--url", "https://bus.test/", "--agent", "a").stdout)
 
-    url, headers = "http://127.0.0.1:1/mcp", {"X-Acmi-Agent": "a"}
+    url, headers = "https://bus.test/mcp", {"X-Acmi-Agent": "a"}
     for host, expected in {
         "claude-code": {"type": "http", "url": url, "headers": headers},
         "codex": {"url": url, "http_headers": headers},

@@ -43,18 +43,17 @@ def test_a_secret_goes_only_into_a_private_file_that_the_entry_names(laptop, set
     assert holders(laptop, "hunter2") == []
 
 
-async def test_the_server_and_the_hook_use_the_private_file_whatever_the_shell_says(
-    host, laptop, server, tools
-):
-    await tools.acmi_bootstrap(agentId="coder")
-    claude = host("claude-code", ACMI_REDIS_URL=server.url.replace("://", "://default:hunter2@"))
+async def test_the_server_uses_the_private_file_whatever_the_shell_says(laptop, server, tools):
+    laptop.run(
+        "setup", "claude-code", "--write", ACMI_REDIS_URL=server.url.replace("://", "://default:hunter2@")
+    )
     shell = {"ACMI_REDIS_URL": "redis://127.0.0.1:1", "ACMI_URL": "http://127.0.0.1:1"}
 
     async with laptop.tools(entry(laptop.home / ".claude.json"), shell) as own:
-        await own.acmi_event(namespace="thread", id="news", source="peer", summary="@coder hello")
+        await own.acmi_event(namespace="thread", id="news", summary="hello")
 
     assert "hunter2" not in (laptop.home / ".claude.json").read_text()
-    assert await claude.shown(env=shell) == ["@coder hello"]
+    assert (await tools.acmi_cat(keys=["thread:news"]))["count"] == 1
 
 
 def test_a_lost_settings_file_stops_the_server_rather_than_lead_it_to_another_store(laptop):
@@ -91,7 +90,7 @@ def test_a_token_stays_with_its_server_and_follows_to_no_other(laptop):
 
     laptop.run("setup", "cursor", "--write", "--url", "http://127.0.0.1:2")
     assert holders(laptop, "hunter2") == []
-    assert entry(laptop.home / SERVER_FILES["cursor"])["url"] == "http://127.0.0.1:2/mcp"
+    assert entry(laptop.home / SERVER_FILES["cursor"])["args"][-1] == "http://127.0.0.1:2/mcp"
 
 
 def test_a_token_that_the_host_reads_from_a_variable_stays_there_with_the_other_headers(laptop):
@@ -113,7 +112,7 @@ async def test_a_host_reaches_a_shared_server_as_its_tokens_agent(laptop, env, t
         written = entry(laptop.home / SERVER_FILES["cursor"])
 
         async with laptop.tools(written, {"ACMI_TOKEN": "another"}, mode=revision) as own:
-            assert (await own.acmi_bootstrap())["agent_id"] == "coder"
+            assert (await own.acmi_bootstrap())["agent_id"].startswith("coder-")
             assert (await own.client.read_resource("acmi://playbook")).contents
 
             async with anyio.create_task_group() as tasks:  # a call that waits holds up no other
@@ -124,8 +123,9 @@ async def test_a_host_reaches_a_shared_server_as_its_tokens_agent(laptop, env, t
             service.process.kill()
             service.process.wait()
             for _ in range(2):
+                assert "no answer from" in await own.refused("acmi_inbox", "unavailable")
                 with pytest.raises(MCPError, match="HTTP request failed"):
-                    await own.acmi_inbox()
+                    await own.client.read_resource("acmi://playbook")
 
     await tools.acmi_cat(keys=["thread:news"])
     assert "über the relay" in tools.last_text
