@@ -56,7 +56,7 @@ def test_it_starts_the_service_and_prints_snippets_and_a_repeat_does_not_restart
 
     claude = printed[str(laptop.home / ".claude.json")]["mcpServers"]["acmi-bus"]
     assert claude["args"][-1] == f"http://127.0.0.1:{laptop.port}/mcp"
-    assert claude["headers"] == {"X-Acmi-Agent": "claude-code"}
+    assert claude["args"][:3] == ["mcp", "--host", "claude-code"]
     calls = [line.split()[1] for line in (laptop.home / "calls").read_text().splitlines()]
     assert [call for call in calls if call in ("enable", "start", "restart")] == [
         "enable",
