@@ -9,6 +9,7 @@ from acmi_bus.bus.consumers.webhooks import Webhook
 from acmi_bus.bus.coordination.claims.results import Claim, Released
 from acmi_bus.bus.coordination.window_names import Seat
 from acmi_bus.bus.coordination.windows import Window
+from acmi_bus.bus.coordination.work.board import Board
 from acmi_bus.bus.coordination.work.work import Planned, WorkItem
 from acmi_bus.bus.core import Entry, WriteOptions, telemetry
 from acmi_bus.bus.core.caller import Caller
@@ -41,8 +42,11 @@ from acmi_bus.bus.state.timelines import Posted
 from acmi_bus.bus.tenants import Tenants
 from acmi_bus.schemas.coordination import (
     AgentRow,
+    BoardRow,
     ChangeRow,
+    CitingMemory,
     ClaimRow,
+    DependencyResult,
     EditRow,
     FleetCounts,
     LastWords,
@@ -50,8 +54,10 @@ from acmi_bus.schemas.coordination import (
     PastState,
     PeerRow,
     PostNotes,
+    Remark,
     RequestRow,
     WorkRow,
+    WorkState,
 )
 from acmi_bus.schemas.errors import (
     BusError,

@@ -56,12 +56,15 @@ class BlockingChains:
 
 class BlockingClaims:
     acquire = _waits(Claims.acquire)
+    acquire_paths = _waits(Claims.acquire_paths)
     blocking = _waits(Claims.blocking)
+    free = _waits(Claims.free)
     hold = _enters(Claims.hold)
     keep = _enters(Claims.keep)
     list = _waits(Claims.list)
     next = _waits(Claims.next)
     release = _waits(Claims.release)
+    release_all = _waits(Claims.release_all)
     renew = _waits(Claims.renew)
     renew_all = _waits(Claims.renew_all)
     until_renewal_s = _waits(Claims.until_renewal_s)
@@ -94,6 +97,7 @@ class BlockingEntities:
 class BlockingFleet:
     counts = _waits(Fleet.counts)
     get = _waits(Fleet.get)
+    note_exit = _waits(Fleet.note_exit)
     sweep = _waits(Fleet.sweep)
     until_sweep_is_due = _waits(Fleet.until_sweep_is_due)
 
@@ -224,10 +228,12 @@ class BlockingWindows:
     open = _waits(Windows.open)
 
 class BlockingWork:
+    board = _waits(Work.board)
     create = _waits(Work.create)
     depend = _waits(Work.depend)
     get = _waits(Work.get)
     list = _waits(Work.list)
+    plan = _waits(Work.plan)
 
 class TypedParts:
     caller: Caller

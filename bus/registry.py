@@ -2,12 +2,13 @@
 
 from acmi_bus.bus.coordination import group_mail, handoffs, presence, projects, window_names
 from acmi_bus.bus.coordination.claims import fences, holdings, lapses
-from acmi_bus.bus.coordination.work import items, queue, work
+from acmi_bus.bus.coordination.work import news, projection, status_rule, work
 from acmi_bus.bus.core.projection import FANOUT, VIEWS, Group
 from acmi_bus.bus.core.registry import Registry
 from acmi_bus.bus.custody import reconciliation
 from acmi_bus.bus.legacy import adoption, layout
 from acmi_bus.bus.mail import fanout, subscriptions
+from acmi_bus.bus.memory import briefing
 from acmi_bus.bus.memory import projections as memory
 from acmi_bus.bus.overview import history, measures, sessions
 from acmi_bus.bus.state import chains, directory, document_writes, entities, keyspace, timelines
@@ -25,7 +26,7 @@ _VIEWS = [
     work.work_sessions,
     measures.counts,
     holdings.holdings,
-    items.items,
+    projection.items,
     handoffs.handoffs,
     presence.presence,
     projects.projects,
@@ -45,9 +46,13 @@ REGISTRY = Registry(
         fences.Fences,
         lapses.Lapses,
         presence.Presence,
-        queue.StatusRule,
+        status_rule.StatusRule,
+        news.WorkNews,
+        briefing.Citations,
+        handoffs.Requests,
         handoffs.Answers,
         group_mail.GroupAddresses,
+        presence.Absences,
     ],
     store_check=layout.LayoutCheck,
     upgrade=reconciliation.upgrade,

@@ -98,7 +98,7 @@ class Arguments:
             for name, python in self._python_names.items()
         }
         shape = TypedDict("Arguments", fields)  # type: ignore[misc]
-        return TypeAdapter(with_config(ConfigDict(allow_inf_nan=False))(shape))  # type: ignore[arg-type]
+        return TypeAdapter(with_config(ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True))(shape))  # type: ignore[arg-type]
 
     @cached_property
     def schema(self) -> dict[str, Any]:
@@ -172,6 +172,8 @@ def _as_type(value: Any, kind: str, name: str) -> Any:
                 if opening == "{" or kind == "array":
                     raise InvalidArgument(f"is not valid JSON: {error}", field=name) from None
         return [value] if kind == "array" else value
+    if kind == "array" and type(value) is int:
+        return [value]
     if isinstance(value, bool):
         if kind in ("integer", "number"):
             raise InvalidArgument("must be a number", field=name)

@@ -1,6 +1,6 @@
 """Events and views of claims, handoffs, presence and history. Times are epoch milliseconds."""
 
-from typing import Any, ClassVar, NotRequired
+from typing import Any, ClassVar, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -14,8 +14,14 @@ DEPENDENCIES = 1_000
 ALIVE_MS = 15 * 60_000
 DUE_MS = 24 * 3_600_000
 STALLED_AFTER = "48h"
+PATHS_PER_CLAIM = 100
+ATTEMPTS = 3
 WINDOW_LEASE_S = 90
 EDIT_OVERLAP = "edit-overlap"  # the kind of the notice that another window edits the same file
+
+Outcome = Literal["failed", "given_back"]
+# In the board's order. waiting: for a time. blocked: by a dependency. held: by its status, such as review.
+WorkState = Literal["failed", "claimed", "ready", "waiting", "blocked", "held", "done", "cancelled"]
 
 
 class ClaimEvent(Event):
@@ -28,6 +34,7 @@ class ClaimAcquired(ClaimEvent, type="claim.acquired"):
     """An agent was granted a resource. The event's position and stamp are the claim's fence."""
 
     ttl_ms: int
+    work: str | None = None  # of a path: the item with whose claim it is renewed, and ends
 
 
 class ClaimRenewed(ClaimEvent, type="claim.renewed"):
@@ -56,9 +63,14 @@ class ClaimsRenewed(Event, type="claims.renewed"):
 class ClaimReleased(ClaimEvent, type="claim.released"):
     """A claim was given up, taken over, or ended because its work item is finished."""
 
+    outcome: Outcome | None = None  # of a work item that is not finished
+    by: str | None = None  # the person who freed it
+
 
 class ClaimLapsed(ClaimEvent, type="claim.lapsed"):
     """A claim was found past its expiry. It has counted for nothing since then."""
+
+    outcome: Literal["lapsed"] | None = None  # of a work item: it counts as an attempt
 
 
 class DependenciesSet(Event, type="work.dependencies_set"):
@@ -66,6 +78,18 @@ class DependenciesSet(Event, type="work.dependencies_set"):
 
     id: str
     depends_on: list[str]
+
+
+class WorkFellDue(Event, type="work.fell_due"):
+    """These items have waited out their time."""
+
+    ids: list[str]
+
+
+class WorkAnnounced(Event, type="work.announced"):
+    """Those concerned were told of these changes, each as its time, its kind and its item."""
+
+    news: list[str]
 
 
 class WorkEscalated(Event, type="work.escalated"):
@@ -78,6 +102,7 @@ class RequestAnswered(Event, type="request.answered"):
     """An answer was posted, under these digests of correlation ids. It stands even if the post is deleted."""
 
     topics: list[str]
+    accepted_by: str | None = None  # if it only accepts them; they then stay open
 
 
 class RequestEscalated(Event, type="request.escalated"):
@@ -107,13 +132,14 @@ class ClaimRow(TypedDict):
 
     resource: str
     project: NotRequired[str]
+    work_id: NotRequired[str]  # of a path: the item with whose claim it ends
     holder: str
     acquired_at: int
     expires_at: int
 
 
 class RequestRow(TypedDict):
-    """An unanswered handoff or request for a human. A long summary is cut, and ends with an ellipsis."""
+    """An open handoff or request for a human. A long summary is cut, and ends with an ellipsis."""
 
     correlationId: str
     kind: str
@@ -125,6 +151,7 @@ class RequestRow(TypedDict):
     position: int
     ts: int | float
     due: int
+    accepted_by: NotRequired[str]
     overdue: bool
     escalated: bool
 
@@ -133,6 +160,26 @@ class PostNotes(TypedDict, total=False):
     """What a post's writer should know. `open_requests` is for an answer that matched none of them."""
 
     open_requests: list[RequestRow]
+    absent: list[str]  # recipients that are not there now; the mail waits for them
+
+
+class Remark(TypedDict):
+    source: str
+    kind: str
+    summary: str
+
+
+class DependencyResult(TypedDict):
+    """Its `result` signal, or else the last post on it."""
+
+    work_id: str
+    title: NotRequired[str]
+    result: NotRequired[Any]
+
+
+class CitingMemory(TypedDict):
+    id: str
+    content: str
 
 
 class NextItem(TypedDict):
@@ -142,6 +189,26 @@ class NextItem(TypedDict):
     profile: Any
     signals: Any
     depends_on: list[str]
+    results: NotRequired[list[DependencyResult]]
+    failed_attempts: NotRequired[int]
+    earlier: NotRequired[list[Remark]]  # the latest posts on it, oldest first
+    memories: NotRequired[list[CitingMemory]]
+
+
+class BoardRow(TypedDict):
+    """`status` is what was written, and `state` what follows from that, its claim and its dependencies."""
+
+    work_id: str
+    title: NotRequired[str]
+    state: WorkState
+    status: str
+    priority: int
+    holder: NotRequired[str]
+    owner: NotRequired[str]
+    project: NotRequired[str]
+    waits_for: NotRequired[dict[str, str]]  # up to 20 dependencies, each with its state, or "missing"
+    not_before: NotRequired[int]
+    failed_attempts: NotRequired[int]
 
 
 class WorkRow(TypedDict):

@@ -47,6 +47,7 @@ class DocumentWritten(Event):
     mode: Literal["replace", "merge"] = "replace"
     unset: list[str] | None = None
     project: str | None = None  # the writer's, which a new work item takes
+    announce: bool | None = None  # of a work item: those whom it concerns are told
 
 
 class ProfileWritten(DocumentWritten, type="profile.written"):
@@ -86,6 +87,8 @@ class TimelineAppended(Event, type="timeline.appended"):
     event: Post
     recipients: list[str] | None = None
     digest: str | None = None
+    addressees: list[str] | None = None  # of a request: whom it is for, if not all its recipients
+    keeps_open: bool | None = None  # of an answer: it accepts the request, and does not close it
     groups_reached: list[str] | None = None  # the recipients whose open windows are recipients too
 
 

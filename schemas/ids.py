@@ -22,6 +22,7 @@ _TENANT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _MENTION = re.compile(
     r"(?<![A-Za-z0-9_+@/])(?<![A-Za-z0-9]-)@(?:agent:)?(\w(?:[\w.-]{0,198}\w)?)(?![.-]*\w|/\w|@)"
 )
+_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]")
 # A name also ends at `/@`, and at a script that is written without spaces: Thai, kana, Han, Hangul.
 _UNSPACED_END = re.compile(
     r"(@[A-Za-z0-9_.:-]*[A-Za-z0-9])(?:/(?=@)|(?=[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]))"
@@ -142,7 +143,13 @@ def thread(value: str, field: str = "thread") -> str:
     return entity(entity_of(timeline_key(value, field)), field)
 
 
+def readings(mention: str) -> list[str]:
+    """The names it may mean, likeliest first. In a script with no spaces, it runs on into the sentence."""
+    ends = range(min(len(mention), 17) - 1, 1, -1) if _UNSPACED.search(mention) else ()
+    return list(dict.fromkeys([mention, mention.lower(), *(mention[:end].lower() for end in ends)]))
+
+
 def mentions(summary: str) -> list[str]:
-    if "@" not in summary:
+    if "@" not in (summary := summary.replace("＠", "@")):
         return []
     return list(dict.fromkeys(_MENTION.findall(_UNSPACED_END.sub(r"\1 ", summary))))

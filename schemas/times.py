@@ -15,7 +15,7 @@ _UNIT_MS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_8
 _SPAN = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([smhdw])")
 # 20260514 is a date, though as epoch milliseconds it would be five hours into 1970.
 _BASIC_DATE = re.compile(r"20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
-_EPOCH = re.compile(r"[0-9]{1,15}(?:\.[0-9]*)?")
+_EPOCH = re.compile(r"[0-9]{1,19}(?:\.[0-9]*)?")
 
 
 def moment_ms(value: Moment, field: str, now_ms: int, *, forward: bool = False) -> int:
@@ -29,7 +29,9 @@ def moment_ms(value: Moment, field: str, now_ms: int, *, forward: bool = False) 
     if span := _SPAN.fullmatch(text):
         span_ms = round(float(span[1]) * _UNIT_MS[span[2]])
         return min(now_ms + span_ms, LATEST_MS) if forward else max(now_ms - span_ms, 0)
-    if _EPOCH.fullmatch(text) and not _BASIC_DATE.fullmatch(text) and float(text) <= LATEST_MS:
+    if _EPOCH.fullmatch(text) and not _BASIC_DATE.fullmatch(text):
+        if forward or float(text) > LATEST_MS:
+            check_milliseconds(float(text), field, least=0)
         return int(float(text))
     try:
         parsed = datetime.fromisoformat(text)
@@ -40,6 +42,19 @@ def moment_ms(value: Moment, field: str, now_ms: int, *, forward: bool = False) 
             field=field,
         ) from None
     return min(max((parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH_START) // _MS, 0), LATEST_MS)
+
+
+def check_milliseconds(number: float, field: str, least: float = 1e9) -> None:
+    """Refuses what can only be a time in another unit: in 1970 to 1973, or thousands of years away."""
+    if number >= 1e14:
+        raise InvalidArgument(
+            f"{number:.0f} looks like microseconds or less; give epoch milliseconds", field=field
+        )
+    if least <= number < 1e11:
+        instead = (
+            "epoch milliseconds" if number >= 1e9 else f"a span such as {number:.0f}s, or epoch milliseconds"
+        )
+        raise InvalidArgument(f"{number:.0f} looks like seconds; give {instead}", field=field)
 
 
 def iso(epoch_ms: float) -> str:

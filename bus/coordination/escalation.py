@@ -75,12 +75,14 @@ class Escalations(Capability):
 def _overdue(request: RequestRow, snapshot: Snapshot[Any]) -> Change:
     is_handoff = handoffs.ASKS[request["kind"]] == handoffs.HANDOFF
     receivers = ", ".join(request["to"][:_NAMED]) or ("anyone" if is_handoff else "a person")
+    accepter = request.get("accepted_by")
+    state = f"{accepter} has accepted but not completed it" if accepter else "has no answer"
     told = notice(
         ids.COORDINATION_THREAD,
-        [ids.agent_of(request["source"]), *request["to"]],
+        [ids.agent_of(request["source"]), *([ids.agent_of(accepter)] if accepter else request["to"])],
         kind=KIND,
         summary=f"Overdue: {request['kind']} {request['correlationId']} from {request['source']} "
-        f"to {receivers} was due at {iso(request['due'])} and has no answer.",
+        f"to {receivers} was due at {iso(request['due'])} and {state}.",
         project=request.get("project"),
         parentCorrelationId=request["correlationId"],
         payload={"reason": "overdue", "source_key": request["source_key"], "position": request["position"]},

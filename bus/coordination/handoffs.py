@@ -1,4 +1,4 @@
-"""Handoffs and requests for a human: ordinary posts that stay open until another post answers them."""
+"""Handoffs and requests for a human: ordinary posts that stay open until another post completes them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -12,6 +12,7 @@ from acmi_bus.bus.core.indexes import IndexRow, padded, rows_between, rows_under
 from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.chains import Chains
+from acmi_bus.bus.state.directory import Directory
 from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import DUE_MS, PostNotes, RequestAnswered, RequestEscalated, RequestRow
@@ -31,6 +32,7 @@ _ANSWERED = "acmi-bus:requests:answered"  # set: topics, so that completing afte
 _BY_TOPIC = BucketedSet("acmi-bus:requests:by-topic")
 _BY_TIMELINE = BucketedSet("acmi-bus:requests:by-timeline")
 
+_ACCEPTS = "handoff-ack"
 _SUMMARY_CHARACTERS = 300
 _LISTED = 10
 
@@ -68,10 +70,16 @@ def _place(request: Mapping[str, Any]) -> str:
     return f"{padded(request['due'])}\t{padded(request['position'])}"
 
 
+def _asked(request: Mapping[str, Any]) -> list[str]:
+    """Once one agent has accepted it, it is that agent's."""
+    accepter = ids.agent_of(request.get("accepted_by", ""))
+    return [accepter] if accepter else list(request["to"])
+
+
 def _set_open(view: Draft, request: dict[str, Any], is_open: bool) -> None:
     family, place, field = ASKS[request["kind"]], _place(request), padded(request["position"])
     rows = [(open_key(family), place), (UNESCALATED, place)]
-    rows += [(INVOLVED, f"{agent}\tasked\t{family}\t{place}") for agent in request["to"]]
+    rows += [(INVOLVED, f"{agent}\tasked\t{family}\t{place}") for agent in _asked(request)]
     if sender := ids.agent_of(request["source"]):
         rows.append((INVOLVED, f"{sender}\tasking\t{family}\t{place}"))
     for key, row in rows:
@@ -100,7 +108,9 @@ def _posted(view: Draft, entry: Entry) -> None:
             "correlationId": event["correlationId"],
             "kind": kind,
             "source": event["source"],
-            "to": entry.data.get("recipients") or _addressee(entry.data["key"], event["source"]),
+            "to": entry.data.get("addressees")
+            or entry.data.get("recipients")
+            or _addressee(entry.data["key"], event["source"]),
             "summary": summary
             if len(summary) <= _SUMMARY_CHARACTERS
             else f"{summary[:_SUMMARY_CHARACTERS]}…",
@@ -114,7 +124,7 @@ def _posted(view: Draft, entry: Entry) -> None:
             request["project"] = project
         _set_open(view, request, True)
         view.wake(DEADLINES)
-    elif kind in ANSWERS:
+    elif kind in ANSWERS and not entry.data.get("keeps_open"):
         _answer(view, _topics_answered(entry.data["event"]))
 
 
@@ -126,7 +136,16 @@ def _addressee(key: str, source: str) -> list[str]:
 
 @handoffs.on(RequestAnswered)
 def _answered(view: Draft, entry: Entry) -> None:
-    _answer(view, entry.data["topics"])
+    if not (agent := entry.data.get("accepted_by")):
+        return _answer(view, entry.data["topics"])
+    for topic in entry.data["topics"]:
+        for field in _BY_TOPIC.members(view, topic):
+            if request := view.get(REQUESTS, field):
+                view.add(_ANSWERED, topic)
+                _set_open(view, request, False)
+                _set_open(view, request | {"accepted_by": agent}, True)
+                if request["escalated"]:
+                    view.unindex(UNESCALATED, _place(request))
 
 
 def _answer(view: Draft, topics: Sequence[str]) -> None:
@@ -149,6 +168,25 @@ def _deleted(view: Draft, entry: Entry) -> None:
     _close(view, _BY_TIMELINE.members(view, entry.data["target"]))
 
 
+class Requests(Capability, PostRule):
+    """A request is direct mail to whoever it is for."""
+
+    _directory = Part(Directory)
+
+    def applies_to(self, request: TimelineAppended) -> bool:
+        return request.event["kind"] in ASKS
+
+    async def before(self, request: TimelineAppended) -> Change:
+        """An `@word` that is no agent's name does not take a request from one that is."""
+        named = request.recipients or []
+        own = [] if request.event.get("to") else _addressee(request.key, request.event["source"])
+        unknown = await self._directory.unknown(named)
+        addressees = list(dict.fromkeys([*own, *(name for name in named if name not in unknown)]))
+        request.addressees = addressees if addressees and unknown else None
+        request.recipients = list(dict.fromkeys([*own, *named])) or None
+        return Change([])
+
+
 class Answers(Capability, PostRule):
     _chains = Part(Chains)
 
@@ -167,7 +205,19 @@ class Answers(Capability, PostRule):
         elif "parentCorrelationId" not in post and (parent := await self._request_above(post)):
             post["parentCorrelationId"] = parent
         topics = _topics_answered(post)
-        return Change([RequestAnswered(topics=topics)], touches=topics)
+        askers = {ids.agent_of(request["source"]) for request in await self._requests_about(topics)}
+        askers -= {ids.agent_of(post["source"])}
+        answer.recipients = (
+            list(dict.fromkeys([*(answer.recipients or ()), *sorted(filter(None, askers))])) or None
+        )
+        answer.keeps_open = post["kind"] == _ACCEPTS or None
+        accepter = post["source"].removeprefix("agent:") if answer.keeps_open else None
+        return Change([RequestAnswered(topics=topics, accepted_by=accepter)], touches=topics)
+
+    async def _requests_about(self, topics: Sequence[str]) -> list[dict[str, Any]]:
+        places = [place for topic in topics for place in await _BY_TOPIC.read(self._engine.views, topic)]
+        found = await self._get(reads.fields(REQUESTS, places[: limits.PAGE_ROWS], from_json), fresh=False)
+        return list(filter(None, found))
 
     async def _request_above(self, answer: Mapping[str, Any]) -> str | None:
         """The request that an earlier event gave as the parent of this answer's id."""

@@ -3,13 +3,16 @@
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 
 from acmi_bus.bus.coordination.window_names import open_windows, seats_of
-from acmi_bus.bus.core import Capability, Draft, Engine, Entry, Projection
+from acmi_bus.bus.core import Capability, Change, Draft, Engine, Entry, Part, Projection
 from acmi_bus.bus.mail.rules import InboxRule
-from acmi_bus.bus.redis import reads, together
+from acmi_bus.bus.redis import Read, each, reads, together
+from acmi_bus.bus.state.directory import AGENTS
+from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.coordination import ALIVE_MS, ClaimAcquired, ClaimRenewed, ClaimsRenewed
+from acmi_bus.schemas.coordination import ALIVE_MS, ClaimAcquired, ClaimRenewed, ClaimsRenewed, PostNotes
 from acmi_bus.schemas.errors import BusError
 from acmi_bus.schemas.events import (
     AgentJoined,
@@ -29,7 +32,9 @@ logger = logging.getLogger(__name__)
 WRITES = "acmi-bus:presence"  # sorted set: agent -> time of its last write
 # The same for waits. They change nothing, so they are not events; the next wait refills this cache.
 WAITS = "acmi-bus:cache:waits"
+_EXITS = "acmi-bus:cache:exits"  # the same, for when an agent's process ended
 
+_CHECKED_RECIPIENTS = 50
 _NOTE_EVERY_S = 30
 _WAITS_KEPT_MS = 7 * 86_400_000
 _REMEMBERED_AGENTS = 20_000
@@ -75,6 +80,17 @@ def _agent_of(key: str) -> str | None:
     return entity.removeprefix("agent:") if entity and entity.startswith("agent:") else None
 
 
+def _last_seen(names: Sequence[str]) -> Read[list[float]]:
+    """0 for an agent that has exited since."""
+    times = each(reads.scores(key, names) for key in (WRITES, WAITS, _EXITS))
+    return times.then(
+        lambda found: [
+            max(wrote, waited) if max(wrote, waited) > left else 0
+            for wrote, waited, left in zip(*found, strict=True)
+        ]
+    )
+
+
 def _noted_at_s(engine: Engine) -> dict[str, float]:
     return {}
 
@@ -90,9 +106,32 @@ class Presence(Capability, InboxRule):
         alive, seen = {name: seat.project for name, seat in windows.items()}, sorted({*writers, *waiters})
         for start in range(0, len(seen), limits.PAGE_ROWS):
             some = seen[start : start + limits.PAGE_ROWS]
-            seats = await self._get(seats_of(some), fresh=False)
-            alive |= {name: None for name, seat in zip(some, seats, strict=True) if seat is None}
+            seats, times = await self._get(together(seats_of(some), _last_seen(some)), fresh=False)
+            alive |= {
+                name: None for name, seat, at in zip(some, seats, times, strict=True) if at and not seat
+            }
         return alive
+
+    async def absent(self, names: Sequence[str]) -> list[str]:
+        """Those of these known agents that are not alive."""
+        seen = together(seats_of(names), _last_seen(names), reads.are_members(AGENTS, names))
+        if not names:
+            return []
+        snapshot, windows = await asyncio.gather(
+            self._read(seen, fresh=False), open_windows(self._engine.store)
+        )
+        return [
+            name
+            for name, seat, at, is_known in zip(names, *snapshot.value, strict=True)
+            if is_known and not (name in windows if seat else snapshot.now_ms - at <= ALIVE_MS)
+        ]
+
+    async def note_exit(self, agent: str) -> None:
+        """It counts as gone until it is next seen."""
+        store, now_ms = self._engine.store, await self._engine.store.fetch(reads.CLOCK_MS)
+        self._engine.shared(_noted_at_s).pop(agent, None)
+        key = store.prefix + _EXITS
+        await store.pipeline([("ZADD", key, now_ms, agent), ("ZREMRANGEBYSCORE", key, 0, now_ms - ALIVE_MS)])
 
     async def note_wait(self, agent: str) -> None:
         """At most twice a minute for each agent. An onlooker's wait does not count."""
@@ -111,3 +150,21 @@ class Presence(Capability, InboxRule):
             )
         except BusError as error:  # a full Redis still serves waits
             logger.info("could not note a wait: %s", error)
+
+
+class Absences(Capability, PostRule):
+    """Tells a writer which of its recipients are not there."""
+
+    _presence = Part(Presence)
+
+    def applies_to(self, post: TimelineAppended) -> bool:
+        return bool(post.recipients)
+
+    async def before(self, post: TimelineAppended) -> Change[PostNotes]:
+        named = [
+            name
+            for name in post.addressees or post.recipients or ()
+            if name not in (post.groups_reached or ())
+        ]
+        absent = await self._presence.absent(named[:_CHECKED_RECIPIENTS])
+        return Change([], result={"absent": absent} if absent else {})

@@ -3,7 +3,11 @@
 import zlib
 from dataclasses import dataclass
 
+from pydantic_core import from_json
+
 from acmi_bus.bus.core.draft import Draft
+from acmi_bus.bus.core.views import Views
+from acmi_bus.bus.redis import reads
 
 _BUCKETS = 256
 
@@ -15,6 +19,13 @@ class BucketedSet:
     def members(self, view: Draft, name: str) -> list[str]:
         buckets = view.get(self.key, name, ())
         return [member for bucket in buckets for member in view.get(self.key, f"{name}\t{bucket}", ())]
+
+    async def read(self, views: Views, name: str) -> list[str]:
+        buckets = await views.get(reads.json_field(self.key, name)) or ()
+        found = await views.get(
+            reads.fields(self.key, [f"{name}\t{bucket}" for bucket in buckets], from_json), fresh=False
+        )
+        return [member for members in found for member in members or ()]
 
     def set(self, view: Draft, name: str, member: str, *, present: bool) -> None:
         bucket = str(zlib.crc32(member.encode()) % _BUCKETS)

@@ -146,7 +146,7 @@ class Inbox(Capability):
             if len(counts) > _REMEMBERED_AGENTS:
                 counts.clear()
             counts[self._reader] = (now_s, count)  # calls in flight beside this one need not count too
-            count = (await self._feeds.unread(self.agent, limits.UNREAD_COUNT, in_order=0)).total()
+            count = (await self._unread(0, 0)).total()
             counts[self._reader] = (now_s, count)
         return count
 

@@ -1,11 +1,14 @@
 """Memories by what they belong to: an agent, a work item or a correlation id. No index is needed."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import chain
 
+from acmi_bus.bus.coordination.work.briefs import BriefRule
 from acmi_bus.bus.core import Capability
 from acmi_bus.bus.memory import keys, records
 from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import ids
+from acmi_bus.schemas.coordination import CitingMemory
 from acmi_bus.schemas.memory import Memory
 from acmi_bus.schemas.paging import Page, encode_cursor, offset_and_limit
 
@@ -21,6 +24,22 @@ def _most_active(topic: str, start: int, count: int) -> Read[list[str]]:
 
 def _prominence(memory: Memory) -> tuple[float, float]:
     return memory["activation"] * (1 + memory["confidence"]), memory["createdAt"]
+
+
+class Citations(Capability, BriefRule):
+    async def citing(self, work_ids: Sequence[str]) -> list[CitingMemory]:
+        cited = await self._get(
+            each(_most_active(f"work:{name}", 0, _BRIEFED) for name in work_ids), fresh=False
+        )
+        found = await self._get(
+            records.read_all(list(dict.fromkeys(chain(*cited)))[:_CONSIDERED]), fresh=False
+        )
+        seen = [
+            record
+            for record in records.visible(found, self._engine.views.now_ms())
+            if self._caller.sees(record.get("project"))
+        ]
+        return [{"id": record["id"], "content": record["content"]} for record in seen[:_BRIEFED]]
 
 
 class Topics(Capability):

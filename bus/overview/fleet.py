@@ -12,21 +12,15 @@ from acmi_bus.bus.coordination.claims.lapses import Lapses
 from acmi_bus.bus.coordination.escalation import Escalations
 from acmi_bus.bus.coordination.handoffs import HANDOFF, HUMAN, open_key, request_row
 from acmi_bus.bus.coordination.presence import WAITS, WRITES, Presence
-from acmi_bus.bus.coordination.window_names import open_windows, seats_of
+from acmi_bus.bus.coordination.window_names import seats_of
 from acmi_bus.bus.coordination.work import items
+from acmi_bus.bus.coordination.work.news import WorkNews
+from acmi_bus.bus.coordination.work.queue import WorkQueue
 from acmi_bus.bus.core import Capability, Part
 from acmi_bus.bus.core.indexes import IndexRow, first_number, padded, page_of, row_after, rows_between
 from acmi_bus.bus.redis import Read, Scored, each, reads, together
 from acmi_bus.schemas import limits
-from acmi_bus.schemas.coordination import (
-    ALIVE_MS,
-    STALLED_AFTER,
-    AgentRow,
-    ClaimRow,
-    FleetCounts,
-    RequestRow,
-    WorkRow,
-)
+from acmi_bus.schemas.coordination import STALLED_AFTER, AgentRow, ClaimRow, FleetCounts, RequestRow, WorkRow
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.times import Moment, moment_ms
@@ -63,6 +57,8 @@ class Fleet(Capability):
 
     _escalations = Part(Escalations)
     _lapses = Part(Lapses)
+    _news = Part(WorkNews)
+    _queue = Part(WorkQueue)
     _presence = Part(Presence)
 
     async def get(
@@ -75,6 +71,7 @@ class Fleet(Capability):
     ) -> Overview:
         """The first `limit` rows of each section. A section's `next_cursor` continues that `section`."""
         limit = check_count(limit, "limit")
+        await self._news.announce()  # a failed item's request for a person may be waiting to be posted
         if section not in (None, *SECTIONS) or (cursor and section is None):
             raise InvalidArgument(f"must be one of {', '.join(SECTIONS)}; a cursor needs it", field="section")
         offset = decode_cursor(cursor, _Offset) if cursor and section == "agents" else 0
@@ -109,7 +106,7 @@ class Fleet(Capability):
         overview = Overview(
             now_ms,
             counts,
-            await self._agents(writes + waits, offset, limit, now_ms),
+            await self._agents(writes + waits, offset, limit),
             page_of(claims, [live_row(claim, now_ms) for claim in held], limit, counts["claims"]),
             page_of(
                 asked, [request_row(request, now_ms) for request in of_agents], limit, counts["handoffs"]
@@ -134,19 +131,15 @@ class Fleet(Capability):
         counts["overdue_handoffs"] = sum(row["overdue"] for row in pages["handoffs"].rows)
         return Overview(whole.now, counts, **{name: page.first(limit) for name, page in pages.items()})
 
-    async def _agents(self, scored: list[Scored], offset: int, limit: int, now_ms: int) -> Page[AgentRow]:
+    async def _agents(self, scored: list[Scored], offset: int, limit: int) -> Page[AgentRow]:
         seen = {reads.text(name): int(at) for name, at in sorted(scored, key=lambda row: row.score)}
         ranked = sorted(seen, key=lambda agent: (seen[agent], agent), reverse=True)
         names = ranked[offset : offset + limit]
-        seats, windows = await asyncio.gather(
-            self._get(seats_of(names), fresh=False), open_windows(self._engine.store)
+        seats, absent = await asyncio.gather(
+            self._get(seats_of(names), fresh=False), self._presence.absent(names)
         )
         rows: list[Any] = [
-            {
-                "agent_id": name,
-                "last_seen": seen[name],
-                "alive": name in windows if seat else now_ms - seen[name] <= ALIVE_MS,
-            }
+            {"agent_id": name, "last_seen": seen[name], "alive": name not in absent}
             | {field: value for field, value in (seat._asdict() if seat else {}).items() if value}
             for name, seat in zip(names, seats, strict=True)
         ]
@@ -157,22 +150,30 @@ class Fleet(Capability):
         counts = (await self._engine.views.read_now(lambda now_ms: _counts(now_ms, stalled_after))).value
         return counts | {"agents_alive": len(await self._presence.alive())}
 
+    async def note_exit(self, agent: str | None = None) -> None:
+        """An agent's process is ending, so that it shows as gone until it is next seen."""
+        self._caller.check_writer()
+        await self._presence.note_exit(self._caller.acting_as(agent))
+
     async def sweep(self, *, stalled_after: Moment = STALLED_AFTER) -> Swept:
         """Announce lapsed claims, overdue requests and stalled work, each once, whoever else is sweeping."""
+        lapsed = await self._lapses.log_all()
+        await self._queue.promote_due()
+        await self._news.announce()
         return Swept(
-            await self._lapses.log_all(),
+            lapsed,
             await self._escalations.of_requests(),
             await self._escalations.of_work(stalled_after),
         )
 
     async def until_sweep_is_due(self) -> None:
         """Returns once `sweep` has something to announce."""
-        indexes = (EXPIRIES, handoffs.UNESCALATED, items.UNESCALATED)
+        indexes = (EXPIRIES, handoffs.UNESCALATED, items.UNESCALATED, items.NEWS)
         with self._engine.listener.watch() as watch:
             while True:
                 snapshot = await self._read(each(map(first_number, indexes)))
                 now_ms = snapshot.now_ms
-                cutoffs = (now_ms, now_ms, moment_ms(STALLED_AFTER, "stalled_after", now_ms))
+                cutoffs = (now_ms, now_ms, moment_ms(STALLED_AFTER, "stalled_after", now_ms), now_ms)
                 left_ms = [
                     at - cutoff for at, cutoff in zip(snapshot.value, cutoffs, strict=True) if at is not None
                 ]

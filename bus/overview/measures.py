@@ -6,6 +6,7 @@ from typing import NamedTuple
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holdings_in_order
 from acmi_bus.bus.coordination.work import items
+from acmi_bus.bus.coordination.work.statuses import FINISHED, meaning
 from acmi_bus.bus.core import Capability, Draft, Entry, Handle, Part, Projection
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.indexes import last_rows
@@ -48,7 +49,7 @@ def _touch(view: Draft, entry: Entry) -> None:
 @counts.on(DocumentWritten)
 def _finish(view: Draft, entry: Entry) -> None:
     key = entry.data["key"]
-    if items.place_of(key) and items.facts_in(entry.data.get("value")).get("status") in items.FINISHED:
+    if items.place_of(key) and meaning(items.facts_in(entry.data.get("value")).get("status", "")) in FINISHED:
         view.index(_RECENT_FINISHES, key, entry.at)
 
 

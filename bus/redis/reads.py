@@ -156,6 +156,11 @@ def are_members(key: str, members: Sequence[str]) -> Read[list[bool]]:
     return command(lambda found: list(map(bool, found)), "SMISMEMBER", key, *members)
 
 
+def scores(key: str, members: Sequence[str]) -> Read[list[float]]:
+    """0 for a member that is absent."""
+    return command(lambda found: [float(score or 0) for score in found], "ZMSCORE", key, *members)
+
+
 def are_scored(key: str, members: Sequence[str]) -> Read[list[bool]]:
     return command(lambda scores: [score is not None for score in scores], "ZMSCORE", key, *members)
 

@@ -3,7 +3,10 @@
 import asyncio
 import difflib
 from collections.abc import Sequence
+from itertools import chain
 from typing import NoReturn
+
+from pydantic_core import from_json
 
 from acmi_bus.bus.core import Capability, Draft, Engine, Entry, Projection
 from acmi_bus.bus.redis import each, reads
@@ -22,39 +25,48 @@ from acmi_bus.schemas.events import (
 
 AGENTS = "acmi-bus:agents"  # set: every agent that has written, subscribed, bootstrapped or has a profile
 
+_CAPITALISED = "acmi-bus:agents:capitalised"  # hash: a name in lower case -> the agent, if that has capitals
+
 _REMEMBERED_NAMES = 50_000
+_NAMES_READ = 50
 _NAMES_COMPARED = 10_000
 
 known_agents = Projection()
 
 
+def _know(view: Draft, agent: str) -> None:
+    view.add(AGENTS, agent)
+    if not agent.islower() and agent != agent.lower():
+        view.put(_CAPITALISED, agent.lower(), agent)
+
+
 @known_agents.on(Event)
 def _author(view: Draft, entry: Entry) -> None:
     if entry.author:
-        view.add(AGENTS, entry.author)
+        _know(view, entry.author)
 
 
 @known_agents.on(TimelineAppended)
 def _source(view: Draft, entry: Entry) -> None:
     if agent := ids.agent_of(entry.data["event"]["source"]):
-        view.add(AGENTS, agent)
+        _know(view, agent)
 
 
 @known_agents.on(WindowOpened)
 def _group(view: Draft, entry: Entry) -> None:
-    view.add(AGENTS, entry.data["group"])
+    _know(view, entry.data["group"])
 
 
 @known_agents.on(AgentJoined)
 def _joined(view: Draft, entry: Entry) -> None:
-    view.add(AGENTS, entry.data["agent"])
+    _know(view, entry.data["agent"])
 
 
 @known_agents.on(DocumentWritten, Subscribed, AgentSpawned, Adopted)
 def _owner(view: Draft, entry: Entry) -> None:
     entity, _ = ids.split_key(entry.data["key"])
     if entity and entity.startswith("agent:"):
-        view.add(AGENTS, entity.removeprefix("agent:"))
+        _know(view, entity.removeprefix("agent:"))
 
 
 def _remembered(engine: Engine) -> set[str]:
@@ -62,6 +74,18 @@ def _remembered(engine: Engine) -> set[str]:
 
 
 class Directory(Capability):
+    async def meant_by(self, names: Sequence[str], *, as_mentions: bool) -> dict[str, str]:
+        """The known agent that each of these unknown names means, where one does."""
+        readings = {
+            name: ids.readings(name) if as_mentions else [name.lower()] for name in names[:_NAMES_READ]
+        }
+        candidates = list(dict.fromkeys(chain(*readings.values())))
+        capitalised = await self._get(reads.fields(_CAPITALISED, candidates, from_json))
+        agents = {name: agent for name, agent in zip(candidates, capitalised, strict=True) if agent}
+        agents |= {name: name for name in set(candidates).difference(await self.unknown(candidates))}
+        meant = {name: next(filter(None, map(agents.get, own)), None) for name, own in readings.items()}
+        return {name: agent for name, agent in meant.items() if agent}
+
     async def unknown(self, names: Sequence[str]) -> list[str]:
         known = self._engine.shared(_remembered)
         if len(known) > _REMEMBERED_NAMES:

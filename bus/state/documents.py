@@ -1,5 +1,6 @@
 """Profiles, signals and rollups: JSON documents under ACMI's string keys."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Versioned(NamedTuple):
 class Written:
     key: str
     position: int
+    warning: str | None = dataclasses.field(default=None, kw_only=True)  # it was stored, but see this
 
     @property
     def version(self) -> int:
@@ -75,7 +77,8 @@ class Documents(Capability):
             decide = guess_then(functools.partial(self._writes.guess, event, fence), decide)
         else:
             check_position(expected_version, "expected_version")
-        return Written(key, (await self._write(decide, (vars(event), expected_version), options)).position)
+        receipt = await self._write(decide, (vars(event), expected_version), options)
+        return Written(key, receipt.position, warning=receipt.result)
 
 
 class Profiles(Documents):

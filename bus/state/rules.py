@@ -14,7 +14,7 @@ class DocumentRule:
     key_prefix: str
 
     async def on_write(self, write: DocumentWritten, fence: str | None) -> Change:
-        """What must hold, and what else must be stored, with this write."""
+        """What must hold, and what else must be stored, with this write. Its result is a warning."""
         raise NotImplementedError
 
     async def on_delete(self, key: str, fence: str | None) -> Sequence[Condition]:
@@ -25,7 +25,7 @@ class PostRule:
     def applies_to(self, post: TimelineAppended, /) -> bool:
         raise NotImplementedError
 
-    async def before(self, post: TimelineAppended, /) -> Change:
+    async def before(self, post: TimelineAppended, /) -> Change[PostNotes]:
         """What else must be stored with the post, whose missing fields it may also fill in."""
         return Change([])
 

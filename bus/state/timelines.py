@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack, cast
 
 from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions, keys
@@ -19,7 +19,7 @@ from acmi_bus.schemas.coordination import PostNotes
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge
 from acmi_bus.schemas.events import Event, KeyDeleted, TimelineAppended, WorkSessionAdded
 from acmi_bus.schemas.paging import Page
-from acmi_bus.schemas.times import Moment, moment_ms
+from acmi_bus.schemas.times import Moment, check_milliseconds, moment_ms
 from acmi_bus.schemas.values import check_count, check_json, digest
 from acmi_bus.schemas.views import MergedEvent, TimelineEvent
 
@@ -115,22 +115,39 @@ class Timelines(Capability):
             events.append(WorkSessionAdded(key=ids.slot_key(entity, "sessions"), session_id=session_id))
         change = Change(events, adopt=[key], author=ids.agent_of(source))
 
-        unknown = await self._directory.unknown(event.recipients) if event.recipients else []
-        for name in event.event.get("to", ()) if unknown else ():
-            if ids.agent(name) in unknown:
-                await self._directory.refuse(ids.agent(name), "to")
-        request = (key, given, session_id)
-        rules = [rule for rule in self._handle.rules(PostRule) if rule.applies_to(event)]
-        for rule in rules:
-            change = Change.join([change, await rule.before(event)])
+        unknown = await self._resolve_names(event) if event.recipients else []
+        request, notes, rules = (key, given, session_id), PostNotes(), []
+        for rule in self._handle.rules(PostRule):  # in turn, since one may add recipients for the next
+            if rule.applies_to(event):
+                rules.append(rule)
+                also = await rule.before(event)
+                change, notes = Change.join([change, replace(also, result=None)]), notes | (also.result or {})
         if event.digest is None:
             entry = (await self._write(change, request, options)).entries[0]
         else:
             entry = await self._append_once(change, event.key, event.digest, request, options)
-        posted = Posted(key, entry.position, posts.event_of(entry), unknown, {})
+        posted = Posted(key, entry.position, posts.event_of(entry), unknown, notes)
         for rule in rules:
             posted.notes |= await rule.after(posted.event)
         return posted
+
+    async def _resolve_names(self, event: TimelineAppended) -> list[str]:
+        """Replaces each unknown name with the agent that it means. Returns those that mean none."""
+        recipients, named = event.recipients or [], {ids.agent(name) for name in event.event.get("to", ())}
+        if not (unknown := await self._directory.unknown(recipients)):
+            return []
+        meant = await self._directory.meant_by([name for name in unknown if name in named], as_mentions=False)
+        for name in unknown:
+            if name in named and name not in meant:
+                await self._directory.refuse(name, "to")
+        meant |= await self._directory.meant_by(
+            [name for name in unknown if name not in named], as_mentions=True
+        )
+        unknown = [name for name in unknown if name not in meant]
+        # An agent that has yet to appear may well write its name in lower case.
+        resolved = [*(meant.get(name, name) for name in recipients), *map(str.lower, unknown)]
+        event.recipients = list(dict.fromkeys(resolved))
+        return unknown
 
     def _checked_event(self, key: str, given: dict[str, Any]) -> TimelineAppended:
         post = dict(given)
@@ -139,7 +156,7 @@ class Timelines(Capability):
         if "due" in post:
             post["due"] = moment_ms(post["due"], "due", self._engine.views.now_ms(), forward=True)
         event = TimelineAppended(key=key, event=post)  # type: ignore[arg-type]
-        if "to" in post or "@" in post["summary"]:
+        if "to" in post or "@" in post["summary"] or "＠" in post["summary"]:
             author = ids.agent_of(post["source"])
             named = [ids.agent(name, "to") for name in event.event.get("to", ())]
             mentioned = [name for name in ids.mentions(post["summary"]) if name != author]
@@ -149,6 +166,7 @@ class Timelines(Capability):
                     f"names over {limits.RECIPIENTS:,} agents; post on a thread they follow", field="summary"
                 )
         if "ts" in post:
+            check_milliseconds(post["ts"], "ts")
             event.digest = digest(given)
         return event
 

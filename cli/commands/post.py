@@ -49,6 +49,8 @@ async def run(args: argparse.Namespace) -> None:
     print(f"Posted at position {posted.position}, correlation id {plain(posted.event['correlationId'])}")
     for name in posted.unknown_mentions:
         print(f"No agent is called {plain(name)} yet; the mention waits until one appears.", file=sys.stderr)
+    for name in posted.notes.get("absent", ()):
+        print(f"Nobody is there now as {plain(name)}; the mail waits.", file=sys.stderr)
     if "open_requests" in posted.notes:
         print("It answers nothing that is open. To answer one, pass its id as --parent:", file=sys.stderr)
         for row in posted.notes["open_requests"]:

@@ -2,6 +2,8 @@
 
 from typing import Annotated, Any, Literal, Unpack, get_args
 
+from pydantic import WithJsonSchema
+
 from acmi_bus.bus import Bus, Claim, FleetSection, Slot, WriteOptions
 from acmi_bus.mcp_server.arguments import MaxBytes, Project, When, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections
@@ -14,11 +16,20 @@ from acmi_bus.schemas.values import Segment
 
 tools = Tools()
 
+# Advertised as text; a list is taken for `paths`.
+Resource = Annotated[
+    str | list[str],
+    WithJsonSchema({"type": "string"}),
+    doc("work:<id>, path:<file, folder or glob in the repo>, or any name"),
+]
 Action = Literal["acquire", "renew", "release", "next", "list"]
 
 # Arguments that would change what an action means, and the actions that take them.
 _TAKEN_BY = {
     "resource": ("acquire", "renew", "release", "list"),
+    "paths": ("acquire",),
+    "failed": ("release",),
+    "note": ("release",),
     "tag": ("next",),
     "takeover": ("acquire",),
     "wait": ("acquire", "next"),
@@ -32,8 +43,11 @@ async def acmi_claim(
     bus: Bus,
     action: Action,
     agent_id: Segment | None = None,
-    resource: Annotated[str, doc("work:<id>, path:<file, folder or glob in the repo>, or any name")]
+    resource: Resource | None = None,
+    paths: Annotated[list[str], doc("Several, all or none. They end with the work item that you hold")]
     | None = None,
+    failed: Annotated[bool, doc("With release: this attempt at the item failed")] = False,
+    note: Annotated[str, doc("With release: for whoever takes the item next")] | None = None,
     project: Project | None = None,
     tag: str | None = None,
     ttl: Annotated[float, doc("Seconds, 900 by default")] | None = None,
@@ -45,10 +59,15 @@ async def acmi_claim(
     max_bytes: MaxBytes = REPLY_BYTES,
     **options: Unpack[WriteOptions],
 ) -> Reply:
-    """Claim shared work or files before you start; proceed only if `granted`. `next` claims the oldest
-    ready work item. Pass the `fence` with your writes: they are refused once the claim is lost."""
+    """Claim shared work or files before you start; proceed only if `granted`. `next` claims the most
+    urgent ready work item, and says all about it. With no resource, renew and release mean all yours."""
+    if isinstance(resource, list):
+        resource, paths = None, resource
     given = {
         "resource": resource,
+        "paths": paths,
+        "failed": failed,
+        "note": note,
         "tag": tag,
         "takeover": takeover,
         "wait": wait,
@@ -73,7 +92,20 @@ async def acmi_claim(
         )
         return fit_page(page, lambda rows: {"claims": rows, "count": len(rows)}, lambda _: larger, max_bytes)
     if action == "release":
-        return vars(await claims.release(resource, agent=agent_id, project=project, **options))
+        if resource is None and options.get("fence") is None:
+            if failed or note:
+                raise InvalidArgument("is required with failed or note, such as work:login", field="resource")
+            ended = await claims.release_all(agent_id, project=project, **options)
+            fixed = {"released": bool(ended), "count": len(ended)} | (
+                {"position": ended[-1].position} if ended else {}
+            )
+            names = Section("resources", [each.resource for each in ended], call("acmi_claim", action="list"))
+            return fit_sections(fixed, [names], max_bytes)
+        return vars(
+            await claims.release(
+                resource, agent=agent_id, project=project, failed=failed, note=note, **options
+            )
+        )
     if action == "renew":
         if resource is None and options.get("fence") is None:
             return _renewed_reply(
@@ -85,6 +117,15 @@ async def acmi_claim(
             agent=agent_id, project=project, tag=tag, ttl_s=ttl_s, wait_s=wait_s, **options
         )
         return _next_reply(claim, max_bytes)
+    if paths:
+        is_item = resource is not None and resource.startswith("work:")
+        work_id, paths = (
+            (resource[5:], paths) if resource and is_item else (None, [*filter(None, [resource]), *paths])
+        )
+        claim = await claims.acquire_paths(
+            paths, work_id=work_id, agent=agent_id, project=project, ttl_s=ttl_s, wait_s=wait_s, **options
+        )
+        return claim.summary()
     if resource is None:
         raise InvalidArgument(
             "is required to acquire; action 'next' picks a work item for you", field="resource"
@@ -97,7 +138,9 @@ async def acmi_claim(
 
 def _next_reply(claim: Claim, max_bytes: int) -> Reply:
     if claim.item is None:
-        return claim.summary()
+        fixed = claim.summary()
+        waiting = Section("waiting", fixed.pop("waiting", []), call("acmi_work_list"))
+        return fit_sections(fixed, [waiting] if claim.waiting else [], max(max_bytes, 6_000))
     item = Section("item", claim.item, call("acmi_work_get", id=claim.item["work_id"]))
     # The claim has been made, so its fence must arrive however small the budget.
     return fit_sections(claim.summary() | {"work_id": claim.item["work_id"]}, [item], max(max_bytes, 6_000))

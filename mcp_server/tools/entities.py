@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Unpack
 
-from acmi_bus.bus import Bus, Mode, Profiles, Signals, WriteOptions
+from acmi_bus.bus import Bus, Mode, Profiles, Signals, WriteOptions, Written
 from acmi_bus.mcp_server.arguments import Confirm, MaxBytes, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections, fit_value, merged_event_call
 from acmi_bus.mcp_server.tool import Reply, Tools
@@ -23,6 +23,11 @@ def document_section(entity: str, name: str, value: Any, slot: str | None = None
 
 def timeline_section(entity: str, name: str, events: list[Any]) -> Section:
     return Section(name, events, call("acmi_cat", keys=[entity]), incomplete=len(events) >= limits.PAGE_ROWS)
+
+
+def _written_reply(written: Written) -> dict[str, Any]:
+    warning = {"warning": written.warning} if written.warning else {}
+    return {"key": written.key, "version": written.version, "position": written.position, **warning}
 
 
 async def _read(
@@ -52,7 +57,7 @@ async def acmi_profile(
     written = await bus.profile.write(
         entity, profile, mode=mode, expected_version=expected_version, **options
     )
-    return {"key": written.key, "version": written.version, "position": written.position}
+    return _written_reply(written)
 
 
 @tools.that("overwrites")
@@ -90,7 +95,7 @@ async def write_signals(
     written = await bus.signals.write(
         entity, signals or {}, mode=mode, unset=unset or (), expected_version=expected_version, **options
     )
-    return {"key": written.key, "version": written.version, "position": written.position}
+    return _written_reply(written)
 
 
 @tools.that("reads")

@@ -38,6 +38,9 @@ def posted_reply(fixed: dict[str, Any], posted: Posted) -> Reply:
     sections = [Section("event", posted.event, whole)]
     if posted.unknown_mentions:
         sections.append(Section("unknown_mentions", posted.unknown_mentions, whole))
+    if absent := posted.notes.get("absent"):
+        fixed["warning"] = f"nobody is there now as {', '.join(absent[:10])}; the mail waits until they come"
+        fixed["absent"] = absent[:10]
     if "open_requests" in posted.notes:
         fixed["warning"] = (
             "stored, but it answers nothing open; post it again with one of these correlationIds"

@@ -1,8 +1,12 @@
 """Work items."""
 
+import re
+from itertools import accumulate
 from typing import Annotated, Any, Unpack
 
-from acmi_bus.bus import Bus, Mode, Planned, WriteOptions
+from pydantic_core import to_json
+
+from acmi_bus.bus import Board, BoardRow, Bus, Mode, Page, Planned, WriteOptions
 from acmi_bus.mcp_server.arguments import MaxBytes, Project, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections
 from acmi_bus.mcp_server.tool import Reply, Tools
@@ -16,29 +20,55 @@ from acmi_bus.schemas.values import Segment
 tools = Tools()
 
 
+_BOARD_ROWS = 50
+_BOARD_CURSOR = "board."  # in front of a cursor that continues `items`, and not `ids`
+
+Priority = Annotated[str, doc("0 (first) to 4; 2 by default")]
+
+
 def _planned_reply(planned: Planned) -> dict[str, Any]:
-    unknown = planned.unknown_dependencies[:50]
-    return {"position": planned.position} | ({"unknown_dependencies": unknown} if unknown else {})
+    optional = {"unknown_dependencies": planned.unknown_dependencies[:50], "warning": planned.warning}
+    return {"position": planned.position} | {name: value for name, value in optional.items() if value}
 
 
 @tools.that("adds")
 async def acmi_work_create(
     bus: Bus,
-    id: Segment,
-    profile: dict[str, Any] | None = None,
-    title: Annotated[str, doc("Short for profile.title")] | None = None,
-    signals: dict[str, Any] | None = None,
+    id: Segment | None = None,
+    title: str | None = None,
+    description: str | None = None,
+    priority: Priority | None = None,
+    owner: str | None = None,
+    not_before: Annotated[str, doc("Such as 2h, or ISO 8601")] | None = None,
     depends_on: Annotated[list[str], doc("Ids of items that must be done first")] | None = None,
+    items: Annotated[list[dict[str, Any]], doc("A whole plan instead: each with id, title, dependsOn…")]
+    | None = None,
+    profile: dict[str, Any] | None = None,
+    signals: dict[str, Any] | None = None,
     project: Project | None = None,
     **options: Unpack[WriteOptions],
 ) -> Reply:
-    """Open a work item: a task, ticket, deal or project."""
-    if profile is None and title is None:
+    """Open a work item (a task, ticket, deal or project), or several at once."""
+    work = bus.in_project(project or None).work
+    given = {"title": title, "description": description, "owner": owner, "not_before": not_before}
+    fields: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if priority is not None:
+        fields["priority"] = int(priority) if re.fullmatch("[0-9]", priority) else priority
+    if items is not None:
+        if id or profile or signals or depends_on or fields:
+            raise InvalidArgument("give each item its own fields, and none beside the list", field="items")
+        planned = await work.plan(items, **options)
+        work_ids = [str(item["id"]) for item in items]
+        warnings = {name: each.warning for name, each in zip(work_ids, planned, strict=True) if each.warning}
+        sections = [Section("work_ids", work_ids, call("acmi_work_list"))]
+        sections += [Section("warnings", warnings, call("acmi_work_list"))] if warnings else []
+        return fit_sections({"position": max(each.position for each in planned)}, sections, REPLY_BYTES)
+    if id is None:
+        raise InvalidArgument("is required, unless you give items", field="id")
+    if profile is None and not fields:
         raise InvalidArgument("is required; a title alone will do", field="profile")
-    if title is not None:
-        profile = (profile or {}) | {"title": title}
-    created = await bus.in_project(project or None).work.create(
-        id, profile or {}, signals=signals, depends_on=depends_on or (), **options
+    created = await work.create(
+        id, (profile or {}) | fields, signals=signals, depends_on=depends_on or (), **options
     )
     return {"work_id": id} | _planned_reply(created)
 
@@ -63,7 +93,8 @@ async def acmi_work_signal(
     depends_on: list[str] | None = None,
     **options: Unpack[WriteOptions],
 ) -> Reply:
-    """Update a work item's state: `status` (open, done, cancelled or your own), `owner`, blockers."""
+    """Update a work item's state: `status` (open, review, done, cancelled…), its `result` for the items that
+    depend on it, `owner`, `priority`, `not_before`. Done ends your claims on it and its paths."""
     entity = f"work:{id}"
     if depends_on is None:
         return {"work_id": id} | await write_signals(
@@ -97,9 +128,12 @@ async def acmi_work_get(bus: Bus, id: Segment, limit: int = 50, max_bytes: MaxBy
         sessions,
     ]
     larger = call("acmi_work_get", id=id, limit=1, max_bytes=limits.MAX_REPLY_BYTES)
+    standing = {"state": item.state, "failed_attempts": item.failed_attempts}
     coordination = {"dependsOn": item.depends_on, "blocked_by": item.blocked_by, "claim": item.claim}
     sections += [Section(name, value, larger) for name, value in coordination.items() if value]
-    return fit_sections({"work_id": id}, sections, max_bytes)
+    return fit_sections(
+        {"work_id": id} | {name: value for name, value in standing.items() if value}, sections, max_bytes
+    )
 
 
 @tools.that("reads")
@@ -112,14 +146,35 @@ async def acmi_work_list(
     cursor: str | None = None,
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
-    """List work item ids: all, or those of a status or an owner."""
-    listing = await bus.in_project(project or None).work.list(
-        status=status, owner=owner, limit=limit, cursor=cursor
-    )
-    larger = call("acmi_work_list", status=status, owner=owner, project=project, cursor=cursor)
-    return fit_page(
-        listing,
-        lambda rows: {"ids": rows, "count": len(rows) if listing.total is None else listing.total},
-        lambda _: larger,
-        max_bytes,
-    )
+    """The board: each item's title, state, priority, holder and what it waits for, in `items`. `status`
+    may be ready, blocked, claimed, failed, done or any status. `ids` lists every item."""
+    work, again = bus.in_project(project or None).work, {"status": status, "owner": owner, "project": project}
+    if cursor and cursor.startswith(_BOARD_CURSOR):
+        board = await work.board(
+            status=status, owner=owner, limit=limit, cursor=cursor.removeprefix(_BOARD_CURSOR)
+        )
+        larger = call("acmi_work_list", **again, cursor=cursor)
+        return fit_page(_marked(board), lambda rows: {"items": rows}, lambda _: larger, max_bytes)
+    fixed: dict[str, Any] = {}
+    if not cursor:
+        board = await work.board(status=status, owner=owner, limit=min(limit, _BOARD_ROWS))
+        sizes = accumulate(len(to_json(row)) + 1 for row in board.rows)
+        shown = board.rows[: sum(size <= max_bytes // 2 - 300 for size in sizes)]
+        fixed = {"items": shown} | ({"states": board.counts} if board.counts else {})
+        if len(shown) < len(board.rows) or board.next_cursor:
+            rest = (
+                {"cursor": _marked(board).cursor_keeping(len(shown))} if shown else {"max_bytes": REPLY_BYTES}
+            )
+            fixed["more_items"] = call("acmi_work_list", **again, **rest)
+    listing = await work.list(status=status, owner=owner, limit=limit, cursor=cursor)
+    larger = call("acmi_work_list", **again, cursor=cursor)
+
+    def reply(rows: list[str]) -> dict[str, Any]:
+        return {"ids": rows, "count": len(rows) if listing.total is None else listing.total} | fixed
+
+    return fit_page(listing, reply, lambda _: larger, max_bytes)
+
+
+def _marked(board: Board) -> Page[BoardRow]:
+    following = board.next_cursor and _BOARD_CURSOR + board.next_cursor
+    return Page(board.rows, following, lambda count: _BOARD_CURSOR + board.cursor_after(count))

@@ -1,6 +1,7 @@
 """Claims: one holder at a time for a name or a path."""
 
 import asyncio
+import builtins
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -21,6 +22,8 @@ from acmi_bus.bus.core.batch import current_slot
 from acmi_bus.bus.core.change import guess_then
 from acmi_bus.bus.core.indexes import first_number
 from acmi_bus.bus.core.lease import renewing
+from acmi_bus.bus.mail.notices import notice
+from acmi_bus.bus.redis import Read, each
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import (
     CLAIM_SECONDS,
@@ -32,6 +35,7 @@ from acmi_bus.schemas.coordination import (
     ClaimsRenewed,
 )
 from acmi_bus.schemas.errors import BusError, Conflict, Fenced, InvalidArgument, quoted
+from acmi_bus.schemas.masking import masked
 from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.times import iso
 from acmi_bus.schemas.values import check_count, check_wait
@@ -39,9 +43,11 @@ from acmi_bus.schemas.values import check_count, check_wait
 logger = logging.getLogger(__name__)
 
 _RENEWALS_PER_TTL = 3
+_NOTE_CHARACTERS = 1_000
 
 
 class ResourceClaims(Capability):
+    _due_times: Read[list[int | None]] = each([first_number(EXPIRIES)])  # nothing announces these
     _free = Part(FreeClaimCache)
     _presence = Part(Presence)
     _search = Part(ClaimSearch)
@@ -64,7 +70,7 @@ class ResourceClaims(Capability):
             self._project(project),
         )
         event = ClaimAcquired(resource=resource, project=project, holder=agent, ttl_ms=checked_ttl_ms(ttl_s))
-        await self._check_claimable(resource)
+        warning = await self._check_claimable(resource)
         subjects = subjects_of(resource, project)
 
         def grant(basis: KnownFree) -> Change[KnownFree | Claim]:
@@ -94,7 +100,7 @@ class ResourceClaims(Capability):
             if receipt.result is not None and current_slot.get() is None:
                 self._free.note_grant(granted, receipt.result)
             replaced = [entry.data["resource"] for entry in endings if entry.type == ClaimReleased.event_type]
-            return replace(granted_by(granted), replaced=replaced)
+            return replace(granted_by(granted), replaced=replaced, warning=warning)
 
         return await self._waiting(attempt, agent, wait_s)
 
@@ -138,12 +144,13 @@ class ResourceClaims(Capability):
 
         async def decide() -> Change:
             snapshot = await self._search.held_by(holder)
-            each = [_renewal(claim, snapshot, ttl_ms) for claim in snapshot.value if claim.is_in(project)]
+            changes = [_renewal(claim, snapshot, ttl_ms) for claim in snapshot.value if claim.is_in(project)]
             renewals: list[Any] = [
-                one.events[0].model_dump(exclude={"holder"}, exclude_none=True) for one in each
+                one.events[0].model_dump(exclude={"holder"}, exclude_none=True) for one in changes
             ]
             return replace(
-                Change.join(each), events=[ClaimsRenewed(holder=holder, claims=renewals)] if each else []
+                Change.join(changes),
+                events=[ClaimsRenewed(holder=holder, claims=renewals)] if changes else [],
             )
 
         receipt = await self._write(decide, ("renew", holder, project, ttl_ms), options)
@@ -180,23 +187,75 @@ class ResourceClaims(Capability):
         *,
         agent: str | None = None,
         project: str | None = None,
+        failed: bool = False,
+        note: str | None = None,
         fence: str | None = None,
         idempotency_key: str | None = None,
     ) -> Released:
-        """Give a claim up. It is no error if it has already ended, unless another has taken its place."""
+        """Give a claim up. It is no error if it has already ended, unless another has taken its place.
+
+        An unfinished work item goes behind its equals; if this attempt `failed`, it also backs off.
+        `note` is posted on the item, for whoever takes it next.
+        """
 
         async def decide() -> Change[Holding]:
             snapshot, claim = await self._search.own(resource, agent, checked_project(project), fence)
-            return replace(claim.ending(snapshot), author=claim.holder, result=claim) if claim else Change([])
+            if claim is None:
+                return Change([])
+            ending = claim.ending(snapshot, "failed" if failed else "given_back")
+            said = [_remark(claim, "attempt-failed" if failed else "given-back", note)] if note else []
+            return replace(Change.join([ending, *said]), author=claim.holder, result=claim, essential=True)
 
-        request = ("release", resource, agent, project, fence)
+        request = ("release", resource, agent, project, fence, *([failed, note] if failed or note else []))
         receipt = await self._write(decide, request, {"idempotency_key": idempotency_key})
         if not receipt.entries:
             return Released(resource and resources.normalised(resource), False, receipt.position)
         ended = receipt.entries[0]
         if receipt.result is not None and current_slot.get() is None:  # a batch may go on to claim it
             self._free.note_release(ended)
+            if failed:
+                await self._after_failure()
         return Released(ended.data["resource"], ended.type == ClaimReleased.event_type, ended.position)
+
+    async def release_all(
+        self, agent: str | None = None, *, project: str | None = None, **options: Unpack[WriteOptions]
+    ) -> builtins.list[Released]:
+        """Give up an agent's live claims: the 1,000 that expire soonest, if it has more."""
+        holder = self._caller.acting_as(agent)
+
+        async def decide() -> Change:
+            snapshot = await self._search.held_by(holder)
+            endings = [
+                claim.ending(snapshot, "given_back") for claim in snapshot.value if claim.is_in(project)
+            ]
+            return replace(Change.join(endings), author=holder)
+
+        receipt = await self._write(decide, ("release", holder, project), options)
+        return [Released(entry.data["resource"], True, entry.position) for entry in receipt.entries]
+
+    async def free(self, resource: str, *, by: str, project: str | None = None) -> builtins.list[ClaimRow]:
+        """End the claims in the way of a resource, and tell their holders. `by` is `user:<name>`."""
+        self._caller.check_operator()
+        resource, by = resources.normalised(resource), ids.label(by, "by")
+
+        async def decide() -> Change[builtins.list[ClaimRow]]:
+            snapshot = await self._search.rivals(resource, self._project(project))
+            live = [claim for claim in snapshot.value if claim.expires_at > snapshot.now_ms]
+            changes = [claim.ending(snapshot, "given_back", by) for claim in live]
+            for claim in live:
+                summary = f"{by} freed your claim on {claim.resource}. Stop work on it."
+                changes.append(
+                    notice(
+                        f"agent:{claim.holder}",
+                        [claim.holder],
+                        source=by,
+                        kind="claim-freed",
+                        summary=summary,
+                    )
+                )
+            return replace(Change.join(changes), essential=True, result=[claim.row() for claim in live])
+
+        return (await self._write(decide)).result or []
 
     async def list(
         self,
@@ -236,13 +295,13 @@ class ResourceClaims(Capability):
 
     @asynccontextmanager
     async def keep(self, claim: Claim) -> AsyncIterator[Claim]:
-        """Renew a claim during the block, and release it after.
+        """Renew a claim during the block, and release it after. An exception is a failed attempt.
 
         If it is lost meanwhile, `claim.lost` turns true and leaving the block raises Fenced.
         """
         if not claim:
             raise Conflict(f"{claim.reason}", field="resource")
-        ended = asyncio.Event()
+        ended, failure = asyncio.Event(), None
 
         async def renew() -> bool:
             claim.lost = self._engine.views.now_ms() >= (claim.expires_at or 0)  # stands if Redis is away
@@ -259,12 +318,17 @@ class ResourceClaims(Capability):
         try:
             async with renewing(str(claim.resource), renew, claim.ttl_s / _RENEWALS_PER_TTL):
                 yield claim
+        except Exception as error:
+            failure = f"{type(error).__name__}: {masked(str(error)[:_NOTE_CHARACTERS])}"
+            raise
         finally:
             with anyio.CancelScope(shield=True):
                 try:
                     if not ended.is_set():
-                        released = (await self.release(fence=claim.fence, agent=claim.holder)).released
-                        claim.lost = not released and await self._was_lost(claim)
+                        release = self.release(
+                            fence=claim.fence, agent=claim.holder, failed=bool(failure), note=failure
+                        )
+                        claim.lost = not (await release).released and await self._was_lost(claim)
                 except BusError as error:
                     logger.warning("could not release %s, so it will lapse: %s", claim.resource, error)
         if claim.lost:
@@ -283,23 +347,25 @@ class ResourceClaims(Capability):
             return True
         return snapshot.now_ms >= (claim.expires_at or 0) and not await self._ended_with_its_job(claim)
 
-    async def _check_claimable(self, resource: str) -> None:
-        """For a subclass that knows a kind of resource."""
+    async def _check_claimable(self, resource: str) -> str | None:
+        """For a subclass that knows a kind of resource. Returns a warning."""
+        return None
+
+    async def _after_failure(self) -> None:
+        """For a subclass, likewise."""
 
     async def _ended_with_its_job(self, claim: Claim) -> bool:
         return False
 
     async def _waiting(self, attempt: Callable[[], Awaitable[Claim]], agent: str, wait_s: float) -> Claim:
-        deadline_s = time.monotonic() + check_wait(wait_s)
+        deadline_s, since_ms = time.monotonic() + check_wait(wait_s), 0
         with self._engine.listener.watch() as watch:
             while not (claim := await attempt()) and (left_s := deadline_s - time.monotonic()) > 0:
                 await self._presence.note_wait(agent)
-                # Nothing announces an expiry, so look again when one is due.
-                snapshot = await self._read(first_number(EXPIRIES))
-                if snapshot.value is not None:
-                    left_s = min(
-                        left_s, max((claim.expires_at or snapshot.value) - snapshot.now_ms, 1) / 1000
-                    )
+                snapshot = await self._read(self._due_times)
+                if due := [at for at in (claim.expires_at, *snapshot.value) if at and at > since_ms]:
+                    left_s = min(left_s, max(min(due) - snapshot.now_ms, 1) / 1000)
+                since_ms = snapshot.now_ms
                 await watch.wait([FREED], min(left_s, limits.WAIT_SECONDS))
         if claim.holder is not None:
             telemetry.record("claim", ("granted" if claim else "conflict",))
@@ -326,9 +392,16 @@ def checked_ttl_ms(ttl_s: float) -> int:
     return max(round(ttl_s * 1000), 1)
 
 
+def _remark(claim: Holding, kind: str, note: str) -> Change:
+    if not claim.resource.startswith(resources.WORK):
+        return Change([])
+    summary = note.encode(errors="backslashreplace").decode()
+    return notice(claim.resource, [], source=claim.holder, kind=kind, summary=summary)
+
+
 def _renewal(claim: Holding, snapshot: Snapshot[Any], ttl_ms: int | None) -> Change:
     event = ClaimRenewed(**claim.identity, fence=claim.fence, ttl_ms=ttl_ms or claim.ttl_ms)
-    still_held = snapshot.unchanged(claim.subject, before_ms=claim.expires_at)
+    still_held = claim.still_held(snapshot)
     # Essential, or a full Redis would cost every agent its claims.
     return Change(
         [event], [still_held], subjects_of(claim.resource, claim.project), essential=True, author=claim.holder

@@ -20,4 +20,4 @@ class Fences(Capability, FenceRule):
             )
         if self._caller.bound and claim.holder != self._caller.agent:
             raise Forbidden(f"belongs to a claim of {claim.holder!r}; acquire your own", field="fence")
-        return snapshot.unchanged(claim.subject, before_ms=claim.expires_at)
+        return claim.still_held(snapshot)

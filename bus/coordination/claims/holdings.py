@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.core import Change, Draft, Entry, Projection, Snapshot
+from acmi_bus.bus.core import Change, Condition, Draft, Entry, Projection, Snapshot
 from acmi_bus.bus.core.indexes import padded
 from acmi_bus.bus.mail.notices import notice
 from acmi_bus.bus.redis import Read, reads
@@ -19,6 +19,7 @@ from acmi_bus.schemas.coordination import (
     ClaimRenewed,
     ClaimRow,
     ClaimsRenewed,
+    Outcome,
 )
 from acmi_bus.schemas.times import iso
 
@@ -26,6 +27,10 @@ CLAIMS = "acmi-bus:claims"  # hash: name -> Holding
 FENCES = "acmi-bus:claims:fences"  # hash: fence -> Holding
 EXPIRIES = "acmi-bus:claims:expiries"  # rows: expiry, name
 PATHS = "acmi-bus:claims:paths"  # rows: fixed folder, name
+
+_PATHS_OF_WORK = (
+    "acmi-bus:claims:paths-of-work"  # hash: work resource -> the fences of the paths claimed for it
+)
 
 FREED = "#freed"  # wakes those who wait for a claim or for work
 DEADLINES = "#deadlines"  # wakes the sweep, when there may be a new first deadline
@@ -73,6 +78,7 @@ class Holding:
     ttl_ms: int
     acquired_at: int
     expires_at: int
+    work: str | None = None  # of a path: the item that it was claimed for
 
     @classmethod
     def parse(cls, stored: bytes) -> "Holding":
@@ -85,6 +91,10 @@ class Holding:
     @property
     def subject(self) -> str:
         return subject_of(self.name)
+
+    def still_held(self, snapshot: Snapshot[Any]) -> Condition:
+        ends_with = [subject_of(resources.WORK + self.work)] if self.work else []
+        return snapshot.unchanged(self.subject, *ends_with, before_ms=self.expires_at)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -104,13 +114,18 @@ class Holding:
         }
         if self.project:
             row["project"] = self.project
+        if self.work:
+            row["work_id"] = self.work
         return row
 
-    def ending(self, snapshot: Snapshot[Any]) -> Change:
+    def ending(
+        self, snapshot: Snapshot[Any], outcome: Outcome | None = None, by: str | None = None
+    ) -> Change:
         """A release; or, past its expiry, the lapse and the mail that tells its holder."""
-        conditions = [snapshot.unchanged(self.subject)]
+        conditions, is_work = [snapshot.unchanged(self.subject)], self.resource.startswith(resources.WORK)
         if snapshot.now_ms < self.expires_at:
-            return Change([ClaimReleased(**self.identity)], conditions, [self.subject], essential=True)
+            released = ClaimReleased(**self.identity, outcome=outcome if is_work else None, by=by)
+            return Change([released], conditions, [self.subject], essential=True)
         mail = notice(
             f"agent:{self.holder}",
             [self.holder],
@@ -119,7 +134,7 @@ class Holding:
             "and others may take it. Acquire it again before you go on.",
             payload=self.row(),
         )
-        events = [ClaimLapsed(**self.identity), *mail.events]
+        events = [ClaimLapsed(**self.identity, outcome="lapsed" if is_work else None), *mail.events]
         return Change(events, conditions, [self.subject], mail.adopt, essential=True)
 
 
@@ -188,17 +203,31 @@ def _acquire(view: Draft, entry: Entry) -> None:
     # Whatever claim came before was ended by an event of its own.
     data, ttl_ms = entry.data, entry.data["ttl_ms"]
     identity = data["resource"], data.get("project"), data["holder"]
-    _put(view, Holding(*identity, fence_of(entry), ttl_ms, entry.at, entry.at + ttl_ms))
+    _put(view, Holding(*identity, fence_of(entry), ttl_ms, entry.at, entry.at + ttl_ms, data.get("work")))
+    if "work" in data:
+        item = resources.WORK + data["work"]
+        view.put(_PATHS_OF_WORK, item, [*view.get(_PATHS_OF_WORK, item, ()), fence_of(entry)])
+
+
+def _paths_of(view: Draft, resource: str) -> list[Holding]:
+    """Those claimed for a work item, and still held."""
+    fences = view.get(_PATHS_OF_WORK, resource, ()) if resource.startswith(resources.WORK) else ()
+    return [Holding(**stored) for fence in fences if (stored := view.get(FENCES, fence))]
 
 
 @holdings.on(ClaimRenewed, ClaimsRenewed)
 def _renew(view: Draft, entry: Entry) -> None:
     for renewal in entry.data.get("claims") or [entry.data]:
-        if claim := _take_out(view, renewal):
-            _put(view, replace(claim, ttl_ms=renewal["ttl_ms"], expires_at=entry.at + renewal["ttl_ms"]))
+        paths = [vars(path) for path in _paths_of(view, renewal["resource"]) if path.expires_at > entry.at]
+        for named in (renewal, *paths):
+            if claim := _take_out(view, named):
+                _put(view, replace(claim, ttl_ms=renewal["ttl_ms"], expires_at=entry.at + renewal["ttl_ms"]))
 
 
 @holdings.on(ClaimReleased, ClaimLapsed)
 def _end(view: Draft, entry: Entry) -> None:
     _take_out(view, entry.data)
+    for path in _paths_of(view, entry.data["resource"]):
+        _take_out(view, vars(path))
+    view.remove(_PATHS_OF_WORK, entry.data["resource"])
     view.wake(FREED)

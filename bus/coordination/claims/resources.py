@@ -3,11 +3,13 @@
 import posixpath
 import re
 import unicodedata
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from itertools import takewhile
+from itertools import combinations, takewhile
 
 from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.coordination import PATHS_PER_CLAIM
 from acmi_bus.schemas.errors import InvalidArgument, quoted
 
 PATH, WORK = "path:", "work:"
@@ -15,6 +17,10 @@ PATH, WORK = "path:", "work:"
 _KIND = re.compile(r"(?:acmi:(?=work:))?(path:|work:)", re.IGNORECASE | re.ASCII)
 _ESCAPED_BRACKETS = re.compile(r"\\\[([^\\/]*)\\\]")  # as a shell writes app/[id]; no Windows separators
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/|file:/")
+# With no kind in front: a relative name with a slash or a file's extension, and no colon or space.
+_LOOKS_LIKE_A_PATH = re.compile(
+    r"(?![/~\\]|.*\.\.[/\\])(?:[^\s:/\\]+[/\\][^\s:]*|[^\s:/\\]*\.[A-Za-z]\w{0,7})"
+)
 _WILDCARD = re.compile(r"[*?]")
 # Classes and alternatives are read as `*`: shells disagree about them, and `[id]` is also a plain name.
 _CHOICE = re.compile(r"(?:[\[{]|[@!+*?]\().*[\]})]")
@@ -24,7 +30,7 @@ _CHOICE_OF_PATHS = re.compile(r"(?:\{[^}/]*|[@!+*?]\([^)/]*)/.*|\{[^}/]*\{.*")
 def normalised(resource: str) -> str:
     text = unicodedata.normalize("NFC", ids.label(resource, "resource", limits.KEY_CHARACTERS).strip())
     if (kind := _KIND.match(text)) is None:
-        return text
+        return normalised(PATH + text) if _LOOKS_LIKE_A_PATH.fullmatch(text) else text
     if kind[1].lower() == WORK:  # an id stays as it was typed, as in every other call
         return WORK + ids.segment(resource.lstrip()[kind.end() :], "resource (id)")
     path = _ESCAPED_BRACKETS.sub(r"[\1]", text[kind.end() :].strip()).replace("\\", "/")
@@ -42,6 +48,30 @@ def normalised(resource: str) -> str:
             f"{quoted(path)} leaves the repository; give it relative to the root", field="resource"
         )
     return PATH + path
+
+
+def distinct_paths(paths: Sequence[str]) -> list[str]:
+    """Without those that another of them includes."""
+    if isinstance(paths, str) or not 0 < len(paths) <= PATHS_PER_CLAIM:
+        raise InvalidArgument(f"give a list of 1 to {PATHS_PER_CLAIM} paths", field="paths")
+    labels = (ids.label(path, "paths", limits.KEY_CHARACTERS).strip() for path in paths)
+    given = list(
+        {
+            name.lower(): name for name in (normalised(PATH + path.removeprefix(PATH)) for path in labels)
+        }.values()
+    )
+    kept = [path for path in given if not any(other != path and includes(other, path) for other in given)]
+    for one, other in combinations(kept, 2):
+        if overlap(one, other):
+            raise InvalidArgument(f"{one} may overlap {other}; give a folder that holds both", field="paths")
+    return kept
+
+
+def includes(resource: str, other: str) -> bool:
+    """Whether it is the same, or a folder above it."""
+    if not (resource.startswith(PATH) and other.startswith(PATH)):
+        return resource == other
+    return resource == f"{PATH}." or f"{other.lower()}/".startswith(f"{resource.lower()}/")
 
 
 def of_file(path: str) -> str:
@@ -92,12 +122,20 @@ def fixed_folders(resource: str) -> list[str]:
 
 def overlap(one: str, other: str) -> bool:
     """Any name may be a folder, so a path also covers whatever is below the things that it matches."""
-    for first, second in zip(_segments(one), _segments(other), strict=False):
+    written = (resource.removeprefix(PATH).lower().split("/") for resource in (one, other))
+    for first, second, *as_written in zip(_segments(one), _segments(other), *written, strict=False):
         if "**" in (first, second):
             return True
-        if not _may_match_alike(first, second):
+        if not _may_match_alike(first, second) or _differ_as_names(*as_written):
             return False
     return True
+
+
+def _differ_as_names(first: str, second: str) -> bool:
+    """Brackets are a name as it stands, such as `[id].tsx`, or else one character."""
+    if first == second or re.search(r"[*?{(]|\[[!^]|\[.-.\]", first + second):
+        return False
+    return not (fnmatchcase(first, second) or fnmatchcase(second, first))
 
 
 def _may_match_alike(first: str, second: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from acmi_bus.bus.coordination.claims.holdings import Holding, fence_of
 from acmi_bus.bus.core import Entry, Snapshot
-from acmi_bus.schemas.coordination import ClaimAcquired, NextItem
+from acmi_bus.schemas.coordination import BoardRow, ClaimAcquired, NextItem
 from acmi_bus.schemas.times import iso
 
 
@@ -24,6 +24,9 @@ class Claim:
     reason: str | None = None
     item: NextItem | None = None  # from `next`
     replaced: Sequence[str] = ()  # the resources whose claims a takeover ended
+    paths: Sequence[str] = ()  # claimed together with it
+    warning: str | None = None  # it was granted, but see this
+    waiting: Sequence[BoardRow] = ()  # when `next` finds nothing: the first items that it could not take
     lost: bool = False  # set by `hold` and `keep`
     ttl_s: float = field(default=0, repr=False)
 
@@ -33,7 +36,7 @@ class Claim:
     def summary(self) -> dict[str, Any]:
         """As a tool or a command reports it."""
         always = ("granted", "resource", "holder", "fence", "expires_at", "position")
-        if_any = ("project", "reason", "replaced")
+        if_any = ("project", "reason", "replaced", "paths", "warning", "waiting")
         return {
             name: value for name, value in vars(self).items() if name in always or (name in if_any and value)
         }

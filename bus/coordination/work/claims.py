@@ -1,25 +1,36 @@
 """Claims on work items: taking the next one from the queue."""
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
 
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.claims import ResourceClaims, checked_ttl_ms, refusing
-from acmi_bus.bus.coordination.claims.holdings import subject_of
-from acmi_bus.bus.coordination.claims.results import Claim, granted_by
-from acmi_bus.bus.coordination.work.items import FINISHED, NO_PROJECT, read_item, word
-from acmi_bus.bus.coordination.work.queue import Pick, WorkQueue
-from acmi_bus.bus.core import Change, Part, WriteOptions
+from acmi_bus.bus.coordination.claims.holdings import Holding, rival_subjects, subject_of, subjects_of
+from acmi_bus.bus.coordination.claims.results import Claim, granted_by, refused
+from acmi_bus.bus.coordination.work.board import STATES, Boards, explained
+from acmi_bus.bus.coordination.work.briefs import Briefs
+from acmi_bus.bus.coordination.work.items import NO_PROJECT, read_item, word
+from acmi_bus.bus.coordination.work.news import WorkNews
+from acmi_bus.bus.coordination.work.queue import DUE_TIMES, Pick, WorkQueue
+from acmi_bus.bus.coordination.work.statuses import FAILED, FINISHED
+from acmi_bus.bus.core import Change, Handle, Part, WriteOptions
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import CLAIM_SECONDS, ClaimAcquired
 from acmi_bus.schemas.errors import InvalidArgument, quoted
 
-_NONE_READY = "no work item is ready: each is claimed, blocked, another's or not open"
+_SHOWN_WAITING = 10
+_NOT_FINISHED = STATES[:-2]
 
 
 class Claims(ResourceClaims):
     """One holder at a time for a work item, a path or any name."""
 
+    _due_times = DUE_TIMES
+    _boards = Part(Boards)
+    _briefs = Part(Briefs)
+    _news = Part(WorkNews)
     _queue = Part(WorkQueue)
 
     async def next(
@@ -32,7 +43,7 @@ class Claims(ResourceClaims):
         wait_s: float = 0,
         **options: Unpack[WriteOptions],
     ) -> Claim:
-        """Claim the oldest open item whose dependencies are done, and that has no other owner.
+        """Claim the most urgent ready item that has no other owner, the oldest among equals.
 
         It is of the caller's project or of none; with `project`, of just that one, or of any for "*".
         """
@@ -47,7 +58,9 @@ class Claims(ResourceClaims):
             async def decide() -> Change[Pick | Claim]:
                 if (pick := await self._queue.pick(turn, agent, *filters)) is None:
                     return refusing(
-                        Claim(False, reason=_NONE_READY, position=self._engine.views.mark.position)
+                        Claim(
+                            False, reason="no work item is ready", position=self._engine.views.mark.position
+                        )
                     )
                 resource = resources.WORK + pick.work_id
                 event = ClaimAcquired(
@@ -61,18 +74,106 @@ class Claims(ResourceClaims):
                 return receipt.result
             work_id = receipt.entries[0].data["resource"].removeprefix(resources.WORK)
             return replace(
-                granted_by(receipt.entries[0]), item=await self._queue.describe(work_id, receipt.result)
+                granted_by(receipt.entries[0]),
+                item=await self._briefs.of(work_id, receipt.result.item if receipt.result else None),
             )
+
+        if claim := await self._waiting(attempt, agent, wait_s):
+            return claim
+        await self._news.announce()
+        scope = self._caller if project is None else replace(self._caller, project=ids.project(project))
+        board = await Boards(Handle(self._engine, scope)).page(_NOT_FINISHED, _SHOWN_WAITING)
+        further = [f"and {more:,} more"] if (more := (board.total or 0) - len(board.rows[:3])) else []
+        why = "; ".join([*map(explained, board.rows[:3]), *further]) or "none is unfinished"
+        return replace(claim, reason=f"{claim.reason}: {why}", waiting=board.rows)
+
+    async def acquire_paths(
+        self,
+        paths: Sequence[str],
+        *,
+        work_id: str | None = None,
+        agent: str | None = None,
+        project: str | None = None,
+        ttl_s: float = CLAIM_SECONDS,
+        wait_s: float = 0,
+        **options: Unpack[WriteOptions],
+    ) -> Claim:
+        """Claim all of these paths, or none. Any that the agent holds already stay as they are.
+
+        With `work_id` they are renewed, and end, with the claim on that item, which is taken too if need be.
+        Without it they belong to the item that the agent holds, if that is just one.
+        """
+        agent, project, ttl_ms = self._caller.acting_as(agent), self._project(project), checked_ttl_ms(ttl_s)
+        wanted = resources.distinct_paths(paths)
+        if work_id is None:
+            held = [
+                claim.resource
+                for claim in (await self._search.held_by(agent)).value
+                if resources.work_id(claim.resource)
+            ]
+            item = held[0] if len(held) == 1 else None
+        else:
+            item = resources.normalised(resources.WORK + work_id)
+        warning = await self._check_claimable(item) if item and work_id else None
+        names = [item, *wanted] if item else wanted
+
+        async def decide() -> Change[Claim | Holding]:
+            snapshots = await asyncio.gather(*(self._search.rivals(name, project) for name in names))
+            changes, lapsed, first, term_ms = list[Change](), dict[str, Change](), None, ttl_ms
+            for name, snapshot in zip(names, snapshots, strict=True):
+                work = None if name == item or item is None else resources.work_id(item)
+                event = ClaimAcquired(resource=name, project=project, holder=agent, ttl_ms=term_ms, work=work)
+                live = [rival for rival in snapshot.value if rival.expires_at > snapshot.now_ms]
+                if own := next(
+                    (c for c in live if c.holder == agent and resources.includes(c.resource, name)), None
+                ):
+                    changes.append(Change([], [own.still_held(snapshot)]))
+                    first, term_ms = (own, own.ttl_ms) if name == names[0] else (first, term_ms)
+                elif live:
+                    return refusing(refused(event, live[0], snapshot))
+                else:
+                    lapsed |= {rival.name: rival.ending(snapshot) for rival in snapshot.value}
+                    unrivalled = snapshot.unchanged(*rival_subjects(name, project))
+                    changes.append(Change([event], [unrivalled], subjects_of(name, project), author=agent))
+            return replace(Change.join([*lapsed.values(), *changes]), result=first)
+
+        async def attempt() -> Claim:
+            receipt = await self._write(decide, ("acquire", names, agent, project, ttl_ms), options)
+            if isinstance(first := receipt.result, Claim):
+                return first
+            if first is None:
+                claim = granted_by(next(e for e in receipt.entries if e.type == ClaimAcquired.event_type))
+            else:
+                claim = Claim(
+                    True,
+                    first.resource,
+                    first.project,
+                    agent,
+                    first.fence,
+                    first.expires_at,
+                    ttl_s=first.ttl_ms / 1000,
+                )
+            return replace(claim, position=receipt.last_position, paths=wanted, warning=warning)
 
         return await self._waiting(attempt, agent, wait_s)
 
-    async def _check_claimable(self, resource: str) -> None:
-        work_id = resources.work_id(resource) or ""
-        if work_id != work_id.strip() and await self._queue.unknown([work_id]):
-            raise InvalidArgument(
-                f"there is no work item {quoted(work_id)}; drop the spaces", field="resource"
-            )
+    async def _check_claimable(self, resource: str) -> str | None:
+        if not (work_id := resources.work_id(resource)):
+            return None
+        if await self._queue.unknown([work_id]):
+            if work_id != work_id.strip():
+                raise InvalidArgument(
+                    f"there is no work item {quoted(work_id)}; drop the spaces", field="resource"
+                )
+            return await self._queue.misspelt(work_id)
+        (row,) = await self._boards.rows([work_id])
+        return (
+            explained(row) if row["state"] in ("blocked", "waiting", "failed", "done", "cancelled") else None
+        )
+
+    async def _after_failure(self) -> None:
+        await self._news.announce()
 
     async def _ended_with_its_job(self, claim: Claim) -> bool:
         item = await self._get(read_item(resources.work_id(claim.resource or "") or ""))
-        return item.status in FINISHED and item.last_claimed <= claim.position
+        return item.meaning in (*FINISHED, FAILED) and item.last_claimed <= claim.position

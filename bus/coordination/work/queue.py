@@ -1,40 +1,40 @@
-"""The rules of the work queue: which item comes next, what it may depend on, who may change its status."""
+"""The rules of the work queue: which item comes next, and what it may depend on."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+import difflib
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, read_holding, subject_of
+from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, subject_of
 from acmi_bus.bus.coordination.claims.lapses import Lapses
 from acmi_bus.bus.coordination.work.items import (
     DEPENDENTS,
-    FINISHED,
-    KEY_PREFIX,
+    ITEMS,
     READY,
+    WAITING,
     Item,
     document_keys,
-    facts_in,
-    place_of,
     read_item,
     read_items,
 )
 from acmi_bus.bus.core import Capability, Change, Condition, Engine, Part
-from acmi_bus.bus.core.indexes import first_number, rows_under
-from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.core.indexes import first_number, rows_between, rows_under
 from acmi_bus.bus.legacy.adoption import Adoption, DocumentState, document_state
+from acmi_bus.bus.mail.notices import Notices
 from acmi_bus.bus.redis import Read, each, reads, together
-from acmi_bus.bus.state.rules import DocumentRule
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.coordination import DEPENDENCIES, NextItem
-from acmi_bus.schemas.errors import Conflict, InvalidArgument, TooLarge, quoted
-from acmi_bus.schemas.events import DocumentWritten, SignalsWritten
-from acmi_bus.schemas.times import iso
+from acmi_bus.schemas.coordination import DEPENDENCIES, WorkFellDue
+from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
+
+DUE_TIMES = each(map(first_number, (EXPIRIES, WAITING)))  # nothing announces these, so a waiter must look
 
 _CANDIDATES = 4
+_PROMOTED_PER_WRITE = 500
 _MAX_ANCESTORS = 100_000
 _SHOWN_CYCLE = 12
 
@@ -54,14 +54,41 @@ def checked_dependencies(depends_on: Sequence[str]) -> list[str]:
         raise TooLarge(
             f"names over {DEPENDENCIES:,} items; group them under a few others", field="depends_on"
         )
-    names = [name.removeprefix(resources.WORK) if isinstance(name, str) else name for name in depends_on]
+    names = [
+        name.removeprefix(resources.WORK)
+        if isinstance(name, str)
+        else str(name)
+        if type(name) is int
+        else name
+        for name in depends_on
+    ]
     return sorted({ids.segment(name, "depends_on") for name in names})
+
+
+def in_dependency_order(needs: Mapping[str, Sequence[str]]) -> list[str]:
+    """In the order given, as far as the dependencies among them allow."""
+    sorter = TopologicalSorter(
+        {name: [other for other in needed if other in needs] for name, needed in needs.items()}
+    )
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise InvalidArgument(
+            f"make a cycle: {_shown(error.args[1])}; drop one link", field="items"
+        ) from None
+    names, ready, order = list(needs), list[int](), list[str]()
+    places = {name: place for place, name in enumerate(names)}
+    while sorter.is_active():
+        for name in sorter.get_ready():
+            heapq.heappush(ready, places[name])
+        order.append(names[heapq.heappop(ready)])
+        sorter.done(order[-1])
+    return order
 
 
 class Pick(NamedTuple):
     work_id: str
     item: Item
-    documents: list[DocumentState]  # its profile and signals
     still_ready: Condition
 
 
@@ -77,6 +104,7 @@ def _with_documents(work_id: str) -> Read[tuple[Item, list[DocumentState]]]:
 class WorkQueue(Capability):
     _adoption = Part(Adoption)
     _lapses = Part(Lapses)
+    _notices = Part(Notices)
 
     @contextmanager
     def turn(self) -> Iterator[object]:
@@ -88,17 +116,17 @@ class WorkQueue(Capability):
             del choices[turn]
 
     async def pick(self, turn: object, agent: str, projects: Sequence[str], tag: str) -> Pick | None:
-        """The oldest item that is ready for this agent."""
+        """The most urgent item, and of those the oldest, that is ready for this agent."""
         choices = self._engine.shared(_choices)
-        owners, lapses_logged = {"", agent, self._caller.group or ""}, False
+        owners, is_settled = {"", agent, self._caller.group or ""}, False
         while True:
             count = min(_CANDIDATES + len(choices), limits.PAGE_ROWS)
             lanes = each(rows_under(READY, f"{o}\t{p}\t{tag}", count) for o in owners for p in projects)
-            snapshot = await self._read(together(first_number(EXPIRIES), lanes))
+            snapshot = await self._read(together(DUE_TIMES, lanes))
             soonest, found = snapshot.value
-            if soonest is not None and soonest <= snapshot.now_ms and not lapses_logged:
-                await self._lapses.log_all()
-                lapses_logged = True
+            if not is_settled and any(at is not None and at <= snapshot.now_ms for at in soonest):
+                await self.settle()
+                is_settled = True
                 continue
             ready = [row.last for row in sorted(chain(*found), key=lambda row: row.split("\t")[3])[:count]]
             if not ready:
@@ -111,15 +139,31 @@ class WorkQueue(Capability):
             if not (any(state.is_foreign for state in documents) and await self._adopt(work_id)):
                 subjects = [subject_of(resources.WORK + work_id), _dependencies_subject(work_id)]
                 subjects += [key for name in (work_id, *item.depends_on) for key in document_keys(name)]
-                return Pick(work_id, item, documents, snapshot.unchanged(*subjects))
+                return Pick(work_id, item, snapshot.unchanged(*subjects))
 
-    async def describe(self, work_id: str, pick: Pick | None) -> NextItem:
-        item, documents = (pick.item, pick.documents) if pick else await self._get(_with_documents(work_id))
-        profile, signals = [
-            await foreign.value_of(self._engine.store, key, state.visible)
-            for key, state in zip(document_keys(work_id), documents, strict=True)
-        ]
-        return {"work_id": work_id, "profile": profile, "signals": signals, "depends_on": item.depends_on}
+    async def settle(self) -> None:
+        """Log the lapses and the ends of waits that have fallen due, so that the indexes are right."""
+        snapshot = await self._read(DUE_TIMES)
+        if not self._caller.read_only and any(
+            at is not None and at <= snapshot.now_ms for at in snapshot.value
+        ):
+            await self._lapses.log_all()
+            await self.promote_due()
+
+    async def promote_due(self) -> None:
+        async def decide() -> Change:
+            snapshot = await self._read(rows_between(WAITING, "", None, _PROMOTED_PER_WRITE))
+            due = [row.last for row in snapshot.value if row.number <= snapshot.now_ms]
+            subject = "the items that wait for a time"
+            return Change(
+                [WorkFellDue(ids=due)] if due else [],
+                [snapshot.unchanged(subject)],
+                [subject],
+                essential=True,
+            )
+
+        while await self._notices.write(decide):
+            pass
 
     async def without_cycle(self, work_id: str, depends_on: Sequence[str]) -> Change:
         """The conditions under which these dependencies close no cycle.
@@ -158,52 +202,26 @@ class WorkQueue(Capability):
         adopted = await asyncio.gather(*map(self._adopt, absent))
         return [name for name, events in zip(absent, adopted, strict=True) if not events]
 
+    async def misspelt(self, work_id: str) -> str:
+        """What to say of an id that no item has."""
+        names = await self._get(reads.names("HRANDFIELD", ITEMS, limits.PAGE_ROWS), fresh=False)
+        nearest = await asyncio.to_thread(difflib.get_close_matches, work_id, set(names) - {work_id}, 1)
+        return f"there was no work item {quoted(work_id)}" + (
+            f"; did you mean {nearest[0]!r}?" if nearest else ""
+        )
+
     async def _adopt(self, work_id: str) -> int:
         # Signals first, or a finished item would be ready for a moment.
         return sum([await self._adoption.document(key) for key in reversed(document_keys(work_id))])
-
-
-class StatusRule(Capability, DocumentRule):
-    """Only its holder changes the status of a claimed item, and finishing it ends the claim."""
-
-    key_prefix = KEY_PREFIX
-
-    async def on_delete(self, key: str, fence: str | None) -> Sequence[Condition]:
-        """Deleting a document takes its status away, as replacing it with an empty one would."""
-        if key.endswith((":profile", ":signals")):
-            return (await self.on_write(SignalsWritten(key=key, value={}), fence)).conditions
-        return ()
-
-    async def on_write(self, write: DocumentWritten, fence: str | None) -> Change:
-        place, write.project = place_of(write.key), self._caller.project
-        is_unset = "status" in (write.unset or ())
-        if place is None or not (write.mode == "replace" or "status" in write.value or is_unset):
-            return Change([])
-        work_id, slot = place
-        resource = resources.WORK + work_id
-        snapshot = await self._read(together(read_holding(resource), read_item(work_id)))
-        claim, before = snapshot.value
-        if claim is None:
-            return Change([], [snapshot.unchanged(subject_of(resource))])
-        facts: dict[str, Any] = {slot: {} if is_unset else facts_in(write.value)}
-        status = replace(before, **facts).status
-        is_another = self._caller.agent not in (None, claim.holder) and fence != claim.fence
-        if is_another and snapshot.now_ms < claim.expires_at:
-            if status != before.status:
-                raise Conflict(
-                    f"{resource} is claimed by {claim.holder!r} until {iso(claim.expires_at)}; "
-                    "only the holder can change it, so write to that agent",
-                    field="status",
-                )
-            return Change([], [snapshot.unchanged(claim.subject, *document_keys(work_id))])
-        if status in FINISHED:
-            return claim.ending(snapshot)
-        return Change([], [snapshot.unchanged(claim.subject)])
 
 
 def _cycle(work_id: str, needed_by: dict[str, str]) -> str:
     path = [work_id, needed_by[work_id]]
     while path[-1] != work_id:
         path.append(needed_by[path[-1]])
+    return _shown(path)
+
+
+def _shown(path: Sequence[str]) -> str:
     shown = list(map(quoted, reversed(path)))
     return " needs ".join(shown if len(shown) <= _SHOWN_CYCLE else [*shown[:_SHOWN_CYCLE], "..."])

@@ -1,13 +1,18 @@
 """Work items: entities of the `work` namespace, with their dependencies and sessions."""
 
 import asyncio
-from collections.abc import Sequence
+import builtins
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holding
+from acmi_bus.bus.coordination.work.board import STATES, Board, Boards
 from acmi_bus.bus.coordination.work.items import LISTED, Item, document_keys, facts_in, read_item, read_items
-from acmi_bus.bus.coordination.work.queue import WorkQueue, checked_dependencies
+from acmi_bus.bus.coordination.work.news import WorkNews
+from acmi_bus.bus.coordination.work.queue import WorkQueue, checked_dependencies, in_dependency_order
+from acmi_bus.bus.coordination.work.status_rule import hints
+from acmi_bus.bus.coordination.work.statuses import PAUSED, meaning
 from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions
 from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
 from acmi_bus.bus.legacy import foreign
@@ -18,8 +23,8 @@ from acmi_bus.bus.state.documents import Signals, Written
 from acmi_bus.bus.state.entities import Entities
 from acmi_bus.bus.state.keyspace import Keyspace
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.coordination import ClaimRow, DependenciesSet
-from acmi_bus.schemas.errors import Conflict, NotFound
+from acmi_bus.schemas.coordination import ClaimRow, DependenciesSet, WorkState
+from acmi_bus.schemas.errors import BusError, Conflict, InvalidArgument, NotFound
 from acmi_bus.schemas.events import ProfileWritten, SignalsWritten, WorkCreated, WorkSessionAdded
 from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.values import check_count, digest
@@ -45,6 +50,8 @@ class WorkItem:
     depends_on: list[str]
     blocked_by: list[str]  # the dependencies that are not done
     claim: ClaimRow | None
+    state: WorkState | None  # None if only another program has written it
+    failed_attempts: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +62,8 @@ class Planned(Written):
 class Work(Capability):
     """Work items, and what each depends on."""
 
+    _boards = Part(Boards)
+    _news = Part(WorkNews)
     _entities = Part(Entities)
     _entries = Part(Entries)
     _keys = Part(Keyspace)
@@ -76,7 +85,7 @@ class Work(Capability):
         profile_key, signals_key = document_keys(work_id)
         self._caller.check_key(profile_key)
         profile_event = checked_write(ProfileWritten, profile_key, profile, "profile", "replace")
-        profile_event.project = self._caller.project
+        profile_event.project, profile_event.announce = self._caller.project, True
         signals_event = (
             None
             if signals is None
@@ -112,7 +121,54 @@ class Work(Capability):
             return Change.join([*changes, await queue.without_cycle(work_id, needed), Change([created])])
 
         receipt = await self._write(decide, (vars(created), profile, signals), options)
-        return Planned(profile_key, receipt.position, await queue.unknown(needed))
+        return await self._planned(profile_key, receipt.position, needed, [*hints(profile), *hints(signals)])
+
+    async def plan(
+        self, items: Sequence[Mapping[str, Any]], **options: Unpack[WriteOptions]
+    ) -> builtins.list[Planned]:
+        """Create all of these items or none.
+
+        Each has an `id`, perhaps `depends_on` and `signals`, and its profile's fields.
+        They are queued in the order given, except that each comes after those it depends on.
+        """
+        if isinstance(items, str) or not items:
+            raise InvalidArgument("must be a list with at least one item", field="items")
+        planned: dict[str, tuple[dict[str, Any], Any, builtins.list[str]]] = {}
+        for number, item in enumerate(items):
+            try:
+                fields = dict(item)
+                work_id = ids.segment(str(fields.pop("id", "")), "id")
+                needed = checked_dependencies(
+                    fields.pop("depends_on", None) or fields.pop("dependsOn", None) or ()
+                )
+                if work_id in planned:
+                    raise InvalidArgument(f"{work_id!r} is given twice", field="id")
+                signals, profile = fields.pop("signals", None), fields.pop("profile", None) or {}
+                planned[work_id] = (dict(profile) | fields, signals, needed)
+            except (TypeError, ValueError):
+                raise InvalidArgument(
+                    "must be an object, with an id and a title", field=f"items.{number}"
+                ) from None
+            except BusError as error:
+                raise error.within(f"items.{number}") from None
+        order = in_dependency_order({name: needed for name, (_, _, needed) in planned.items()})
+        calls = [
+            self.create(name, planned[name][0], signals=planned[name][1], depends_on=planned[name][2])
+            for name in order
+        ]
+        created = dict(zip(order, await self._handle.writer.batch(calls, options), strict=True))
+        return [created[name] for name in planned]
+
+    async def _planned(
+        self, key: str, position: int, needed: Sequence[str], warnings: builtins.list[str]
+    ) -> Planned:
+        unknown = await self._queue.unknown(needed)
+        for name, item in zip(needed, await self._get(read_items(needed), fresh=False), strict=True):
+            if item.exists and item.state in ("cancelled", "failed"):
+                warnings.append(f"it is blocked by {name}, which is {item.state}")
+        if unknown:
+            warnings.append(f"it is blocked by {', '.join(unknown[:5])}, which nobody has created")
+        return Planned(key, position, unknown, warning="; ".join(warnings[:5]) or None)
 
     async def _as_created(self, work_id: str, item: Item) -> Sequence[Any] | None:
         """The profile, signals and dependencies of the call that created an item, if one did."""
@@ -151,12 +207,14 @@ class Work(Capability):
             return Change.join([Change([event], [snapshot.unchanged(key)]), checked])
 
         receipt = await self._write(decide, vars(event), options)
-        return Planned(key, receipt.position, await queue.unknown(event.depends_on))
+        return await self._planned(key, receipt.position, event.depends_on, [])
 
     async def get(
         self, work_id: str, *, events: int = 50, max_bytes: int = limits.MAX_REPLY_BYTES
     ) -> WorkItem:
         entity = f"work:{ids.segment(work_id, 'work_id')}"
+        await self._queue.settle()
+        await self._news.announce()  # or a failed item's status could still be the old one
         view, sessions, snapshot = await asyncio.gather(
             self._entities.get(entity, events=events, max_bytes=max_bytes),
             self._keys.get(ids.slot_key(entity, "sessions"), limit=limits.PAGE_ROWS),
@@ -172,6 +230,8 @@ class Work(Capability):
             item.depends_on,
             item.blocked_by,
             live_row(claim, snapshot.now_ms),
+            item.state if item.exists else None,
+            item.failures,
         )
 
     async def list(
@@ -182,13 +242,30 @@ class Work(Capability):
         limit: int = limits.PAGE_ROWS,
         cursor: str | None = None,
     ) -> Page[str]:
-        """Ids, sorted. An item with no status counts as `open`."""
+        """Ids, sorted. `status` is a word as written or as meant, or a state such as `ready`."""
+        if status is not None:
+            await self._queue.settle()
         page = await self._listed(status, owner, limit, cursor)
         if self._caller.project is None:
             return page
         found = dict(zip(page.rows, await self._get(read_items(page.rows)), strict=True))
         seen = page.where(lambda work_id: self._caller.sees(found[work_id].project))
         return seen if cursor or page.next_cursor else replace(seen, total=len(seen.rows))
+
+    async def board(
+        self,
+        *,
+        status: str | None = None,
+        owner: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Board:
+        """Items by state, and within it by priority. With a filter they are as `list` orders them."""
+        await self._queue.settle()
+        if status is None and owner is None:
+            return await self._boards.page(STATES, check_count(limit, "limit"), cursor)
+        page = await self.list(status=status, owner=owner, limit=limit, cursor=cursor)
+        return Board(await self._boards.rows(page.rows), page.next_cursor, page.cursor_after, page.total)
 
     async def _listed(
         self, status: str | None, owner: str | None, limit: int, cursor: str | None
@@ -197,6 +274,9 @@ class Work(Capability):
             return await self._entities.list("work", limit=limit, cursor=cursor)
         given = {name: value for name, value in (("status", status), ("owner", owner)) if value is not None}
         wanted = facts_in({name: ids.label(value, name) for name, value in given.items()})
+        word = wanted.get("status", "")
+        if word not in STATES and meaning(word) != PAUSED:  # `review` and `draft` are not one thing
+            wanted["status"] = meaning(word) or word
         prefix, limit = f"{wanted.get('status', '')}\t{wanted.get('owner', '')}", check_count(limit, "limit")
         first, end = f"{prefix}\t", f"{prefix}\n"
         listed = rows_between(LISTED, max(row_after(cursor), first), end, limit + 1)
