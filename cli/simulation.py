@@ -10,14 +10,15 @@ from acmi_bus.bus import Bus
 from acmi_bus.console.routes import routes as console_routes
 from acmi_bus.mcp_server.http.addresses import Addresses, listening
 from acmi_bus.mcp_server.http.service import serve_http
+from acmi_bus.schemas.coordination import WINDOW_LEASE_S
 from acmi_bus.schemas.ids import COORDINATION_THREAD
 from acmi_bus.workers.metrics import routes as metrics_routes
 from acmi_bus.workers.runner import run_workers
 
-_BUILDERS = ("backend", "frontend", "infra")
-_ROLES = ("planner", *_BUILDERS, "reviewer", "tester", "releaser")
+# Builders are windows, each of a host and in a project. The others are plain agents, which see every project.
+_BUILDERS = {"backend": ("claude-code", "api"), "frontend": ("codex", "web"), "infra": ("gemini", "infra")}
+_ROLES = ("planner", "reviewer", "tester", "releaser")
 _REVIEWS, _RELEASES = "thread:reviews", "thread:releases"
-_PROJECT = "shop"
 _BACKLOG = 9
 _HURRIED_ITEMS = 3  # so that the page is not empty when it first opens
 
@@ -84,15 +85,26 @@ class Simulation:
 
     async def run(self) -> None:
         """Until cancelled."""
-        for role, agent in self._agents.items():
-            await agent.profile.set(f"agent:{role}", {"role": role, "simulated": True})
-            await agent.sessions.bootstrap()
         async with anyio.create_task_group() as tasks:
+            for role, (host, project) in _BUILDERS.items():
+                window = await self._bus.in_project(project).windows.open(host)
+                self._agents[role] = await self._bus.as_window(window.name)
+                tasks.start_soon(self._stay_open, self._agents[role], window.lease)
+            for role, agent in self._agents.items():
+                await agent.profile.set(f"agent:{self._name(role)}", {"role": role, "simulated": True})
+                await agent.sessions.bootstrap()
             tasks.start_soon(self._plan)
             for role in _BUILDERS:
                 tasks.start_soon(self._build, role)
             for agent in self._agents.values():
                 tasks.start_soon(self._read_mail, agent)
+
+    def _name(self, role: str) -> str:
+        return self._agents[role].caller.named(None) if role in self._agents else role
+
+    async def _stay_open(self, window: Bus, lease: str) -> None:
+        while await window.windows.keep(lease):
+            await anyio.sleep(WINDOW_LEASE_S / 3)
 
     async def _pause(self, steps: float = 1) -> None:
         haste = 0.1 if self._shipped < _HURRIED_ITEMS else 1
@@ -114,7 +126,7 @@ class Simulation:
             self._planned[work_id] = task
             await self._agents["planner"].work.create(
                 work_id,
-                {"title": task.title, "project": _PROJECT, "tags": [task.builder]},
+                {"title": task.title, "project": _BUILDERS[task.builder][1], "tags": [task.builder]},
                 depends_on=[latest[task.needs]] if task.needs else [],
             )
             await self._focus("planner", f"Planning: {task.title}")
@@ -126,21 +138,22 @@ class Simulation:
                 continue
             work_id = str(claim.resource).removeprefix("work:")
             task = self._planned.pop(work_id)
-            async with agent.claims.hold(f"path:{task.path}", project=_PROJECT, ttl_s=300):
+            async with agent.claims.hold(f"path:{task.path}", ttl_s=300):
                 await self._carry_out(work_id, task)
             self._shipped += 1
             self._room.release()
 
     async def _carry_out(self, work_id: str, task: Task) -> None:
         builder, work = task.builder, f"work:{work_id}"
-        agent = self._agents[builder]
+        agent, name = self._agents[builder], self._name(builder)
 
         async def say(
             role: str, entity: str, kind: str, step: str, parent: str, text: str, to: str | None = None
         ) -> None:
             await self._agents.get(role, self._bus).timeline.append(
                 entity,
-                source=role,
+                source=self._name(role),
+                project=agent.caller.project,
                 kind=kind,
                 summary=text,
                 correlation_id=f"{work_id}{step}",
@@ -155,16 +168,16 @@ class Simulation:
             await self._pause(2)
             await say(role, _REVIEWS, "handoff-complete", f"/{role}/done", f"/{role}", verdict)
 
-        await say("planner", COORDINATION_THREAD, "decision", "", "", f"{task.title}: over to @{builder}")
+        await say("planner", COORDINATION_THREAD, "decision", "", "", f"{task.title}: over to @{name}")
         await agent.signals.update(work, {"status": "in_progress"})
         await self._focus(builder, task.title)
-        await agent.memory.recall(task.title, context=_PROJECT)
-        await agent.memory.store(task.finding, context=_PROJECT)
+        await agent.memory.recall(task.title)
+        await agent.memory.store(task.finding)
         await say(builder, work, "finding", "/found", "", task.finding)
         await agent.signals.update(work, {"status": "review"})
         async with anyio.create_task_group() as checks:
             review = f"{task.title}: the change in {task.path} is ready to read"
-            checks.start_soon(check, "reviewer", review, f"Approved. @{builder} I left two small notes")
+            checks.start_soon(check, "reviewer", review, f"Approved. @{name} I left two small notes")
             await self._pause()
             passed = f"All {random.randint(180, 420)} tests pass, and the new one fails without the change"
             checks.start_soon(check, "tester", f"Please run the suite on {work_id}", passed)
@@ -177,7 +190,7 @@ class Simulation:
         await agent.signals.update(work, {"status": "done"})
 
     async def _focus(self, role: str, text: str) -> None:
-        await self._agents[role].signals.update(f"agent:{role}", {"focus": text})
+        await self._agents[role].signals.update(f"agent:{self._name(role)}", {"focus": text})
 
 
 async def watch(port: int) -> None:

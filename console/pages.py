@@ -18,6 +18,7 @@ _THREADS = 100
 _OVERVIEW_ROWS, _FLEET_ROWS = 20, 200
 _UNFINISHED, _FINISHED = 200, 20
 _MEMORIES = 30
+_ACTIVITIES = 3
 _SEARCHER = "console:"  # no agent's name, so that a search here is not taken for that agent's own recall
 
 
@@ -36,6 +37,7 @@ async def pulse(bus: Bus) -> Row:
     return {
         "needs_human": needs_human,
         "tenant": bus.settings.tenant,
+        "projects": sorted({seat.project for seat in (await bus.windows.list()).values() if seat.project}),
         "head": now["head"],
         "now_ms": now["now"],
         "lag": max(group["lag"] for group in now["groups"].values()),
@@ -45,17 +47,26 @@ async def pulse(bus: Bus) -> Row:
 
 
 async def _fleet(bus: Bus, limit: int) -> Row:
-    found, backlog = await asyncio.gather(bus.fleet.get(limit=limit), bus.measures.backlog(limit))
-    agents = sorted(found.agents.rows, key=lambda row: (not row["alive"], row["agent_id"]))
-    signals = await asyncio.gather(*(_signals(bus, row["agent_id"]) for row in agents))
+    # More rows than a short list shows, or windows that have just closed would crowd out those that are open.
+    found = await bus.fleet.get(limit=_FLEET_ROWS)
+    agents = sorted(found.agents.rows, key=lambda row: not row["alive"])[:limit]
+    agents.sort(
+        key=lambda row: (not row["alive"], "group" not in row, row.get("project", ""), row["agent_id"])
+    )
+    names = [row["agent_id"] for row in agents]
+    backlog, activity, signals = await asyncio.gather(
+        bus.measures.backlog(agents),
+        bus.measures.activity(names, _ACTIVITIES),
+        asyncio.gather(*(_signals(bus, name) for name in names)),
+    )
     return {
         "totals": found.counts,
         "agents": [
-            rows.agent(row, its_signals, backlog.get(row["agent_id"], 0))
-            for row, its_signals in zip(agents, signals, strict=True)
+            rows.agent(row, its_signals, backlog.get(row["agent_id"], 0)) | its_activity._asdict()
+            for row, its_signals, its_activity in zip(agents, signals, activity, strict=True)
         ],
-        "handoffs": list(map(rows.request, found.handoffs.rows)),
-        "needs_human": list(map(rows.request, found.needs_human.rows)),
+        "handoffs": list(map(rows.request, found.handoffs.rows[:limit])),
+        "needs_human": list(map(rows.request, found.needs_human.rows[:limit])),
     }
 
 
@@ -89,7 +100,7 @@ async def fleet(bus: Bus, query: Query) -> Row:
 
 async def work(bus: Bus, query: Query) -> Row:
     board, found = await asyncio.gather(_board(bus), bus.fleet.get(limit=_FLEET_ROWS, section="claims"))
-    return {"work": board, "claims": found.claims.rows, "totals": found.counts}
+    return {"work": board, "claims": list(map(rows.claim, found.claims.rows)), "totals": found.counts}
 
 
 async def threads(bus: Bus, query: Query) -> Row:
@@ -114,6 +125,7 @@ async def chain(bus: Bus, query: Query) -> Row:
 
 
 async def entity(bus: Bus, query: Query) -> Row:
+    bus = bus.in_project(ids.ALL_PROJECTS)  # what is asked for by name is shown whole
     name, then = ids.entity(query.get("entity", "")), position(query, "position")
     state, changes, posts = await asyncio.gather(
         bus.entities.get(name, events=1) if then is None else bus.history.state(name, position=then),

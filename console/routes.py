@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute, Route
 
 from acmi_bus.bus import BusError, Unavailable
 from acmi_bus.console import pages
+from acmi_bus.schemas import ids
 
 _STATIC = Path(__file__).with_name("static")
 # Not from `mimetypes`, which takes them from the machine and is wrong about scripts on some.
@@ -60,6 +61,8 @@ async def _read(request: Request) -> Response:
             return _json(await pages.pulse(bus) | {"signed_in": request.state.signed_in})
         if name not in pages.PAGES:
             return _json({"error": "the console has no such page"}, 404)
+        # The server's own ACMI_PROJECT must not hide anything from a person.
+        bus = bus.in_project(query.get("project", "").strip() or ids.ALL_PROJECTS)
         return _json(await pages.PAGES[name](bus, query))
     except BusError as error:
         return _json({"error": str(error)}, 503 if isinstance(error, Unavailable) else 400)

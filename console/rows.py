@@ -7,7 +7,7 @@ from typing import Any
 
 from acmi_bus.bus import Card
 from acmi_bus.schemas import ids
-from acmi_bus.schemas.coordination import ChangeRow, RequestRow
+from acmi_bus.schemas.coordination import ChangeRow, ClaimRow, RequestRow
 from acmi_bus.schemas.memory import RecalledMemory
 
 Row = dict[str, Any]
@@ -33,6 +33,10 @@ def _names(value: Any) -> list[str]:
     return [*map(_text, names[:_NAMES]), *rest]
 
 
+def _project(row: Mapping[str, Any]) -> str | None:
+    return ids.project_in(row.get("project"))
+
+
 def document(value: Any, most: int = _DOCUMENT_CHARACTERS) -> str | None:
     """As text, since a browser's JSON would round big integers."""
     return None if value is None else _cut(json.dumps(value, indent=2, ensure_ascii=False), most)
@@ -51,6 +55,7 @@ def post(event: Mapping[str, Any], most: int = PAGE_CHARACTERS) -> Row:
         "correlation": own,
         "parent": _text(parent) if parent else None,
         "chained": bool(own) and (bool(parent) or not own.startswith("evt-")),
+        "project": _project(event),
         "depth": event.get("depth"),
         "to": _names(event.get("to")),
         "tags": _names(event.get("tags")),
@@ -62,11 +67,17 @@ def request(row: RequestRow) -> Row:
     return post(row) | {"due": row["due"]}
 
 
+def claim(row: ClaimRow) -> Row:
+    return {**row, "project": _project(row)}
+
+
 def agent(row: Mapping[str, Any], signals: Mapping[str, Any], unread: int) -> Row:
     focus = next((signals[name] for name in ("focus", "current_task", "status") if signals.get(name)), "")
     return {
         "name": row["agent_id"],
         "alive": row["alive"],
+        "is_window": "group" in row,
+        "project": _project(row),
         "seen_at": row["last_seen"],
         "focus": _text(focus),
         "unread": unread,
@@ -84,6 +95,7 @@ def card(found: Card) -> Row:
     return {
         "id": item["work_id"],
         "title": item.get("title", item["work_id"]),
+        "project": _project(item),
         "stage": stage,
         "status": item["status"],
         "owner": item.get("owner"),
@@ -111,6 +123,7 @@ def memory(found: RecalledMemory) -> Row:
         "content": _text(found["content"], PAGE_CHARACTERS),
         "class": found["class"],
         "context": found["context"],
+        "project": _project(found),
         "author": found["author"],
         "activation": found["activation"],
         "score": found.get("score"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter as Tally
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, cast
@@ -14,6 +15,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from acmi_bus.bus import Bus, BusError, telemetry
+from acmi_bus.schemas import ids, limits
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +23,7 @@ _CONTENT_TYPE = "text/plain; version=0.0.4"
 _PART_S = 3  # the store's part runs first and the others together, within Prometheus's usual 10 s
 _CALL_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 60)
 _DELIVERY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 15, 60, 300, 3_600)
+_PROJECTS = 50  # users name them, so only the busiest get series of their own
 _Family = type[GaugeMetricFamily | CounterMetricFamily]
 
 
@@ -151,9 +154,11 @@ class _Scrape:
             self._each(f"consumer_{name}", text, "consumer", by_name)
 
     async def _fleet(self) -> None:
-        totals, unread = await asyncio.gather(self._bus.fleet.counts(), self._bus.measures.backlog())
+        bus = self._bus.in_project(ids.ALL_PROJECTS)
+        fleet, windows = await asyncio.gather(bus.fleet.get(limit=limits.PAGE_ROWS), bus.windows.list())
+        totals, unread = fleet.counts, await bus.measures.backlog(fleet.agents.rows)
         alive, waiting = totals["agents_alive"], sum(unread.values())
-        self._one("agents_alive", "Agents that wrote or waited in the last 15 minutes", alive)
+        self._one("agents_alive", "Open windows, and other agents seen in the last 15 minutes", alive)
         self._one("claims_held", "Claims that have not expired", totals["claims"])
         self._one("handoffs_open", "Handoffs that nobody has taken up", totals["handoffs"])
         self._one("handoffs_overdue", "Open handoffs past their due time", totals["overdue_handoffs"])
@@ -162,6 +167,21 @@ class _Scrape:
         self._one("unread_messages", "Unread mail in the inboxes counted, up to 100 each", waiting)
         self._one("inboxes_behind", "Inboxes counted that hold unread mail", sum(map(bool, unread.values())))
         self._one("inboxes_counted", "The agents seen last, whose inboxes are counted", len(unread))
+        self._by_project(
+            ("windows_open", "Open windows", [seat._asdict() for seat in windows.values()]),
+            ("project_claims_held", "Of the 1,000 claims that expire first", fleet.claims.rows),
+            ("project_handoffs_open", "Of the 1,000 open handoffs due first", fleet.handoffs.rows),
+            ("project_needs_human", "Of the 1,000 requests for a human due first", fleet.needs_human.rows),
+        )
+
+    def _by_project(self, *gauges: tuple[str, str, Iterable[Mapping[str, Any]]]) -> None:
+        """Counts each gauge's rows. The label is empty for no project, and `*` for all past the busiest."""
+        tallies = [Tally(ids.project_in(row.get("project")) or "" for row in rows) for *_, rows in gauges]
+        total = sum(tallies, Tally[str]())
+        named = ["", *sorted(filter(None, total), key=lambda name: (-total[name], name))[:_PROJECTS]]
+        for (name, text, _), tally in zip(gauges, tallies, strict=True):
+            values = {project: tally.pop(project, 0) for project in named}
+            self._each(name, text, "project", values | ({ids.ALL_PROJECTS: tally.total()} if tally else {}))
 
 
 def routes(home: Bus) -> list[BaseRoute]:

@@ -1,17 +1,18 @@
 """Figures about one tenant, for metrics and the console. None costs more as the log grows."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.coordination.claims.holdings import live_row, read_holdings_in_order
+from acmi_bus.bus.coordination.claims.holdings import live_names, live_row, read_holdings_in_order
+from acmi_bus.bus.coordination.recent_edits import latest_edits
 from acmi_bus.bus.coordination.work import items
-from acmi_bus.bus.core import Capability, Draft, Entry, Handle, Part, Projection
+from acmi_bus.bus.core import Capability, Draft, Entry, Handle, Projection
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.indexes import last_rows
 from acmi_bus.bus.core.projection import VIEWS, read_checkpoint
 from acmi_bus.bus.mail.feeds import Feeds
-from acmi_bus.bus.overview.fleet import Fleet
 from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.catalog import EVENT_TYPES
@@ -67,6 +68,11 @@ class ThreadRow(NamedTuple):
     size: int
 
 
+class Activity(NamedTuple):
+    claims: list[str]
+    editing: list[str]
+
+
 class Card(NamedTuple):
     item: WorkRow
     claim: ClaimRow | None
@@ -77,23 +83,35 @@ class Card(NamedTuple):
 class Measures(Capability):
     """Figures for dashboards."""
 
-    _fleet = Part(Fleet)
-
     async def events(self) -> dict[str, int]:
         """How many events of each type the log holds, whichever process wrote them."""
         counted, reached = await self._get(together(reads.all_fields(_COUNTS, int), read_checkpoint(VIEWS)))
         posts = reached.position - sum(counted.values())
         return {kind: counted.get(kind, 0) for kind in EVENT_TYPES} | {TimelineAppended.event_type: posts}
 
-    async def backlog(self, inboxes: int = 200) -> dict[str, int]:
-        """How much mail waits, up to 100 each, for the agents that were seen last."""
-        agents = (await self._fleet.get(limit=inboxes)).agents.rows
+    async def backlog(self, agents: Sequence[AgentRow], most: int = 200) -> dict[str, int]:
+        """How much mail waits, up to 100 each, for the first `most` of these agents that can still read it.
+
+        A window that is gone cannot. Nor can the plain name that windows took over, which gets their mail.
+        """
+        groups = {row.get("group") for row in agents}
+        readers = [row for row in agents if row["alive"] or not ("group" in row or row["agent_id"] in groups)]
 
         async def unread(row: AgentRow) -> tuple[str, int]:
             feeds = Feeds(Handle(self._engine, Caller(project=row.get("project"), group=row.get("group"))))
             return row["agent_id"], (await feeds.unread(row["agent_id"], limits.UNREAD_COUNT)).total()
 
-        return dict(await asyncio.gather(*map(unread, agents)))
+        return dict(await asyncio.gather(*map(unread, readers[:most])))
+
+    async def activity(self, agents: Sequence[str], most: int) -> list[Activity]:
+        """What each of these agents holds, and the files that it edited last; `most` of each."""
+        now_ms = self._engine.views.now_ms()
+        found = await self._get(
+            each(
+                together(live_names(name, now_ms, most), latest_edits(name, now_ms, most)) for name in agents
+            )
+        )
+        return [Activity([name.partition("\t")[0] for name in held], list(edits)) for held, edits in found]
 
     async def recent_timelines(self, limit: int) -> list[str]:
         """The entities that were last posted on, latest first."""
@@ -108,7 +126,18 @@ class Measures(Capability):
         return list(map(ThreadRow, times, times.values(), await self._get(sizes))), total
 
     async def board(self, unfinished: int, finished: int) -> tuple[list[Card], int]:
-        """The work items that were active or finished last, and how many are unfinished in all."""
+        """The work items that were active or finished last, and how many are unfinished in all.
+
+        The indexes hold every project's items, so a caller with a project looks through 1,000 of each kind.
+        """
+        if self._caller.project is None:
+            return await self._board(unfinished, finished)
+        cards, _ = await self._board(limits.PAGE_ROWS, limits.PAGE_ROWS)
+        seen = [card for card in cards if self._caller.sees(card.item.get("project"))]
+        going, ended = [card for card in seen if not card.finished], [card for card in seen if card.finished]
+        return going[:unfinished] + ended[:finished], len(going)
+
+    async def _board(self, unfinished: int, finished: int) -> tuple[list[Card], int]:
         unfinished_items = together(last_rows(items.SILENT, unfinished), reads.number("ZCARD", items.SILENT))
         latest_finishes = reads.names("ZRANGE", _RECENT_FINISHES, 0, finished - 1, "REV")
         (active, total), finishes = await self._get(together(unfinished_items, latest_finishes))

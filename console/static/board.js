@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { address, number } from "./format.js";
-import { badge, hold, who } from "./parts.js";
+import { badge, hold, project, who } from "./parts.js";
 
 const TITLES = { ready: "Ready", waiting: "Blocked", active: "In progress", finished: "Finished" };
 const IMPLIED_STATUSES = new Set([null, "open", "done", "in_progress", "in-progress", "blocked"]);
@@ -11,6 +11,7 @@ function card(item) {
   return h("li.card", { "data-key": item.id },
     h("a.title", { href: address("entity", { entity: `work:${item.id}` }), dir: "auto" }, item.title),
     h("div.line.meta",
+      project(item.project),
       h("code", item.id),
       !item.claim && item.owner && who(item.owner),
       !IMPLIED_STATUSES.has(item.status) && badge(item.status),

@@ -43,7 +43,20 @@ export function size(bytes) {
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
+/** The page and the query that the address bar holds. */
+export function here() {
+  const [, page = "overview", search] = location.hash.match(/^#\/(\w+)\??(.*)$/) ?? [];
+  return { page, query: Object.fromEntries(new URLSearchParams(search)) };
+}
+
+/** This page, from its start, for another project. */
+export function inProject(project) {
+  const { page, query } = here();
+  return address(page, { ...query, cursor: null, project });
+}
+
+/** Every link keeps the project that is chosen. */
 export function address(page, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value !== null && value !== undefined && value !== "");
+  const given = Object.entries({ project: here().query.project, ...query }).filter(([, value]) => value !== null && value !== undefined && value !== "");
   return `#/${page}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
 }

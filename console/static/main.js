@@ -1,8 +1,9 @@
 // Follows the address and the log: load the page, wait until the log moves, load it again.
 
 import { h, show } from "./dom.js";
-import { address, number, setClock } from "./format.js";
+import { address, here, inProject, number, setClock } from "./format.js";
 import { PAGES } from "./pages.js";
+import { projectsShown } from "./parts.js";
 import { noteHead } from "./rate.js";
 
 const TABS = { overview: "Overview", threads: "Threads", work: "Work", fleet: "Fleet", memory: "Memory", health: "Health" };
@@ -84,13 +85,23 @@ function render() {
     pulse?.signed_in && h("form", { method: "post", action: "/sign-out" }, h("button", "Sign out")));
   show(document.getElementById("problem"), problem && h("p", problem.message));
   show(document.getElementById("page"), data && h("div.view", { "data-key": location.hash }, PAGES[page](data, query, pulse)));
+  renderProjects();
+}
+
+function renderProjects() {
+  const select = document.getElementById("project");
+  const chosen = state.query.project?.trim().toLowerCase() ?? "";
+  const names = [...new Set([chosen, ...(state.pulse?.projects ?? []), ...projectsShown])].filter(Boolean).sort();
+  show(select, ["", ...names].map((name) => h("option", { value: name, "data-key": name }, name || "All projects")));
+  if (select.value !== chosen) select.value = chosen;
+  select.hidden = !names.length;
 }
 
 function navigate() {
-  const [, page, search] = location.hash.match(/^#\/(\w+)\??(.*)$/) ?? [];
+  const { page, query } = here();
   Object.assign(state, {
     page: Object.hasOwn(PAGES, page) ? page : "overview",
-    query: Object.fromEntries(new URLSearchParams(search)),
+    query,
     data: null,
     problem: null,
   });
@@ -98,6 +109,7 @@ function navigate() {
 }
 
 addEventListener("hashchange", navigate);
+document.getElementById("project").addEventListener("change", (event) => location.assign(inProject(event.target.value)));
 document.addEventListener("visibilitychange", () => !document.hidden && !state.paused && restart());
 document.addEventListener("submit", (event) => {
   const { page } = event.target.dataset;
@@ -120,7 +132,7 @@ document.addEventListener("click", (event) => {
   render();
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && !event.target.matches("input")) {
+  if (event.key === "/" && !event.target.matches("input, select")) {
     event.preventDefault();
     document.getElementById("jump").focus();
   }

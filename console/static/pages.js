@@ -4,8 +4,8 @@ import { board, extent } from "./board.js";
 import { h } from "./dom.js";
 import { address, number, plural, size, span } from "./format.js";
 import {
-  agent, avatar, badge, chainLink, empty, entityLink, hold, list, panel, post, prose, searchForm, table,
-  tile, waiting, when, who,
+  agent, avatar, badge, chainLink, empty, entityLink, hold, list, panel, post, project, prose, searchForm,
+  table, tile, waiting, when, who,
 } from "./parts.js";
 import { perMinute, sparkline } from "./rate.js";
 import { busiestChain, tree } from "./tree.js";
@@ -27,7 +27,7 @@ function agents(data) {
     list(data.agents.map(agent), "No agent has written yet.", Math.max(data.totals.agents_alive, data.agents.length)));
 }
 
-function overview(data, _query, pulse) {
+function overview(data, query, pulse) {
   const { totals } = data;
   const busiest = busiestChain(data.posts);
   const rate = perMinute();
@@ -35,13 +35,13 @@ function overview(data, _query, pulse) {
   return h("div.overview",
     h("div.tiles",
       tile("Events", number(pulse.head), rate === null ? "in the log" : `${number(rate)} a minute`, "", sparkline()),
-      tile("Agents alive", number(totals.agents_alive), "seen within 15 minutes"),
+      tile("Agents alive", number(totals.agents_alive), "open, or seen within 15 minutes"),
       tile("Claims held", number(totals.claims), totals.stalled_work ? `${number(totals.stalled_work)} stalled` : "no stalled work"),
       tile("Open handoffs", number(totals.handoffs), late ? `${number(late)} overdue` : "none overdue", late && "warn"),
       tile("Needs a human", number(totals.needs_human), totals.needs_human ? "waiting on you" : "all clear", totals.needs_human && "bad"),
       tile("Lag", span(pulse.lag_seconds * 1000), `${plural(pulse.lag, "event")} behind, ${number(pulse.parked)} parked`,
         (pulse.parked || pulse.lag_seconds > 30) && "warn")),
-    h("div.feed", panel("Live", "every timeline",
+    h("div.feed", panel("Live", query.project ? "this project, and posts with none" : "every timeline",
       list(data.posts.slice(0, FEED_ROWS).map((event) => post(event)), "Nothing has been posted yet. Try: acmi-bus post --help"))),
     h("div.middle",
       panel("Work", h("a", { href: address("work") }, extent(data.work)), board(data.work.items, 2)),
@@ -83,7 +83,7 @@ function work(data) {
   const claims = data.claims.map((claim) =>
     h("li.claim", { "data-key": `${claim.project} ${claim.resource}` },
       claim.resource.startsWith("work:") ? entityLink(claim.resource) : h("code", claim.resource),
-      claim.project && h("span.tag", claim.project),
+      project(claim.project),
       hold(claim)));
   return h("div.wide",
     panel("Work", extent(data.work), board(data.work.items)),
@@ -122,6 +122,7 @@ function memory(data, query) {
     h("li.memory", { "data-key": found.id },
       prose(found.content),
       h("div.line.meta",
+        project(found.project),
         badge(found.class, "accent"),
         found.context && h("a.tag", { href: address("memory", { ...query, context: found.context }) }, found.context),
         found.author && who(found.author),

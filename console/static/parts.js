@@ -1,7 +1,7 @@
 // The pieces that several pages share.
 
 import { h } from "./dom.js";
-import { address, age, date, now, number, span } from "./format.js";
+import { address, age, date, inProject, now, number, span } from "./format.js";
 
 const HUES = 12;
 const TONES = [
@@ -37,6 +37,15 @@ export function tile(label, value, detail, tone, ...extra) {
 
 export function badge(text, tone = TONES.find(([pattern]) => pattern.test(text))?.[1]) {
   return h("span.badge", { "data-tone": tone || null, title: text }, text);
+}
+
+/** The filter offers these, beside the projects that have a window open. */
+export const projectsShown = new Set();
+
+export function project(name) {
+  if (!name) return null;
+  projectsShown.add(name);
+  return h("a.tag.project", { href: inProject(name), title: `Only the project ${name}`, dir: "auto" }, name);
 }
 
 export function when(ms) {
@@ -79,7 +88,7 @@ export function chainLink(id) {
 
 export function prose(text) {
   // An odd index is what the pattern captured.
-  const pieces = text.split(/((?<![\w.+@/-])@[\w-]+)/);
+  const pieces = text.split(/((?<![\w.+@/-])@[\w-]+(?:\.[\w-]+)*)/);
   return h("p.prose", { dir: "auto" }, pieces.map((piece, index) => (index % 2 ? h("b.mention", piece) : piece)));
 }
 
@@ -98,6 +107,7 @@ export function post(event, { showEntity = true } = {}) {
         when(event.ts)),
       prose(event.summary),
       h("div.line.meta",
+        project(event.project),
         showEntity && entityLink(event.entity),
         event.chained && chainLink(event.correlation),
         event.tags.map((tag) => h("span.tag", tag))),
@@ -113,7 +123,11 @@ export function waiting(item) {
       item.due && left < 0 ? badge(`overdue ${span(-left)}`) : null,
       when(item.ts)),
     prose(item.summary),
-    h("div.line.meta", entityLink(item.entity), chainLink(item.correlation)));
+    h("div.line.meta", project(item.project), entityLink(item.entity), chainLink(item.correlation)));
+}
+
+function doing(text, verb = "") {
+  return text ? h("p.focus", { dir: "auto", title: text }, verb, text) : null;
 }
 
 export function agent(member) {
@@ -122,10 +136,14 @@ export function agent(member) {
     h("div.content",
       h("div.line",
         who(member.name),
-        !member.alive && badge("silent"),
-        member.unread > 0 && badge(`${member.unread}${member.unread >= 100 ? "+" : ""} unread`, ""),
+        member.is_window ? badge(member.alive ? "open" : "gone", member.alive ? "good" : "") : !member.alive && badge("silent"),
         when(member.seen_at)),
-      member.focus && h("p.focus", { dir: "auto", title: member.focus }, member.focus)));
+      h("div.line",
+        project(member.project),
+        member.unread > 0 && badge(`${member.unread}${member.unread >= 100 ? "+" : ""} unread`, ""),
+        doing(member.focus)),
+      doing(member.claims.join(", "), "holds "),
+      member.alive && doing(member.editing.join(", "), "edits ")));
 }
 
 export function hold(claim) {

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { date, span } from "./format.js";
-import { badge, entityLink, json, prose, who } from "./parts.js";
+import { badge, entityLink, json, project, prose, who } from "./parts.js";
 
 // Deeper than this, branches stop moving right and state their depth.
 const INDENTED_LEVELS = 10;
@@ -22,7 +22,7 @@ export function tree({ root, events }, { marked, compact = false } = {}) {
 
   const step = (event) => h("div.step", { "data-key": event.ts },
     h("div.line",
-      who(event.source), badge(event.kind), !compact && entityLink(event.entity),
+      who(event.source), badge(event.kind), project(event.project), !compact && entityLink(event.entity),
       h("time", { title: date(event.ts) }, `+${span(event.ts - startMs)}`)),
     prose(event.summary),
     !compact && json("payload", event.payload));

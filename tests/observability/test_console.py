@@ -129,6 +129,60 @@ async def test_the_fleet_shows_who_is_alive_and_what_waits_for_a_human(page, bus
     await expect(panel(page, "Needs a human")).to_contain_text("Nothing waits for you")
 
 
+async def test_windows_are_open_or_gone_with_what_they_do(page, bus):
+    leases = [await bus.in_project("shop").windows.open("codex") for _ in range(23)]
+    first, *others = [await bus.as_window(window.name) for window in leases]
+    await first.signals.update("agent:codex-shop-1", {"focus": "the cart"})
+    await first.claims.acquire("path:src")
+    await first.windows.note_edit(["src/cart.py"])
+    for window, lease in zip(others, leases[1:], strict=True):
+        await window.signals.update(f"agent:{lease.name}", {"focus": "leaving"})
+        await window.windows.close(lease.lease)
+    await page.goto("/")
+    await expect(page.locator(".agent[data-alive]")).to_have_text(
+        re.compile("codex-shop-1open.*shopthe cartholds path:srcedits src/cart.py")
+    )
+    await expect(page.locator(".agent:not([data-alive]) .badge")).to_have_text(["gone"] * 19)
+
+
+async def test_each_row_shows_its_project_and_the_filter_stays_in_the_address(page, bus):
+    for name in ("blog", "shop"):
+        window = await bus.as_window((await bus.in_project(name).windows.open("codex")).name)
+        await window.work.create(name, {"title": "An item"})
+        await window.claims.acquire("path:src")
+        await window.memory.store("A lesson")
+        for kind in ("handoff", "hitl-required"):
+            await window.timeline.append("thread:t", kind=kind, summary="A request")
+    await bus.timeline.append("thread:t", source="cron:night", summary="For all")
+    chooser = page.get_by_label("Project", exact=True)
+
+    async def every_page_shows(projects):
+        for tab, rows, each in (
+            ("Threads", [".post"], 2),
+            ("Work", [".card", ".claim"], 1),
+            ("Fleet", [".agent"], 1),
+            ("Memory", [".memory"], 1),
+            ("Overview", [".post", ".waiting"], 2),
+        ):
+            await page.get_by_role("navigation").get_by_text(tab).click()
+            for row in rows:
+                await expect(page.locator(f"{row} .project")).to_have_count(each * len(projects))
+                assert set(await page.locator(f"{row} .project").all_text_contents()) == projects
+
+    await page.goto("/")
+    await every_page_shows({"blog", "shop"})
+    await chooser.select_option("shop")
+    await expect(page).to_have_url(re.compile(r"overview\?project=shop$"))
+    await page.reload()
+    await every_page_shows({"shop"})
+    await expect(chooser).to_have_value("shop")
+    await expect(panel(page, "Live")).to_contain_text("For all")
+    await expect(page).to_have_title("(2) Overview · acmi-bus")  # a filter hides no call for a person
+    await chooser.select_option("")
+    await page.locator(".card .project", has_text="blog").click()
+    await expect(page.locator(".card .project")).to_have_text(["blog"])
+
+
 async def test_history_shows_an_entity_as_it_stood(page, bus):
     earlier = await bus.signals.update("work:api", {"status": "open"})
     await bus.signals.update("work:api", {"status": "done"})
@@ -163,7 +217,7 @@ async def test_health_shows_how_far_a_consumer_is_behind(page, bus):
 
 
 async def test_what_agents_write_stays_text_on_every_page(page, bus):
-    agent, thread, work = bus.as_agent(MARKUP), f"thread:{MARKUP}", f"work:{MARKUP}"
+    agent, thread, work = bus.as_agent(MARKUP).in_project(MARKUP), f"thread:{MARKUP}", f"work:{MARKUP}"
     await agent.signals.update(f"agent:{MARKUP}", {"focus": MARKUP})
     await agent.work.create(MARKUP, {"title": MARKUP}, signals={"status": MARKUP})
     await agent.claims.acquire(work)
@@ -184,6 +238,10 @@ async def test_what_agents_write_stays_text_on_every_page(page, bus):
         await page.goto(f"/#/{address}")
         await expect(page.locator(f'.view[data-key^="#/{address[:4]}"]')).to_contain_text(MARKUP)
         await expect(page.locator("main img, #made, main a:not([href^='#/'])")).to_have_count(0)
+    await page.get_by_label("Project", exact=True).select_option(MARKUP.lower())
+    await page.get_by_role("navigation").get_by_text("Memory").click()
+    await expect(page.locator(".memory .project")).to_have_text(MARKUP.lower())
+    await expect(page.locator("#made")).to_have_count(0)
 
 
 async def test_events_of_any_shape_or_size_are_shown(page, bus, server):

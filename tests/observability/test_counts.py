@@ -64,3 +64,14 @@ def test_counting_a_post_reads_nothing():
     draft = Group("views", 1, [counts]).fold([post], {})
     assert not draft.missing
     assert {command for command, _, arguments in draft.mutations() if arguments} == {"ZADD"}
+
+
+async def test_the_name_that_windows_took_over_is_no_backlog_once_it_is_silent(bus):
+    await bus.sessions.bootstrap("codex")
+    await bus.in_project("shop").windows.open("codex")
+    await bus.timeline.append("thread:t", source="cron:night", summary="@codex hello")
+    agents = (await bus.fleet.get()).agents.rows
+    assert await bus.measures.backlog(agents) == {"codex": 1, "codex-shop-1": 1}
+
+    later = [row | {"alive": "group" in row} for row in agents]
+    assert await bus.measures.backlog(later) == {"codex-shop-1": 1}

@@ -40,7 +40,7 @@ async def test_an_empty_bus_has_every_figure_and_passes_promtool(url, scrape, ht
 
 
 async def test_another_process_is_counted_once_however_often_it_is_scraped(url, scrape, env):
-    run_cli(env, "post", "thread:news", "hello", "--source", "coder")
+    run_cli(env, "post", "thread:news", "hello", "--source", "coder", "--project", "shop")
     for _ in range(2):
         found = await scrape(url)
         assert found["events_total", "timeline.appended"] == found["log_events"] == 1
@@ -173,3 +173,34 @@ async def test_failing_workers_and_deliveries_are_counted(url, scrape, bus, serv
             assert (await scrape(url))["consumer_lag_events", "webhook:ci"] == 1
             append_unprojected(server, json.dumps({"type": "from.the.future", "version": 1, "data": {}}))
             await eventually(lambda: has_grown("worker_restarts_total", "projector"))
+
+
+async def test_windows_count_by_project_and_one_that_is_gone_is_no_backlog(url, scrape, bus):
+    opened = [await bus.in_project(project).windows.open("codex") for project in ("shop", "shop", 'b"\\log')]
+    one, two, _ = [await bus.as_window(window.name) for window in opened]
+    await one.claims.acquire("path:src", project="SHOP")
+    await one.timeline.append("thread:t", kind="handoff", summary="yours", to=[opened[1].name])
+    await one.timeline.append("thread:t", kind="hitl-required", summary="may I?", project="*")
+    expected = {
+        ("windows_open", "shop"): 2,
+        ("windows_open", 'b"\\log'): 1,
+        ("project_claims_held", "shop"): 1,
+        ("project_handoffs_open", "shop"): 1,
+        ("project_needs_human", "shop"): 0,
+        ("project_needs_human", ""): 1,
+        "unread_messages": 1,
+    }
+    assert expected.items() <= (await scrape(url)).items()
+
+    await two.windows.close(opened[1].lease)
+    expected |= {("windows_open", "shop"): 1, "unread_messages": 0, "inboxes_behind": 0}
+    assert expected.items() <= (await scrape(url)).items()
+
+
+async def test_only_the_busiest_projects_get_series_of_their_own(url, scrape, bus):
+    for number in [*range(53), 52]:
+        await bus.in_project(f"p{number}").windows.open("codex")
+
+    windows = {key[1]: value for key, value in (await scrape(url)).items() if key[0] == "windows_open"}
+
+    assert (len(windows), windows["p52"], windows["*"], sum(windows.values())) == (52, 2, 3, 54)
