@@ -1,19 +1,19 @@
 import argparse
 import asyncio
 import json
-import os
-import sys
-from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
+import anyio
+from anyio.abc import TaskGroup
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from acmi_bus.bus import Bus, Unavailable
+from acmi_bus.bus import Bus
 from acmi_bus.cli.commands.chain import tree
-from acmi_bus.schemas.ids import COORDINATION_THREAD
 
-_COLOURS = {"planner": "magenta", "coder": "cyan", "reviewer": "green"}
+_FILE, _WORK = "src/auth/session.py", "login-timeout"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,79 +31,64 @@ async def run(args: argparse.Namespace) -> None:
         return await watch(args.port)
     console = Console(highlight=False, markup=False)
     async with Bus.temporary() as bus:
-        console.rule(f"Three agents, three processes, one {COORDINATION_THREAD}")
-        await _run_agents(console, bus)
-        console.rule("The correlation chain")
-        for branch, event in tree((await bus.chains.get("approved")).rows):
-            console.print(
-                Text.assemble(
-                    (branch, "dim"), _name(event["source"]), (f" {event['kind']}: ", "dim"), event["summary"]
-                )
-            )
-        console.rule("What the coder's next session bootstraps")
-        await _show_bootstrap(console, bus)
-    console.print("\nThat store is gone. To connect your own agents: acmi-bus setup --help")
-
-
-def _name(agent: str, width: int = 0) -> Text:
-    return Text(agent.ljust(width), style=f"bold {_COLOURS[agent]}")
-
-
-async def _run_agents(console: Console, bus: Bus) -> None:
-    # No setting of the user's may reach the agents, or they would write to the real store.
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("ACMI_", "UPSTASH_"))}
-    env |= {
-        "ACMI_HOME": str(bus.settings.home),
-        "ACMI_LOG_LEVEL": "error",
-        "ACMI_EMBEDDING_MODEL": "off",
-    }
-    everyone_joined = asyncio.Barrier(len(_COLOURS))
-
-    async def run_agent(name: str) -> None:
-        pipe = asyncio.subprocess.PIPE
-        command = (sys.executable, "-m", "acmi_bus.cli.demo_agents", name)
-        process = await asyncio.create_subprocess_exec(*command, env=env, stdin=pipe, stdout=pipe)
-        assert process.stdin and process.stdout
         try:
-            async for line in process.stdout:
-                step = json.loads(line)
-                kind = f"{step['kind']}: " if "kind" in step else ""
-                style = "dim" if step["verb"] == "hears" else ""
-                console.print(
-                    Text.assemble(
-                        _name(name, 9), (f"{step['verb']:7}", "dim"), (kind, "yellow"), (step["text"], style)
-                    )
-                )
-                if step["verb"] == "joins":
-                    await everyone_joined.wait()
-                    process.stdin.close()
-            if await process.wait():
-                raise Unavailable(f"the demo's {name} failed; its error is above")
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
-
-    try:
-        async with asyncio.TaskGroup() as agents:
-            for name in _COLOURS:
-                agents.create_task(run_agent(name))
-    except* Unavailable as failures:
-        raise failures.exceptions[0] from None
+            async with anyio.create_task_group() as tasks:
+                await _play(console, bus.settings.home, tasks)
+        except* SystemExit:  # how the console stops when its reader, such as `head`, has gone
+            raise SystemExit(1) from None
+        console.rule("The correlation chain")
+        for branch, event in tree((await bus.chains.get("fixed")).rows):
+            source, kind = (event["source"], "bold"), (f" {event['kind']}: ", "dim")
+            console.print(Text.assemble((branch, "dim"), source, kind, event["summary"]))
+    console.print("\nThat store is gone. To connect your own windows: acmi-bus setup --write")
 
 
-async def _show_bootstrap(console: Console, bus: Bus) -> None:
-    briefing = await bus.sessions.bootstrap("coder")
+async def _play(console: Console, home: Path, tasks: TaskGroup) -> None:
+    from acmi_bus.cli.demo_windows import DemoWindow, new_repository  # slow, and `--help` need not wait
+
+    shop, blog = new_repository(home / "shop"), new_repository(home / "blog")
+    console.rule("Three windows in two repositories, with nothing configured")
+    places = [("claude-code", shop), ("claude-code", shop), ("codex", blog)]
+    windows = await asyncio.gather(*(DemoWindow(console, *place).open(tasks) for place in places))
+    lead, coder, writer = sorted(windows, key=lambda window: window.name)
+
+    console.rule("Mail stays in its project")
+    await lead.call("acmi_work_create", id=_WORK, title="Sessions expire after five minutes")
+    await lead.post("coord-broadcast", "The login timeout blocks 2.4", "release")
+    await lead.post("handoff", f"@{coder.name} fix work:{_WORK}", "fix", "release")
+    await coder.read_mail()
+    await writer.read_mail()
+    await coder.post("handoff-ack", "On it", "taken", "fix")
+
+    console.rule("A claim stops others' edits, in its project")
+    await coder.claim(f"work:{_WORK}")
+    await coder.claim("path:src/auth")
+    for window in (coder, writer, lead):
+        await window.edit(_FILE)
+
+    console.rule("A window closes, and the next takes its place")
+    await coder.call("memory_store", content="SESSION_TTL is in minutes, but was read as seconds")
+    await coder.call("acmi_rollup_set", rollup={"done": "the fix", "next": "a regression test"})
+    await coder.close()
+    coder.tell("closes", "leaving a memory and a rollup")
+    await lead.edit(_FILE)
+    await lead.post("question", f"@{coder.name} is it tested?", "tested", "taken")
+    successor = await DemoWindow(console, "claude-code", shop).open(tasks)
+    console.print(_briefing_table(successor.briefing))
+    await successor.call("acmi_work_signal", id=_WORK, signals={"status": "done"})
+    await successor.post("handoff-complete", "Fixed, with a test", "fixed", "fix")
+    await asyncio.gather(lead.close(), writer.close(), successor.close())
+
+
+def _briefing_table(briefing: dict[str, Any]) -> Table:
     parts = {
-        "rollup": [json.dumps(briefing.rollup_latest)],
-        "unread": [
-            f"{message.event['source']}: {message.event['summary']}" for message in briefing.inbox.messages
-        ],
-        "claims": [claim["resource"] for claim in briefing.claims],
-        "memories": [memory["content"] for memory in briefing.memories],
-        "timeline": [event["summary"] for event in briefing.timeline_recent],
+        "rollup": [json.dumps(briefing["rollup_latest"])],
+        "unread": [f"{message['source']}: {message['summary']}" for message in briefing["inbox"]["messages"]],
+        "claims": [claim["resource"] for claim in briefing["claims"]],
+        "memories": [memory["content"] for memory in briefing["memories"]],
+        "peers": [peer["agent_id"] for peer in briefing["peers"]],
     }
     table = Table.grid(Column(style="bold"), Column(), padding=(0, 2))
     for title, lines in parts.items():
-        table.add_row(title, Text("\n".join(lines)))
-    console.print(table)
+        table.add_row(f"  {title}", Text("\n".join(lines)))
+    return table

@@ -1,11 +1,31 @@
-from support.processes import run_cli
+import subprocess
+
+from support.processes import ACMI_BUS
 
 
-def test_the_demo_runs_a_handoff_and_leaves_the_real_store_alone(env, server):
-    shown = run_cli(env | {"ACMI_AGENT_ID": "me", "COLUMNS": "120"}, "demo").stdout
-    assert shown.count("the broadcast from planner") == 2
-    assert "path:src/auth/session.py: refused, held by coder" in shown
-    assert "└─ reviewer handoff-complete: @coder @planner approved" in shown
-    bootstrap = shown.partition("next session")[2]
-    assert all(part in bootstrap for part in ("regression test", "path:src/auth", "SESSION_TTL", "can ship"))
+def test_the_demo_shows_windows_at_work_wherever_it_is_run_and_leaves_the_real_store_alone(
+    env, server, tmp_path
+):
+    (tmp_path / ".gitconfig").write_text("[acmi-bus]\nproject = global\n")
+    for words in ("init", "config acmi-bus.project mine", "config acmi-bus.tenant mine"):
+        subprocess.run(["git", *words.split()], cwd=tmp_path, check=True, capture_output=True)
+    own = {"ACMI_AGENT_ID": "me", "ACMI_PROJECT": "mine", "HOME": str(tmp_path), "COLUMNS": "400"}
+
+    ran = subprocess.run([ACMI_BUS, "demo"], cwd=tmp_path, env=env | own, capture_output=True, text=True)
+
+    assert (ran.returncode, ran.stderr) == (0, "")
+    lines = [" ".join(line.split()) for line in ran.stdout.splitlines()]
+    assert lines.count("claude-code-shop-2 opens in the project shop") == 2
+    assert [line for line in lines if " hears " in line or " edits src" in line] == [
+        "claude-code-shop-2 hears a broadcast from claude-code-shop-1",
+        "claude-code-shop-2 hears direct mail from claude-code-shop-1",
+        "codex-blog-1 hears nothing",
+        "claude-code-shop-2 edits src/auth/session.py: allowed",
+        "codex-blog-1 edits src/auth/session.py: allowed",
+        "claude-code-shop-1 edits src/auth/session.py: refused",
+        "claude-code-shop-1 edits src/auth/session.py: allowed",
+    ]
+    assert "└─ claude-code-shop-2 handoff-complete: Fixed, with a test" in lines
+    bootstrap = ran.stdout.partition("  rollup  ")[2].partition("peers")[0]
+    assert all(part in bootstrap for part in ("regression test", "is it tested", "work:login", "SESSION_TTL"))
     assert server.client.dbsize() == 0
