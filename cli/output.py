@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import BusError, InvalidArgument
 
 # Control characters, and the ones that reorder the text around them.
@@ -57,6 +58,8 @@ def local_time(epoch_ms: Any) -> str:
 
 def event_line(event: Mapping[str, Any]) -> str:
     place = str(event.get("source_key", "")).removeprefix("acmi:").removesuffix(":timeline")
+    if project := ids.project_in(event.get("project")):
+        place = f"{place} ({project})".lstrip()
     parts = (local_time(event["ts"]), place, f"{event['source']} [{event['kind']}]", event["summary"])
     return "  ".join(plain(part) for part in parts if part)
 

@@ -226,7 +226,8 @@ def _show_items(result: Any) -> None:
         else:
             why = f"score {item['score']:.2f}" if "score" in item else f"activation {item['activation']:.2f}"
         context = item["context"] or "(unscoped)"
-        print(plain("  ".join([item["id"], context, item["class"], item["author"], why])))
+        project = [f"project {item['project']}"] if "project" in item else []
+        print(plain("  ".join([item["id"], context, item["class"], item["author"], why, *project])))
         for line in item["content"].splitlines():
             print(f"    {plain(line)}")
     if not result["items"]:

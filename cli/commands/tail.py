@@ -14,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("entities", nargs="*", metavar="entity", help="default: all; a bare name is a thread")
     parser.add_argument("-n", "--lines", type=int, default=10, help="earlier events to show (default: 10)")
     parser.add_argument("--no-follow", action="store_true", help="stop after those")
+    parser.add_argument("--project", help="only this project's posts, and those with none")
     add_json_flag(parser)
 
 
@@ -25,7 +26,8 @@ async def run(args: argparse.Namespace) -> None:
     def show(event: Mapping[str, Any]) -> None:
         return show_json(event) if args.json else print(event_line(event), flush=True)
 
-    async with Bus.connect() as bus:
+    async with Bus.connect() as connected:
+        bus = connected.in_project(args.project)
         head = await bus.log.head()
         earlier = await _earlier(bus, keys, args.lines, head) if args.lines else []
         for event in earlier:
@@ -33,16 +35,18 @@ async def run(args: argparse.Namespace) -> None:
         if args.no_follow:
             return
         async for entry in bus.log.follow(head):
+            row = _row(bus, entry)
             # One that arrived just after `head` was read may have been shown already.
-            if (row := _row(entry)) and (not keys or row["source_key"] in keys) and not _take(earlier, row):
+            if row and (not keys or row["source_key"] in keys) and not _take(earlier, row):
                 show(row)
 
 
-def _row(entry: Entry) -> dict[str, Any] | None:
+def _row(bus: Bus, entry: Entry) -> dict[str, Any] | None:
     if entry.type != TimelineAppended.event_type:
         return None
     event = event_of(entry)
-    return {**event, "timestamp": event["ts"], "source_key": entry.data["key"]}
+    row = {**event, "timestamp": event["ts"], "source_key": entry.data["key"]}
+    return row if bus.caller.sees(event.get("project")) else None
 
 
 def _take(rows: list[Any], row: dict[str, Any]) -> bool:
@@ -71,6 +75,6 @@ async def _between(bus: Bus, position: int, end: int) -> list[Any]:
     rows: list[Any] = []
     while position < end:
         entries, position, head = await bus.log.read(position, end - position)
-        rows += filter(None, map(_row, entries))
+        rows += filter(None, (_row(bus, entry) for entry in entries))
         end = min(end, head)
     return rows
