@@ -1,16 +1,27 @@
 import json
 import re
+from contextlib import ExitStack
 
 from acmi_bus.mcp_server.playbook import instructions, playbook
+from support.windows import PlayedWindow
 
 
-async def test_every_call_in_the_playbook_works(tools):
-    await tools.acmi_bootstrap(agentId="reviewer")
+def test_every_call_in_the_playbook_works_in_a_window(laptop, server):
+    env, shop = laptop.env | {"ACMI_REDIS_URL": server.url}, laptop.repository("shop")
     calls = re.findall(r"^(\w+) (\{.*\})$", playbook(), re.MULTILINE)
+    with ExitStack() as stack:
+        coder, reviewer = (PlayedWindow(env, shop, host) for host in ("claude-code", "codex"))
+        for window in (coder, reviewer):
+            stack.callback(window.kill)
+        reviewer.acmi_bootstrap()
 
-    replies = [await getattr(tools, name)(**json.loads(arguments)) for name, arguments in calls]
+        for name, arguments in calls:
+            getattr(reviewer if "handoff-ack" in arguments else coder, name)(**json.loads(arguments))
 
-    assert len(replies) > 10
+        briefing = reviewer.acmi_bootstrap()
+    assert briefing["peers"] == [{"agent_id": "claude-code-shop-1", "focus": "the login redirect"}]
+    assert (briefing["inbox"]["unread"], briefing["handoffs"]) == (2, [])
+    assert len(calls) > 10 and not re.search('"(agentId|source)"', playbook())
 
 
 async def test_every_tool_that_it_names_exists(tools):
