@@ -28,6 +28,7 @@ class Laptop:
         self.home = home
         self.private = home / ".local/state/acmi-bus"
         self.env = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+        self.env |= {"HF_HUB_OFFLINE": "1"}  # or a window that recalls would fetch the embedding model
         self.env |= {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
 
     def run(self, *arguments, cwd=None, check=True, **env):
