@@ -8,7 +8,7 @@
 local log, heads, owned, marker = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local sequence, stamp = tonumber(ARGV[1]), ARGV[2]
 local MOVED, FOREIGN, REPEATED, FULL = -1, -2, -3, -4
-local MARKER_S, IDEMPOTENCY_S, MAX_HEADS = 600, 86400, 100000
+local MARKER_S, IDEMPOTENCY_S, MAX_HEADS, TOTAL = 600, 86400, 100000, '\ntotal'
 
 local previous = redis.call('GET', marker)
 local previous_sequence, previous_reply = string.match(previous or '', '^(%d+) (.*)$')
@@ -52,8 +52,15 @@ local function is_foreign(key)
   return foreign[key]
 end
 
+-- The most that a subject can hold by now. It is unknown if the last write to move it had no quota.
+local totals = {}
+local function total(subject)
+  local position, most = string.match(totals[subject] or redis.call('HGET', heads, subject .. TOTAL) or '', '(%d+) (%d+)')
+  return position and not has_moved(subject, tonumber(position)) and tonumber(most) or math.huge
+end
+
 local NONE = {}
-local function refusal(checks, count)
+local function refusal(checks, taken)
   if checks.once and redis.call('EXISTS', KEYS[checks.once[1]]) == 1 then return REPEATED end
   if full and not checks.essential then return FULL end
   for _, index in ipairs(checks.adopt or NONE) do
@@ -63,15 +70,17 @@ local function refusal(checks, count)
     if not is_met(unpack(condition)) then return MOVED end
   end
   for _, quota in ipairs(checks.quotas or NONE) do
-    local position, subject, slack = unpack(quota)
-    if head + count - position > slack and has_moved(subject, position) then return MOVED end
+    local subject, position, used, amount, limit, replaces = unpack(quota)
+    local moved = not replaces and has_moved(subject, position)
+    taken[subject] = amount + (replaces and 0 or taken[subject] or moved and total(subject) or used)
+    if moved and taken[subject] > limit then return MOVED end
   end
 end
 
 local outcomes, argument = {}, 4
 for index, write in ipairs(cjson.decode(ARGV[4])) do
-  local count, subjects, checks = write[1], write[2], write[3]
-  outcomes[index] = refusal(checks, count)
+  local count, subjects, checks, taken = write[1], write[2], write[3], {}
+  outcomes[index] = refusal(checks, taken)
   if not outcomes[index] then
     outcomes[index] = head + 1
     for offset = 1, count do
@@ -79,6 +88,7 @@ for index, write in ipairs(cjson.decode(ARGV[4])) do
       redis.call('XADD', log, string.format('%d-0', head), 'at', at, 'stamp', stamp, 'event', ARGV[argument + offset])
     end
     for _, subject in ipairs(subjects) do touched[subject] = head end
+    for subject, most in pairs(taken) do totals[subject] = string.format('%d %d', head, most) end
     if checks.once then
       local note = string.format('%d %s', outcomes[index], checks.once[2])
       redis.call('SET', KEYS[checks.once[1]], note, 'EX', IDEMPOTENCY_S)
@@ -91,6 +101,7 @@ local added = 0
 for subject, position in pairs(touched) do
   added = added + redis.call('HSET', heads, subject, string.format('%d', position))
 end
+for subject, note in pairs(totals) do redis.call('HSET', heads, subject .. TOTAL, note) end
 if added > 0 and redis.call('HLEN', heads) > MAX_HEADS then
   redis.call('UNLINK', heads)
   redis.call('HSET', heads, '', string.format('%d', head))

@@ -1,7 +1,6 @@
 """Atomic batches: each call runs as usual up to its write, and then all the writes are stored as one."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, replace
@@ -81,7 +80,7 @@ async def _decide_all(writes: list[_Write]) -> Change:
     decided = iter(await asyncio.gather(*decisions, return_exceptions=True))
     changes = []
     moved: set[str] = set()
-    room_taken = defaultdict[str, float](float)
+    taken: dict[str, int] = {}
     for write in writes:
         change = write.plan if isinstance(write.plan, Change) else next(decided)
         if isinstance(change, BaseException):
@@ -92,10 +91,10 @@ async def _decide_all(writes: list[_Write]) -> Change:
             raise InvalidArgument(
                 f"two items of the batch decide on {quoted(clash.pop())}; send them one after the other"
             )
-        for quota in change.quotas:
-            room_taken[quota.subject] += quota.share
-            if round(room_taken[quota.subject], 9) > 1:
-                raise TooLarge(f"the batch's items together take {quoted(quota.subject)} past its limit")
+        for subject, _, used, amount, limit, replaces in change.quotas:
+            taken[subject] = amount + (0 if replaces else taken.get(subject, used))
+            if subject in moved and taken[subject] > limit:
+                raise TooLarge(f"the batch's items together take {quoted(subject)} past its limit")
         moved.update(change.subjects())
         changes.append(change)
     return replace(Change.join(changes), parts=changes)

@@ -39,14 +39,16 @@ class Condition(NamedTuple):
 class Quota(NamedTuple):
     """Keeps a limit when writers race, without making them take turns while there is plenty of room.
 
-    It holds if `subject` has not moved past `position`, or if so few events have joined the log since that
-    they would fit even if each had used the room.
+    It holds if `subject` has not moved past `position`, or if `amount` still fits beside all that other
+    writers have taken since. `append.lua` keeps that total.
     """
 
-    position: int
     subject: str
-    slack: int  # how many such events would fit, this one included
-    share: float = 0  # of the room left, what this write takes; a batch adds them up
+    position: int
+    used: int  # as of that position
+    amount: int  # the most that this write adds
+    limit: int
+    replaces: bool = False  # all that came before, so it always fits
 
 
 class Refusal(IntEnum):

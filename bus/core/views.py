@@ -126,7 +126,10 @@ class Views:
     async def _send(self, requests: list[tuple[Sequence[tuple[Any, ...]], bool]]) -> list[Snapshot[Any]]:
         await self._check_store()
         prefix = self._store.prefix
-        commands = [command for request, _ in requests for command in request]
+        distinct = {
+            id(request): request for request, _ in requests
+        }  # callers of one `Read` share its replies
+        commands = [command for request in distinct.values() for command in request]
         read_keys = [*self._keys, *[prefix + command[1] for command in commands]]
         plan = to_json([(command[0], *command[2:]) for command in commands])
         deadline_s = time.monotonic() + self._store.timeout_s
@@ -163,7 +166,8 @@ class Views:
             self._written = 0
         self.mark = mark = Mark(lowest.position, lowest.stamp)
         replies = iter(found[0])
-        return [Snapshot(list(islice(replies, len(request))), mark, now_ms) for request, _ in requests]
+        values = {which: list(islice(replies, len(request))) for which, request in distinct.items()}
+        return [Snapshot(values[id(request)], mark, now_ms) for request, _ in requests]
 
     async def _wait_for(self, target: int, deadline_s: float) -> None:
         catch_up = self._catch_up(target)

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from acmi_bus.bus.core import Capability, Change, Draft, Entry, Projection, keys
@@ -92,6 +93,7 @@ def visible_document(key: str) -> Read[bytes | OtherType | None]:
     return reads.string(key).or_other_type()
 
 
+@lru_cache(256)  # so that concurrent writers of a document fetch it once
 def document_state(key: str) -> Read[DocumentState]:
     logged, version = reads.field(keys.DOCUMENTS, key, bytes), reads.position(keys.VERSIONS, key)
     return together(visible_document(key), logged, version).then(DocumentState._make)

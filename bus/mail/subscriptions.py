@@ -58,13 +58,13 @@ class Subscriptions(Capability):
                 together(reads.number("HLEN", key), reads.test("HEXISTS", key, thread))
             )
             count, following = snapshot.value
-            if (room := limits.SUBSCRIPTIONS - count) <= 0 and not following:
+            if count >= limits.SUBSCRIPTIONS and not following:
                 raise TooLarge(
                     f"an agent follows at most {limits.SUBSCRIPTIONS:,} entities; leave one first",
                     field="thread",
                 )
-            quotas = [] if following else [Quota(snapshot.mark.position, subject, room, 1 / room)]
-            return Change([event], touches=[subject], adopt=[event.key], author=agent, quotas=quotas)
+            quota = Quota(subject, snapshot.mark.position, count, int(not following), limits.SUBSCRIPTIONS)
+            return Change([event], touches=[subject], adopt=[event.key], author=agent, quotas=[quota])
 
         return Membership(thread, (await self._write(decide, ("add", vars(event)), options)).position)
 

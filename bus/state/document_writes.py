@@ -1,7 +1,7 @@
 """Deciding a write to a document: its version, its size, and what another program left there."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic_core import to_json
@@ -17,8 +17,6 @@ from acmi_bus.schemas.events import DocumentWritten, KeyDeleted, RollupWritten, 
 from acmi_bus.schemas.values import check_choice, check_json, check_size
 
 Mode = Literal["replace", "merge"]
-
-_SIZE_CLASSES = (64, 1_024, 32_768, 2 * limits.DOCUMENT_BYTES)  # the most bytes that a write of each has
 
 documents = Projection()
 
@@ -81,7 +79,7 @@ class DocumentWrites(Capability):
             return None
         if write.mode == "merge" and logged is not None:
             has_room = len(logged) + len(to_json(write.value)) < limits.DOCUMENT_BYTES
-            if not has_room or not isinstance(foreign.json_or_text(logged), dict):
+            if not has_room or not _is_object(logged):
                 return None
         return await self._with_rules(_sized(write, len(logged or b""), snapshot), write, fence)
 
@@ -96,12 +94,12 @@ class DocumentWrites(Capability):
             )
         stored = snapshot.value.logged
         if write.mode == "merge" and stored is not None:
-            if not isinstance(current := foreign.json_or_text(stored), dict):
+            if not _is_object(stored):
                 raise Conflict(
                     f"{write.key} holds something other than a JSON object; use mode 'replace'", field="mode"
                 )
             if len(stored) + len(to_json(write.value)) > limits.DOCUMENT_BYTES:
-                merged_bytes = len(to_json(apply_write(current, vars(write))))
+                merged_bytes = len(to_json(apply_write(foreign.json_or_text(stored), vars(write))))
                 check_size(merged_bytes, field, max(limits.DOCUMENT_BYTES, len(stored)), "once merged, it ")
         change = _sized(write, len(stored or b""), snapshot)
         if expected_version is not None:
@@ -127,19 +125,15 @@ class DocumentWrites(Capability):
         return after, 0 if is_first else after.value.version
 
 
+@lru_cache(1)  # concurrent merges ask about the same bytes
+def _is_object(stored: bytes) -> bool:
+    return isinstance(foreign.json_or_text(stored), dict)
+
+
 def _sized(write: DocumentWritten, stored_bytes: int, snapshot: Snapshot[DocumentState]) -> Change:
-    """A merge must still fit after the writes that race it. The larger they are, the fewer it can allow."""
-    key, size_bytes = write.key, len(to_json(write.value))
-    subjects = [key, *(f"a write of up to {most} bytes to {key}" for most in _SIZE_CLASSES[1:])]
-    size_class = bisect_left(_SIZE_CLASSES, size_bytes)
-    change = Change([write], touches=[subjects[size_class]] if size_class else ())
-    if write.mode == "merge":
-        room, seen = max(limits.DOCUMENT_BYTES - stored_bytes, size_bytes), snapshot.mark.position
-        spare = (room - size_bytes) // (
-            len(_SIZE_CLASSES) - 1
-        )  # for each class but the last, of which none fits
-        change.quotas = [
-            Quota(seen, subject, spare // most, size_bytes / room if subject == key else 0)
-            for subject, most in zip(subjects, _SIZE_CLASSES, strict=True)
-        ]
-    return change
+    """A merge must still fit after the writes that race it."""
+    size_bytes, replaces = len(to_json(write.value)), write.mode == "replace"
+    quota = Quota(
+        write.key, snapshot.mark.position, stored_bytes, size_bytes, limits.DOCUMENT_BYTES, replaces
+    )
+    return Change([write], quotas=[quota])

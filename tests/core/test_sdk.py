@@ -139,6 +139,29 @@ async def test_racing_merges_cannot_grow_a_document_past_the_limit(bus):
     assert sum(isinstance(outcome, TooLarge) for outcome in outcomes) == 7
 
 
+@pytest.mark.parametrize(("stored", "size"), [(0, 100), (0, 1_500), (900_000, 5)])
+async def test_racing_merges_are_decided_again_only_once_they_may_have_used_the_room(
+    bus, monkeypatch, stored, size
+):
+    await bus.signals.set("agent:a", "base", "x" * stored)
+    await bus.signals.all("agent:a")
+    log, sent = bus._handle.engine.log, []
+    append = log.append
+    monkeypatch.setattr(log, "append", lambda each: sent.append(each) or append(each))
+    await asyncio.gather(*(bus.signals.set("agent:a", f"k{n % 5}", "x" * size) for n in range(2_000)))
+    assert len(sent) <= (2_000 if size < 1_000 else 6_000)
+
+
+async def test_a_merge_must_fit_beside_a_replacement_that_races_it(bus):
+    large = {"large": "x" * 600_000}
+    await bus.batch(*(bus.profile.set("agent:a", large) for _ in range(2)))
+    with pytest.raises(TooLarge):
+        await bus.batch(bus.profile.set("agent:b", large), bus.profile.merge("agent:b", {"more": large}))
+    with pytest.raises(TooLarge):
+        await asyncio.gather(bus.profile.set("agent:b", large), bus.profile.merge("agent:b", {"more": large}))
+    assert "more" not in await bus.profile.get("agent:b")
+
+
 async def test_a_query_of_many_words_is_refused_before_any_search(bus):
     with pytest.raises(TooLarge, match=r"^query: takes at most 50 words"):
         await bus.timeline.search(["thread:t"], query=" ".join(f"w{n}" for n in range(20_000)))
