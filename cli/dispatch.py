@@ -44,12 +44,19 @@ _WITHOUT_REPOSITORY = ("setup", "doctor", "hook", "demo", "down")
 
 # The SDK's arguments that commands know by another name.
 _SYNONYMS = {
-    "edge_types": ("edge_type",),
-    "entities": ("entity",),
-    "memory_id": ("id",),
-    "overwrite": ("force",),
-    "parent_correlation_id": ("parent",),
-    "work_id": ("work",),
+    "edge_types": "edge_type",
+    "entities": "entity",
+    "events": "limit",
+    "max_depth": "depth",
+    "memory_id": "id",
+    "neighbor_limit": "neighbors",
+    "overwrite": "force",
+    "parent_correlation_id": "parent",
+    "relationship": "type",
+    "resource": "paths",
+    "start_id": "id",
+    "token": "ack",
+    "work_id": "work",
 }
 
 
@@ -61,18 +68,15 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _spelt(command: argparse.ArgumentParser, field: str) -> str:
+def _spelt(command: argparse.ArgumentParser, words: list[str], field: str) -> str:
     """An error's field, as the option or argument of this command that gave it."""
-    wanted = (field, field.removesuffix("_s"), *_SYNONYMS.get(field, ()))
+    wanted = (field, field.removesuffix("_s"), _SYNONYMS.get(field))
     for action in command._actions:  # noqa: SLF001  (argparse has no public list of them)
         if action.dest in wanted:
             return max(action.option_strings, key=len, default=action.dest)
-        for subcommand in action.choices.values() if isinstance(action.choices, dict) else ():
-            if (
-                isinstance(subcommand, argparse.ArgumentParser)
-                and (name := _spelt(subcommand, field)) != field
-            ):
-                return name
+        subcommands = action.choices if isinstance(action.choices, dict) and not action.option_strings else {}
+        if chosen := next((word for word in words if word in subcommands), None):
+            return _spelt(subcommands[chosen], words, field)
     return field
 
 
@@ -130,7 +134,9 @@ def dispatch(words: list[str]) -> int:
     except BusError as error:
         from acmi_bus.cli.output import show_error
 
-        show_error(error, partial(_spelt, commands.choices[words[0]]), as_json=getattr(args, "json", False))
+        show_error(
+            error, partial(_spelt, commands.choices[words[0]], words), as_json=getattr(args, "json", False)
+        )
         return usage_status if error.code == "invalid_argument" else 1
     except KeyboardInterrupt:
         return 130
