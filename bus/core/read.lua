@@ -12,7 +12,7 @@ if lowest_position(checkpoints) < target then return {head, now_ms(), checkpoint
 -- ZPAGE: members and scores in a range, bounded by bytes as well as by count; then 1 if there may be more.
 local function zpage(key, from, to, reverse, skip, count, bytes)
   local page, step, room = {}, 2, bytes
-  while count > 0 and bytes > 0 do
+  while count > 0 and (bytes > 0 or #page == 0) do
     step = math.min(step, count)
     local rows = redis.pcall(reverse and 'ZREVRANGEBYSCORE' or 'ZRANGEBYSCORE', key, from, to,
       'WITHSCORES', 'LIMIT', skip, step)

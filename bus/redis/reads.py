@@ -4,12 +4,13 @@ Keys are given without the tenant's prefix. `Views.read` runs a `Read` against f
 against Redis as it stands.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from pydantic_core import from_json
 
-from acmi_bus.schemas.errors import Unavailable
+from acmi_bus.schemas.errors import Internal, Unavailable
 
 T = TypeVar("T", covariant=True)
 A = TypeVar("A")
@@ -17,6 +18,15 @@ B = TypeVar("B")
 C = TypeVar("C")
 D = TypeVar("D")
 E = TypeVar("E")
+
+_OUR_MISTAKE = re.compile(
+    "user_script:|Error compiling|syntax error|wrong number of arg|value is not|Invalid stream ID|min or max"
+)
+
+
+def raise_if_our_mistake(error: Exception) -> None:
+    if _OUR_MISTAKE.match(str(error)):
+        raise Internal(f"a bug in acmi-bus sent Redis a bad command ({error}); please report it") from error
 
 
 class OtherType(Unavailable):
@@ -69,6 +79,7 @@ def pairs(flat: Sequence[A]) -> Iterator[tuple[A, A]]:
 def command(decode: Callable[[Any], A], *words: Any) -> Read[A]:
     def decode_next(replies: Iterator[Any]) -> A:
         if isinstance(reply := next(replies), Exception):
+            raise_if_our_mistake(reply)
             raise OtherType(f"{words[1]} cannot be read ({reply}); run `acmi-bus verify`")
         return decode(reply)
 

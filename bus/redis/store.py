@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -14,10 +13,10 @@ import hiredis
 from redis import exceptions as redis_errors
 from redis.asyncio.connection import AbstractConnection
 
-from acmi_bus.bus.redis.reads import Read
+from acmi_bus.bus.redis.reads import Read, raise_if_our_mistake
 from acmi_bus.bus.redis.settings import Settings
 from acmi_bus.bus.redis.topology import topology_of
-from acmi_bus.schemas.errors import Internal, Unavailable
+from acmi_bus.schemas.errors import Unavailable
 
 T = TypeVar("T")
 Argument = str | bytes | int | float
@@ -29,10 +28,6 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.25
 # The server refused before doing anything, and it or its successor may accept shortly.
 _CLUSTER_REFUSALS = ("MOVED", "ASK ", "TRYAGAIN", "CLUSTERDOWN")
 _PASSING_REFUSALS = (*_CLUSTER_REFUSALS, "MASTERDOWN", "NOREPLICAS", "BUSY ", "UNBLOCKED")
-_OUR_MISTAKE = re.compile(
-    "user_script:|Error compiling|syntax error|wrong number of arguments"
-    "|value is not|Invalid stream ID|min or max"
-)
 # Redis recognises a resend for ten minutes. The deadline alone would not keep us within that, because its
 # clock stops while a laptop sleeps.
 _LATEST_RESEND_S = 300
@@ -166,10 +161,7 @@ class Store:
                 f"{label} is part of a Redis Cluster; write its URL as redis+cluster://host:port "
                 "(rediss+cluster:// for TLS) and set ACMI_TENANT_ID"
             ) from error
-        if _OUR_MISTAKE.match(str(error)):
-            raise Internal(
-                f"a bug in acmi-bus sent Redis a bad command ({error}); please report it"
-            ) from error
+        raise_if_our_mistake(error)
         if not _may_pass(error):
             raise Unavailable(f"{label} refused: {error}") from error
 

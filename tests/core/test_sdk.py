@@ -15,6 +15,7 @@ import acmi_bus.bus as sdk
 from acmi_bus.bus import BlockingBus, Bus, Inbox, Internal, InvalidArgument, TooLarge, Unavailable
 from acmi_bus.bus.core import Part
 from acmi_bus.bus.memory import projections
+from acmi_bus.bus.redis import reads
 from acmi_bus.schemas import limits
 from support.processes import eventually
 
@@ -112,6 +113,14 @@ async def test_an_error_names_pythons_argument(bus, call, field):
 async def test_a_bad_command_is_a_bug_and_no_outage(bus):
     with pytest.raises(Internal):
         await bus._handle.engine.store.call("XRANGE", "acmi-bus:log", "nonsense", "+")
+    with pytest.raises(Internal):
+        await bus._handle.engine.views.get(reads.number("ZCOUNT", "acmi:x", "nonsense", 1).or_else(0))
+
+
+async def test_a_search_with_no_room_for_a_row_still_ends(bus):
+    await bus.timeline.append("thread:t", source="a", summary="only")
+    page = await asyncio.wait_for(bus.timeline.search(["thread:t"], max_bytes=0), 60)
+    assert [row["summary"] for row in page.rows] == ["only"]
 
 
 async def test_the_limit_of_subscriptions_holds_under_a_race(bus, settings, monkeypatch):
@@ -235,6 +244,10 @@ async def test_a_tool_spells_the_argument_its_own_way(tools):
         (["post", "t", "hello", "--parent", ""], "--parent"),
         (["history", "agent:a", "--as-of", "soon"], "--as-of"),
         (["adopt", "--from", "nonsense"], "--from"),
+        (["get", "agent:a", "--limit", "-1"], "--limit"),
+        (["inbox", "a", "--ack", "nonsense"], "--ack"),
+        (["memory", "thread", "m", "--depth", "0"], "--depth"),
+        (["memory", "context", "x" * 300], "context"),
     ],
 )
 def test_a_command_names_its_option(env, words, option):
