@@ -49,7 +49,7 @@ class Rebuilding(Unavailable):
 
 
 class Outdated(Unavailable):
-    """The views are an earlier version's. The next read upgrades them."""
+    """The views are an earlier version's. `Views` upgrades them, after a read or a write."""
 
 
 def current_checkpoint(group: Group, stored: bytes | None) -> Checkpoint:

@@ -172,7 +172,7 @@ class Views:
     async def _wait_for(self, target: int, deadline_s: float) -> None:
         catch_up = self._catch_up(target)
         await asyncio.wait([catch_up], timeout=deadline_s - time.monotonic())
-        if catch_up.done() and not isinstance(catch_up.exception(), Outdated):  # the read will see to that
+        if catch_up.done():
             catch_up.result()
 
     def _catch_up(self, target: int) -> "asyncio.Task[None]":
@@ -187,7 +187,11 @@ class Views:
         try:
             while True:
                 asked = self._target  # a write may raise it after the batch has read the head
-                progress = await self._projector.advance(asked)
+                try:
+                    progress = await self._projector.advance(asked)
+                except Outdated:
+                    await self._upgrade()
+                    continue
                 at_head = progress.at_head and asked == self._target
                 if at_head or progress.position >= self._target:
                     break

@@ -9,6 +9,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ _FIRST_PAGE, _LATER_PAGE, _MEMBERS_PER_ROUND_TRIP = 32, 250, 4_000
 _ROUND_TRIP_S = 0.025
 _LISTED = 1_000
 _ROUNDS = 3
+_LOG_LOST = "the log has lost events that the views still hold"
 
 
 class Difference(NamedTuple):
@@ -79,8 +81,9 @@ async def rebuild(space: Workspace, *, force: bool = False, spare_shared: bool =
 
     With `spare_shared`, what other programs have changed or removed under `acmi:` is not put back.
     """
-    if not force:
-        await _check_log_has_all(space)
+    if not force and not await _log_has_all(space):
+        advice = "import a backup into an empty tenant, or give this to accept the loss"
+        raise Conflict(f"{_LOG_LOST}, so a rebuild would drop their last copy; {advice}", field="force")
     comparison = Comparison()
     if problem := await _checkpoint_problem(space):
         comparison.note(keys.CHECKPOINTS, problem)
@@ -105,27 +108,19 @@ async def upgrade(engine: Engine) -> None:
         found = zip(await live_checkpoints(space), engine.groups, strict=True)
         return any(REBUILDING != checkpoint.version < group.version for checkpoint, group in found)
 
-    if await is_outdated(Workspace(engine, None)):
-        try:
+    while await is_outdated(unlocked := Workspace(engine, None)):
+        if not await _log_has_all(unlocked):
+            raise Unavailable(f"the views cannot be upgraded: {_LOG_LOST}; see `acmi-bus rebuild`")
+        with suppress(Conflict):  # another process holds the lock, most likely for this same upgrade
             async with Workspace.open(engine, None) as space:
                 if await is_outdated(space):
-                    await _check_log_has_all(space)
                     logger.warning("upgrading the views from the log; this happens once")
                     await _Round(space, Comparison()).replace_all(upgrading=True)
-        except Conflict as error:
-            raise Unavailable(
-                f"the views have yet to be upgraded: {error.reason}; see `acmi-bus rebuild`"
-            ) from error
 
 
-async def _check_log_has_all(space: Workspace) -> None:
+async def _log_has_all(space: Workspace) -> bool:
     marks = [Mark(position, stamp) for position, stamp, _, _ in await live_checkpoints(space)]
-    if not any([await space.engine.log.holds(mark) for mark in marks]):
-        raise Conflict(
-            "the log has lost events that the views still hold, so a rebuild would drop their last copy; "
-            "import a backup into an empty tenant, or give this to accept the loss",
-            field="force",
-        )
+    return any([await space.engine.log.holds(mark) for mark in marks])
 
 
 async def _checkpoint_problem(space: Workspace) -> str | None:

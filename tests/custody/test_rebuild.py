@@ -9,7 +9,7 @@ from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.custody import workspace
 from acmi_bus.bus.registry import REGISTRY
-from support.processes import cli_json, run_cli
+from support.processes import cli_json, eventually, run_cli
 from support.stores import contents, log_and_views, populate
 
 THREAD = "acmi:thread:agent-coordination:timeline"
@@ -18,6 +18,11 @@ FORGED = b'{"_position":          999,"summary":"never said"}'
 
 def first_member(redis):
     return redis.zrange(THREAD, 0, 0)[0]
+
+
+def set_version(redis, version):
+    for group, stored in redis.hgetall("acmi-bus:checkpoints").items():
+        redis.hset("acmi-bus:checkpoints", group, b"%b %b %d earlier" % (*stored.split()[:2], version))
 
 
 def stale_document(redis):
@@ -284,8 +289,26 @@ async def test_an_upgrade_that_was_cut_short_resumes_and_leaves_other_programs_k
     server.client.delete("acmi:thread:list")
     before = log_and_views(server.client)
     server.client.delete("acmi-bus:agents")
-    for group, stored in server.client.hgetall("acmi-bus:checkpoints").items():
-        server.client.hset("acmi-bus:checkpoints", group, b"%b %b -1 killed" % tuple(stored.split()[:2]))
+    set_version(server.client, -1)
 
     assert (await bus.profile.get("agent:coder"))["name"] == "changed by a script"
     assert log_and_views(server.client) == before
+
+
+async def test_a_reader_waits_for_an_upgrade_that_outlasts_the_wait_for_its_lock(bus, server, monkeypatch):
+    await populate(bus)
+    await bus.profile.get("agent:coder")
+    set_version(server.client, 1)
+    monkeypatch.setattr(workspace, "_LOCK_MS", 800)
+    async with workspace.Workspace.open(bus._handle.engine, None):
+        read = asyncio.create_task(bus.profile.get("agent:coder"))
+        await asyncio.wait([read], timeout=2.5)
+    assert (await read)["name"] == "Coder"
+
+
+async def test_a_process_that_only_writes_upgrades_the_views(bus, server):
+    await populate(bus)
+    await bus.profile.get("agent:coder")
+    set_version(server.client, 1)
+    await bus.timeline.append("thread:new", source="coder", summary="for a script that reads Redis")
+    await eventually(lambda: server.client.zcard("acmi:thread:new:timeline"))
