@@ -13,7 +13,7 @@ from acmi_bus.bus.access.tokens import PREFIX, Token, stored_token
 Kind = Literal["code", "access", "refresh", "cookie"]
 
 LIFETIME_S: dict[Kind, int] = {"code": 300, "access": 3_600, "refresh": 30 * 86_400, "cookie": 12 * 3_600}
-MAX_SECRETS_PER_TOKEN = 20_000  # a client that never rests holds about 720
+MAX_SECRETS_PER_TOKEN = 20_000  # refreshing hourly for 30 days makes 720
 
 
 @dataclass(frozen=True, slots=True)

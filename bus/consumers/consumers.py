@@ -80,13 +80,8 @@ class Consumers(Capability):
             raise InvalidArgument("must be from 0.1 to 86,400 seconds", field="lease_s")
         progress = Progress(self._engine, check_name(name))
         selection = Selection(self._handle, options.get("types"), options.get("entities"))
-        retries = Retries(
-            options.get("attempts", 5),
-            options.get("backoff_s", 0.5),
-            2,
-            _LONGEST_PAUSE_S,
-            options.get("timeout_s", 600),
-        )
+        attempts, backoff_s = options.get("attempts", 5), options.get("backoff_s", 0.5)
+        retries = Retries(attempts, backoff_s, 2, _LONGEST_PAUSE_S, options.get("timeout_s", 600))
         delivery = Delivery(self._handle, progress, selection.read, retries, deliver, deliver_all)
         runner = Runner(self._engine, progress, delivery.step, lease_s)
         await runner.run(options.get("start", "beginning"), follow=options.get("follow", True))
@@ -97,13 +92,11 @@ class Consumers(Capability):
         """What a worker does for the Notion mirror: a consumer that also writes a row at each step."""
         self._caller.check_operator()
         mirror = make_mirror(notion_state.NotionState(self._engine))
-        progress, read = (
-            Progress(self._engine, notion_state.CONSUMER),
-            Selection(self._handle, None, None).read,
-        )
+        progress = Progress(self._engine, notion_state.CONSUMER)
+        read = Selection(self._handle, None, None).read
         retries = Retries(None, 0.5, 2, _LONGEST_PAUSE_S)
         delivery = Delivery(self._handle, progress, read, retries, lambda e: mirror.note([e]), mirror.note)
-        read_to = 0  # the head after the last write; one batch for each slow write would not keep up
+        read_to = 0  # catch up to here before the next write; one batch per slow write would fall behind
 
         async def step(state: ConsumerState) -> float | CaughtUp:
             nonlocal read_to
@@ -157,9 +150,8 @@ class Consumers(Capability):
         trail = await progress.trail_at(start)
         await progress.reset(trail)
         # Parked events past the new checkpoint will be delivered again anyway.
-        await progress.unpark(
-            [n["position"] for n in await progress.parked() if n["position"] > trail[0].position]
-        )
+        parked = [note["position"] for note in await progress.parked()]
+        await progress.unpark([position for position in parked if position > trail[0].position])
         await progress.wake()
         return trail[0].position
 
@@ -190,7 +182,7 @@ class Consumers(Capability):
         position, error = state.position, state.failure.error if state.failure else None
         head = await log.head()
         if webhook is not None:
-            with suppress(Unavailable):  # the views are far behind; so is the webhook, then
+            with suppress(Unavailable):  # the views are far behind, so report the webhook's own checkpoint
                 owed = (await self._webhook_feed.owed(webhook, position)).positions
                 position = owed[0] - 1 if owed else head
         elif name == notion_state.CONSUMER:

@@ -26,12 +26,13 @@ end
 
 local at = string.format('%d', now_ms())
 local head = redis.call('XLEN', log)
-local touched = {}
+local touched = {} -- what goes into the heads at the end
+local function head_of(subject) return touched[subject] or redis.call('HGET', heads, subject) end
 
 local forgotten_at -- the heads are dropped when they grow large; the empty subject says at which position
 local function has_moved(subject, position)
   forgotten_at = forgotten_at or tonumber(redis.call('HGET', heads, '') or 0)
-  return forgotten_at > position or tonumber(touched[subject] or redis.call('HGET', heads, subject) or 0) > position
+  return forgotten_at > position or tonumber(head_of(subject) or 0) > position
 end
 
 local function is_met(position, position_stamp, before_ms, subjects)
@@ -52,10 +53,9 @@ local function is_foreign(key)
   return foreign[key]
 end
 
--- The most that a subject can hold by now. It is unknown if the last write to move it had no quota.
-local totals = {}
+-- The most that a subject can hold by now, noted as "<position> <total>". Unknown after a write with no quota.
 local function total(subject)
-  local position, most = string.match(totals[subject] or redis.call('HGET', heads, subject .. TOTAL) or '', '(%d+) (%d+)')
+  local position, most = string.match(head_of(subject .. TOTAL) or '', '(%d+) (%d+)')
   return position and not has_moved(subject, tonumber(position)) and tonumber(most) or math.huge
 end
 
@@ -87,8 +87,8 @@ for index, write in ipairs(cjson.decode(ARGV[4])) do
       head = head + 1
       redis.call('XADD', log, string.format('%d-0', head), 'at', at, 'stamp', stamp, 'event', ARGV[argument + offset])
     end
-    for _, subject in ipairs(subjects) do touched[subject] = head end
-    for subject, most in pairs(taken) do totals[subject] = string.format('%d %d', head, most) end
+    for _, subject in ipairs(subjects) do touched[subject] = string.format('%d', head) end
+    for subject, most in pairs(taken) do touched[subject .. TOTAL] = string.format('%d %d', head, most) end
     if checks.once then
       local note = string.format('%d %s', outcomes[index], checks.once[2])
       redis.call('SET', KEYS[checks.once[1]], note, 'EX', IDEMPOTENCY_S)
@@ -98,10 +98,7 @@ for index, write in ipairs(cjson.decode(ARGV[4])) do
 end
 
 local added = 0
-for subject, position in pairs(touched) do
-  added = added + redis.call('HSET', heads, subject, string.format('%d', position))
-end
-for subject, note in pairs(totals) do redis.call('HSET', heads, subject .. TOTAL, note) end
+for subject, note in pairs(touched) do added = added + redis.call('HSET', heads, subject, note) end
 if added > 0 and redis.call('HLEN', heads) > MAX_HEADS then
   redis.call('UNLINK', heads)
   redis.call('HSET', heads, '', string.format('%d', head))

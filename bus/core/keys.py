@@ -2,7 +2,7 @@
 
 LOG = "acmi-bus:log"
 CHECKPOINTS = "acmi-bus:checkpoints"  # hash: group -> checkpoint
-HEADS = "acmi-bus:heads"  # hash: subject -> position of its last event; only decisions in flight need it
+HEADS = "acmi-bus:heads"  # hash: subject -> its last position, and its quota's total; for decisions in flight
 PARKED = "acmi-bus:parked"  # hash: "<position> <group>" -> why the event could not be applied
 ASIDE = "acmi-bus:aside"  # hash: "<key> <epoch µs>@<position> <form>" -> what another program wrote there
 DOCUMENTS = "acmi-bus:documents"  # hash: ACMI key -> the string that the log says it holds

@@ -19,7 +19,6 @@ from acmi_bus.schemas.errors import Unavailable
 
 _LEASE = Script(__file__, "lease.lua")
 
-
 logger = logging.getLogger(__name__)
 
 

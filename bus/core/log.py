@@ -25,7 +25,7 @@ _TAIL = Script(__file__, "tail.lua", LOG_FUNCTIONS)
 
 BATCH_ENTRIES = 1_000
 _BATCH_BYTES = limits.MIB // 2  # a commit holds Redis for as long as its batch is large
-_EVENT_WEIGHT = 2_048  # so that tiny events cannot make one round trip long either
+_EVENT_WEIGHT = 2_048  # bytes added for each event, so that a round trip holds few even if they are tiny
 
 
 class Condition(NamedTuple):
@@ -48,7 +48,7 @@ class Quota(NamedTuple):
     used: int  # as of that position
     amount: int  # the most that this write adds
     limit: int
-    replaces: bool = False  # all that came before, so it always fits
+    replaces: bool = False  # the write replaces what was there, so nothing earlier counts
 
 
 class Refusal(IntEnum):
@@ -205,19 +205,14 @@ class Log:
         return [Appended(outcome, at, stamp) for outcome in outcomes]
 
     def _checks(self, append: Append, named: dict[str, int]) -> dict[str, Any]:
-        first_index = len(self._keys) + 1
-        checks: dict[str, Any] = {}
-        if append.adopt:
-            checks["adopt"] = [named.setdefault(key, first_index + len(named)) for key in append.adopt]
-        if append.conditions:
-            checks["conditions"] = [
-                (*since, before_ms, subjects) for since, subjects, before_ms in append.conditions
-            ]
-        if append.quotas:
-            checks["quotas"] = append.quotas
-        if append.once:
-            marker, request = keys.idempotency(append.once[0]), append.once[1]
-            checks["once"] = (named.setdefault(marker, first_index + len(named)), request)
-        if append.essential:
-            checks["essential"] = True
-        return checks
+        def index_of(key: str) -> int:
+            return named.setdefault(key, len(self._keys) + 1 + len(named))
+
+        checks = {
+            "adopt": list(map(index_of, append.adopt)),
+            "conditions": [(*since, before_ms, subjects) for since, subjects, before_ms in append.conditions],
+            "quotas": append.quotas,
+            "once": append.once and (index_of(keys.idempotency(append.once[0])), append.once[1]),
+            "essential": append.essential,
+        }
+        return {name: check for name, check in checks.items() if check}

@@ -70,10 +70,6 @@ def wake_channel(store: Store, prefix: str) -> str:
     return f"{prefix}acmi-bus:wake:{store.topology.database}"
 
 
-def _end(tail: Tail | None, otherwise: int) -> int:
-    return tail.after + len(tail.fields) // 3 if tail else otherwise
-
-
 def _size(known: Known) -> int:
     return sum(map(len, filter(None, known.values())))
 
@@ -128,12 +124,13 @@ class Projector:
             following = await self._read_on(batch.through if batch else target, target)
             while batch:
                 moved = batch.checkpoints
-                in_flight = asyncio.gather(self._send(batch), self._read_on(_end(following, target), target))
+                read_to = following.after + len(following.fields) // 3 if following else target
+                in_flight = asyncio.gather(self._send(batch), self._read_on(read_to, target))
                 try:
                     for _ in range(_YIELDS_TO_SEND):
                         await asyncio.sleep(0)
                     next_batch = None
-                    if following and following.after == batch.through:  # else it met an event too new
+                    if following and following.after == batch.through:  # else a too-new event ended it
                         ahead = following._replace(checkpoints=list(map(bytes, moved)))
                         next_batch = await self._prepare(ahead, moved, in_flight)
                 finally:

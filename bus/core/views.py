@@ -84,9 +84,7 @@ class Views:
 
     async def get(self, read: Read[T], *, fresh: bool = True) -> T:
         """Like `read`, for a caller that needs only the value."""
-        if not read.commands:
-            return read.decode(iter(()))
-        return read.decode(iter((await self._reads.submit((read.commands, fresh), len(read.commands))).value))
+        return (await self.read(read, fresh=fresh)).value if read.commands else read.decode(iter(()))
 
     async def read_now(self, read_at: Callable[[int], Read[T]]) -> Snapshot[T]:
         """For reads that depend on the time: once more if Redis's clock is not what we had assumed."""

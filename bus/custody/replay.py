@@ -75,7 +75,7 @@ async def live_checkpoints(space: Workspace) -> list[Checkpoint]:
         except ValueError:
             checkpoint = Checkpoint(0, "", REBUILDING, "")
         if checkpoint.version > group.version:
-            current_checkpoint(group, text)  # says to upgrade
+            current_checkpoint(group, text)  # raises UpgradeRequired
         checkpoints.append(checkpoint)
     return checkpoints
 

@@ -60,7 +60,7 @@ class Store:
         self.prefix = self.topology.prefix
         self.timeout_s = settings.timeout_s
         self.replicas = settings.replicas
-        self.failures = 0  # after each, what was learnt about the server may be about another
+        self.failures = 0  # a failure may mean a failover, so cached facts about the server watch this
         self._idle: list[AbstractConnection] = []
         self._slots = asyncio.Semaphore(_CONNECTIONS)
 
