@@ -84,9 +84,7 @@ class Views:
 
     async def get(self, read: Read[T], *, fresh: bool = True) -> T:
         """Like `read`, for a caller that needs only the value."""
-        if not read.commands:
-            return read.decode(iter(()))
-        return read.decode(iter((await self._reads.submit((read.commands, fresh), len(read.commands))).value))
+        return (await self.read(read, fresh=fresh)).value if read.commands else read.decode(iter(()))
 
     async def read_now(self, read_at: Callable[[int], Read[T]]) -> Snapshot[T]:
         """For reads that depend on the time: once more if Redis's clock is not what we had assumed."""
@@ -126,7 +124,10 @@ class Views:
     async def _send(self, requests: list[tuple[Sequence[tuple[Any, ...]], bool]]) -> list[Snapshot[Any]]:
         await self._check_store()
         prefix = self._store.prefix
-        commands = [command for request, _ in requests for command in request]
+        distinct = {
+            id(request): request for request, _ in requests
+        }  # callers of one `Read` share its replies
+        commands = [command for request in distinct.values() for command in request]
         read_keys = [*self._keys, *[prefix + command[1] for command in commands]]
         plan = to_json([(command[0], *command[2:]) for command in commands])
         deadline_s = time.monotonic() + self._store.timeout_s
@@ -163,12 +164,13 @@ class Views:
             self._written = 0
         self.mark = mark = Mark(lowest.position, lowest.stamp)
         replies = iter(found[0])
-        return [Snapshot(list(islice(replies, len(request))), mark, now_ms) for request, _ in requests]
+        values = {which: list(islice(replies, len(request))) for which, request in distinct.items()}
+        return [Snapshot(values[id(request)], mark, now_ms) for request, _ in requests]
 
     async def _wait_for(self, target: int, deadline_s: float) -> None:
         catch_up = self._catch_up(target)
         await asyncio.wait([catch_up], timeout=deadline_s - time.monotonic())
-        if catch_up.done() and not isinstance(catch_up.exception(), Outdated):  # the read will see to that
+        if catch_up.done():
             catch_up.result()
 
     def _catch_up(self, target: int) -> "asyncio.Task[None]":
@@ -183,7 +185,11 @@ class Views:
         try:
             while True:
                 asked = self._target  # a write may raise it after the batch has read the head
-                progress = await self._projector.advance(asked)
+                try:
+                    progress = await self._projector.advance(asked)
+                except Outdated:
+                    await self._upgrade()
+                    continue
                 at_head = progress.at_head and asked == self._target
                 if at_head or progress.position >= self._target:
                     break
