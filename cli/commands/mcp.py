@@ -10,6 +10,8 @@ from acmi_bus.cli.hosts.server_entry import checked_url
 from acmi_bus.mcp_server.window.repository import plain_folder, repository_of
 from acmi_bus.schemas import ids
 
+_ON = ("", "on", "1", "true", "yes")  # a misspelt "off" must not store a conversation
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -38,8 +40,7 @@ async def run(args: argparse.Namespace) -> None:
             group=None if token else ids.agent(args.agent or name, "--agent"),
             is_leased=settings.agent is None,
             repository=repository_of(folder) or (plain_folder(folder) if is_chosen else None),
-            keeps_last_words=os.environ.get("ACMI_LAST_WORDS", "").strip().lower()
-            not in ("off", "0", "false", "no"),
+            keeps_last_words=os.environ.get("ACMI_LAST_WORDS", "").strip().lower() in _ON,
         )
     gc.freeze()  # the collector need never walk the imported modules again
     if args.url:

@@ -139,7 +139,8 @@ HOSTS = {
             program="codex",
             servers_key="mcp_servers",
             entry_defaults={
-                "env_vars": ["ACMI_AGENT_ID", "ACMI_PROJECT", "CODEX_HOME"],  # it passes on only these
+                # It passes on only these.
+                "env_vars": ["ACMI_AGENT_ID", "ACMI_PROJECT", "ACMI_LAST_WORDS", "CODEX_HOME"],
                 "required": True,  # or the first request to the model may go without our tools
                 "default_tools_approval_mode": "approve",
                 "tools": {tool: {"approval_mode": "prompt"} for tool in DELETE_TOOLS},

@@ -45,12 +45,16 @@ def hook_entries(host: str, command: str, server: str | None) -> Entries:
             entries |= group("Stop", "last_assistant_message")
             if server:
                 entries |= group("PreToolUse", "cwd", "tool_name", "tool_input", matcher="apply_patch")
-                entries |= group("PostCompact") | {"SessionEnd": [{"hooks": [run | {"timeout": 3}]}]}
+                entries |= group("PreCompact") | {"SessionEnd": [{"hooks": [run | {"timeout": 3}]}]}
             return entries
         case "gemini":
             handlers = {"hooks": [run | {"timeout": _TIMEOUT_S * 1000}]}
             edits: Entries = {"BeforeTool": [{"matcher": "^(write_file|replace)$", **handlers}]}
-            return _on(handlers, "SessionStart", "BeforeAgent", "AfterTool", "AfterAgent") | edits
+            # It reports an automatic compression before every request, whether or not it makes one.
+            compression: Entries = {"PreCompress": [{"matcher": "manual", **handlers}]}
+            return (
+                _on(handlers, "SessionStart", "BeforeAgent", "AfterTool", "AfterAgent") | edits | compression
+            )
         case "copilot":
             # It refuses an edit when the hook fails, as it would once acmi-bus is uninstalled.
             handler = {"type": "command", "bash": command, "timeoutSec": _TIMEOUT_S}

@@ -15,7 +15,7 @@ _EVENTS: dict[Moment, str] = {
     "busy": "userpromptsubmit posttooluse posttoolusefailure beforeagent aftertool",
     "edit": "pretooluse beforetool",
     "stop": "stop afteragent",
-    "compacting": "precompact",
+    "compacting": "precompact precompress",
     "compacted": "postcompact",
     "end": "sessionend",
 }

@@ -23,9 +23,11 @@ from acmi_bus.mcp_server.window.window import Window
 logger = logging.getLogger(__name__)
 
 _DEADLINE_S = 10  # hosts are told to wait 15
+_VISIT_S = 9  # sooner, so that a bus which does not answer counts as down
 # A bus that is down must not slow every tool call, so for a minute after a failure it gets little time.
 _IMPATIENT_S, _IMPATIENCE_LASTS_S = 0.25, 60
 _WAITER_LOOKS_S = 5
+_WARNINGS = 3  # of edits made side by side
 
 
 class HookAnswer(NamedTuple):
@@ -70,9 +72,11 @@ class Hooks:
             case "stop" if text := await self._stop(event):
                 return dialect.interruption(text)
             case "compacting":
-                async with self._visit(event) as (_, session):
+                async with self._session(event) as (_, session):
                     session.briefed_as = None
                     self._shown_news.pop(event.session, None)
+                async with self._visit(event):
+                    await self.window.leave_last_words()
             case "compacted":
                 async with self._visit(event):
                     await self.window.leave_last_words(event.text("compact_summary"))
@@ -108,7 +112,8 @@ class Hooks:
         async with self._visit(event):
             verdict = await check_edit(self.window, files)
         # Shown by the hook after the edit, since not every host takes context before one.
-        self._warnings = [verdict.warning] if verdict.warning else self._warnings
+        if verdict.warning:
+            self._warnings = [*self._warnings, verdict.warning][-_WARNINGS:]
         return verdict.refusal
 
     async def _stop(self, event: HookEvent) -> str:
@@ -206,7 +211,7 @@ class Hooks:
                 and 0 <= time.time() - ledger.failed_at < _IMPATIENCE_LASTS_S
             )
         try:
-            async with asyncio.timeout(_IMPATIENT_S if impatient else None):
+            async with asyncio.timeout(_IMPATIENT_S if impatient else None if patient else _VISIT_S):
                 await window.ready()
                 if event.session and event.session != window.session:
                     await window.adopt_session(event.session, may_rename=not self._has_briefed)

@@ -118,7 +118,7 @@ class Window:
 
     async def adopt_session(self, session: str, *, may_rename: bool) -> None:
         """A host may say only now which session this is. If it is a resumed one, it wants its old name."""
-        self.session = session
+        self.session, self._summary = session, ""
         if not self.lease:
             return
         former = (await self.ask("window_keep", lease=self.lease, session=session, moving=may_rename)).get(
@@ -161,7 +161,11 @@ class Window:
         cursor = None
         while True:
             wait = partial(self.ask, "acmi_inbox", cursor=cursor, wait=limits.WAIT_SECONDS, limit=100)
-            page = await outlast_outages("the watch for mail", wait)
+            try:
+                page = await outlast_outages("the watch for mail", wait)
+            except BusError:
+                self.news += 1  # so the next hook asks for itself, and starts the watch again
+                raise
             if page["messages"]:
                 cursor = page["next_cursor"]
                 self._note_mail(is_direct=any(message.get("direct", True) for message in page["messages"]))

@@ -74,7 +74,7 @@ class Windows:
         if event.moment != "end":
             return await self._hooks(event.session).answer(event)
         if hooks := self._open.pop(event.session if self._is_shared else "", None):
-            await hooks.close()
+            await asyncio.shield(hooks.close())  # the host may not wait for this hook
         return HookAnswer()
 
     async def _command(self, host: str, request: str, environment: dict[str, str], fields: Any) -> HookAnswer:
@@ -85,7 +85,9 @@ class Windows:
         if is_anothers:
             return HookAnswer(status=hook_socket.NOT_MINE)
         if request == "who":
-            return HookAnswer((await self._hooks(event.session).window.ask("window_who"))["agent_id"])
+            window = self._hooks(event.session).window
+            await window.ready()
+            return HookAnswer((await window.ask("window_who"))["agent_id"])
         return await self._answer(event)
 
     async def _serve_command(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -27,6 +27,7 @@ def host(request):
 
 
 @pytest.fixture
-def desk(server, tmp_path):
+def desk(server, tmp_path, monkeypatch):
     with Desk(tmp_path / "user", ACMI_REDIS_URL=server.url, ACMI_EMBEDDING_MODEL="off") as desk:
+        monkeypatch.chdir(desk.home)  # so that commands are in no project
         yield desk

@@ -1,7 +1,10 @@
-"""Claude Code, with JSON on its standard input and output."""
+"""Claude Code, with JSON on its standard input and output, or in a terminal."""
+
+import json
 
 from support.hosts.model_apis import AnthropicModel
 from support.hosts.script import HostTool
+from support.hosts.terminal import TerminalWindow
 from support.hosts.window import Window
 
 _PRINT = ["--print", "--verbose", "--output-format", "stream-json", "--permission-mode", "acceptEdits"]
@@ -26,7 +29,13 @@ class ClaudeCode(Window):
         }
 
     def open(self, resume):
-        piped = ["--input-format", "stream-json", "--permission-prompt-tool", "stdio"]
+        piped = [
+            "--input-format",
+            "stream-json",
+            "--permission-prompt-tool",
+            "stdio",
+            "--include-hook-events",
+        ]
         self.launch([*_PRINT, *piped, "--allowedTools", "Bash", *(["--resume", resume] if resume else [])])
         self.session_id = resume
 
@@ -44,6 +53,11 @@ class ClaudeCode(Window):
         allowed = {"behavior": "allow", "updatedInput": request["input"]}
         response = {"subtype": "success", "request_id": message["request_id"], "response": allowed}
         return {"type": "control_response", "response": response}
+
+    def hook_errors(self):
+        ran = [message for message in self.process.messages if message.get("subtype") == "hook_response"]
+        assert ran, "the host reported no hook"
+        return [hook for hook in ran if hook["outcome"] == "error"]
 
     def prompt(self, text):
         self.process.send({"type": "user", "message": {"role": "user", "content": text}})
@@ -68,3 +82,21 @@ class ClaudeCode(Window):
 
     def shell_tool(self, command):
         return HostTool("Bash", {"command": command})
+
+
+class ClaudeCodeInTerminal(TerminalWindow, ClaudeCode):
+    """Only here does it tell its hooks that a person is watching."""
+
+    ready_text = "shortcuts"
+    idle_status = "✳"
+    permissive = ("--allowedTools=Bash", "--permission-mode=default")
+
+    def open(self, resume):
+        path = self.desk.home / ".claude.json"
+        answers = {
+            "hasCompletedOnboarding": True,
+            "customApiKeyResponses": {"approved": ["scripted"]},
+            "projects": {str(self.folder): {"hasTrustDialogAccepted": True}},
+        }
+        path.write_text(json.dumps(json.loads(path.read_text()) | answers))
+        super().open(resume)

@@ -83,6 +83,13 @@ class Codex(Window):
         elicits = message["method"] == "mcpServer/elicitation/request"
         return {"id": message["id"], "result": {"action" if elicits else "decision": "accept"}}
 
+    def hook_errors(self):
+        ran = [
+            each["params"]["run"] for each in self.process.messages if each.get("method") == "hook/completed"
+        ]
+        assert ran, "the host reported no hook"
+        return [hook for hook in ran if hook["status"] == "failed"]
+
     def prompt(self, text):
         self.process.request("turn/start", threadId=self.session_id, input=[{"type": "text", "text": text}])
         self.wait_for_turn_end()

@@ -1,20 +1,18 @@
 """A user's machine with the real hosts on it: a scratch HOME, and no way out but loopback."""
 
-import json
 import os
-import shlex
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from pathlib import Path
 
 import tomlkit
 
-from support.hosts.claude_code import ClaudeCode
+from support.hosts.claude_code import ClaudeCode, ClaudeCodeInTerminal
 from support.hosts.codex import Codex
 from support.hosts.copilot import Copilot
 from support.hosts.gemini import Gemini
-from support.processes import ACMI_BUS, run_cli
+from support.processes import run_cli
 
 HOSTS = {"claude-code": ClaudeCode, "codex": Codex, "gemini": Gemini, "copilot": Copilot}
 
@@ -65,13 +63,11 @@ class Desk(ExitStack):
         self.git(repository, "worktree", "add", self.home / name)
         return self.home / name
 
-    def set_up(self, host, *options):
+    def set_up(self, host, *options, folder=None):
         """Runs `acmi-bus setup HOST --write`, and does what it tells the user to do next."""
-        if host != "copilot":
+        with chdir(folder or self.home):
             run_cli(self.env, "setup", host, "--write", *options)
-        _add_what_setup_lacks(self, host)
         if host == "codex":
-            self._pass_python_path_to_codex()
             self.trust_codex_hooks()
 
     def _pass_python_path_to_codex(self):
@@ -82,6 +78,7 @@ class Desk(ExitStack):
         path.write_text(tomlkit.dumps(config))
 
     def trust_codex_hooks(self):
+        self._pass_python_path_to_codex()
         window = self.new_window("codex", self.home, {})
         window.connect()
         window.trust_hooks()
@@ -92,33 +89,20 @@ class Desk(ExitStack):
         window.open(resume)
         return window
 
+    def open_attended(self, host, folder, **env):
+        """A window that its host takes a person to be watching."""
+        window = self.new_window(host, folder, env, ClaudeCodeInTerminal if host == "claude-code" else None)
+        window.open(None)
+        return window
+
     def headless(self, host, folder, prompt, steps=(), *, resume=None, **env):
         """Runs one prompt to the host's exit. Returns the turn and the session's id."""
         window = self.new_window(host, folder, env)
         return window.run_headless(prompt, steps, resume), window.session_id
 
-    def new_window(self, host, folder, env):
+    def new_window(self, host, folder, env, window_class=None):
         program = self.installed / "node_modules/.bin" / HOSTS[host].program
         assert program.exists(), f"{host} is not installed; run `sh ops/dev/hosts.sh {host}`"
-        window = HOSTS[host](self, folder, env)
+        window = (window_class or HOSTS[host])(self, folder, env)
         self.callback(window.discard)
         return window
-
-
-def _add_what_setup_lacks(desk, host):
-    """Config that `acmi-bus setup` does not write yet."""
-    if host == "codex":
-        path = desk.home / ".codex/config.toml"
-        config = tomlkit.parse(path.read_text())
-        config["mcp_servers"]["acmi-bus"].update(required=True, default_tools_approval_mode="approve")
-        path.write_text(tomlkit.dumps(config))
-    if host == "copilot":
-        env = {"ACMI_AGENT_ID": host}
-        server = {"type": "local", "command": ACMI_BUS, "args": ["mcp"], "env": env, "tools": ["*"]}
-        desk.write(".copilot/mcp-config.json", json.dumps({"mcpServers": {"acmi-bus": server}}))
-        # Copilot reads a hook's context only at the top level of its answer.
-        lift = 'console.log(JSON.stringify(JSON.parse(fs.readFileSync(0)+""||"{}").hookSpecificOutput??{}))'
-        command = f"{shlex.quote(ACMI_BUS)} hook claude-code --agent copilot | node -e {shlex.quote(lift)}"
-        events = ["SessionStart", "UserPromptSubmit", "PostToolUse"]
-        hooks = {event: [{"type": "command", "bash": command}] for event in events}
-        desk.write(".copilot/hooks/acmi-bus.json", json.dumps({"version": 1, "hooks": hooks}))

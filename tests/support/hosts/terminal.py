@@ -58,18 +58,26 @@ class TerminalWindow(Window):
     idle_status: str
     compact_command: str
     compacted_text: str
+    permissive = ("--yolo",)
 
     def open(self, resume):
         self.session_id = resume or str(uuid.uuid4())
         session = f"--resume={resume}" if resume else f"--session-id={self.session_id}"
-        self.process = TerminalProcess([self.program, "--yolo", session], self.folder, self.env)
+        self.process = TerminalProcess([self.program, *self.permissive, session], self.folder, self.env)
         self.wait_for_text(self.ready_text)
 
     def prompt(self, text):
         self._enter(text)
+        self.wait_for_turn_end()
+
+    def wait_for_turn_end(self):
         self.process.wait_for(
             lambda shown: self.idle_status in shown.get("status", "") and self.model.has_spoken()
         )
+
+    def hook_errors(self):
+        drawn = "".join(shown.get("text", "") for shown in self.process.messages)
+        return re.findall(r"(?i)hook.{0,80}(?:fail|error).{0,80}", drawn)
 
     def start_compaction(self):
         self._enter(self.compact_command)
