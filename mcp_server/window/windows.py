@@ -24,6 +24,9 @@ from acmi_bus.mcp_server.window.window import Launch, Window
 logger = logging.getLogger(__name__)
 
 _CLOSING_S = 5
+# A server of these is not yet a window: Codex shares one, Gemini CLI names its session only to a hook, and
+# Copilot CLI starts servers that it kills unused.
+_OPENED_BY_HOOK = ("codex", "gemini", "copilot")
 
 RunTool = Callable[[Who, str, Mapping[str, Any]], Awaitable[Answer]]
 
@@ -122,7 +125,7 @@ class Windows:
             server = await asyncio.start_unix_server(self._serve_command, sock=_bound(path))
         except (OSError, AttributeError) as error:  # Windows has no such sockets
             logger.info("hooks that are commands will not find this server: %s", error)
-        if self._launch.is_leased and not self._is_shared:
+        if self._launch.is_leased and self._launch.host not in _OPENED_BY_HOOK:
             self._hooks(None).window.open_soon()
         try:
             yield

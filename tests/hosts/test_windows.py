@@ -378,3 +378,66 @@ async def test_windows_work_through_a_shared_server(open_window, laptop, shop, e
         }
         refusal = httpx.post(service.url, json=request, headers=stranger, trust_env=False)
         assert refusal.status_code == 403
+
+
+async def test_a_server_that_copilot_kills_unused_takes_no_name(open_window, laptop, shop):
+    PlayedWindow(laptop.env, shop, "copilot").kill()
+
+    assert open_window(shop, "copilot").name == "copilot-shop-1"
+
+
+async def test_a_resumed_gemini_gets_the_mail_that_waited_for_its_group(open_window, laptop, shop, post):
+    for window in [open_window(shop, "gemini"), open_window(shop, "gemini", session="resumed")]:
+        window.command("SessionStart")
+        window.close()
+    await post("@gemini whoever comes next")
+
+    resumed = PlayedWindow(laptop.env, shop, "gemini", session="resumed")
+    briefing = resumed.command("SessionStart")
+    resumed.close()
+
+    assert "gemini-shop-2" in briefing and "whoever comes next" in briefing
+
+
+@pytest.mark.parametrize(("host", "event"), [("codex", "PreCompact"), ("gemini", "PreCompress")])
+async def test_the_next_hook_after_a_compaction_briefs_again(open_window, shop, post, host, event):
+    window = open_window(shop, host)
+    hook = window.hook if host == "codex" else window.command
+    await post(f"@{host} do not forget")
+    assert "do not forget" in hook("SessionStart")
+
+    assert hook(event) == ""
+    assert "do not forget" in hook("PostToolUse")
+
+
+def test_edits_made_side_by_side_each_keep_their_warning(open_window):
+    one, two = open_window(), open_window()
+    two.hook("UserPromptSubmit")
+    for window in (one, two):
+        assert [window.edit("a.py"), window.edit("b.py")] == ["", ""]
+
+    shown = two.hook("PostToolUse")
+
+    assert "a.py" in shown and "b.py" in shown
+
+
+def test_last_words_after_a_clear_leave_out_the_earlier_summary(open_window):
+    window = open_window()
+    window.hook("UserPromptSubmit")
+    window.hook("PostCompact", compact_summary="An old story.")
+    window.session = "cleared"
+    window.hook("SessionStart")
+    window.hook("Stop", last_assistant_message="A new one.")
+    window.close()
+
+    words = open_window().acmi_bootstrap()["last_words"]
+
+    assert (words.get("summary"), words["last_message"]) == (None, "A new one.")
+
+
+def test_a_misspelt_off_keeps_no_last_words(open_window):
+    window = open_window(ACMI_LAST_WORDS="disabled")
+    window.hook("Stop", last_assistant_message="private")
+    window.close()
+
+    assert "last_words" not in open_window().acmi_bootstrap()

@@ -51,6 +51,10 @@ def until(condition, timeout_s=30):
         time.sleep(0.1)
 
 
+def is_alive(desk, name):
+    return {agent["agent_id"]: agent["alive"] for agent in cli_json(desk.env, "fleet")["agents"]}[name]
+
+
 def open_names(server):
     return {name.decode() for name in server.client.hkeys(OPEN)}
 
@@ -139,11 +143,12 @@ def test_a_compaction_and_then_a_kill(desk, host, server):
     turn = window.turn("Finish it.")
     assert is_named(turn, f"{host}-shop-1") and "mind the tax" in turn.news
 
+    assert is_alive(desk, f"{host}-shop-1")
     window.kill()
     if not os.environ.get("REAL_LEASE"):
         lease, _, seat = server.client.hget(OPEN, f"{host}-shop-1").split(b" ", 2)
         server.client.hset(OPEN, f"{host}-shop-1", b"%b 1 %b" % (lease, seat))
-    until(lambda: not any(agent["alive"] for agent in cli_json(desk.env, "fleet")["agents"]), 120)
+    until(lambda: not is_alive(desk, f"{host}-shop-1"), 120)
     turn = desk.open(host, shop).turn("Take over.")
     assert is_named(turn, f"{host}-shop-1") and "path:src" not in turn.news
     if host == "claude-code":  # no other tells a hook its summary

@@ -36,6 +36,7 @@ class Copilot(TerminalWindow):
         return message.get("sessionId")
 
     def write_tool(self, path, text):
+        (self.folder / path).parent.mkdir(exist_ok=True)  # its tool makes no folders
         return HostTool("create", {"path": str(self.folder / path), "file_text": text})
 
     def edit_tool(self, path, old, new):
