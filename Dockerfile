@@ -1,11 +1,11 @@
-FROM python:3.13-slim-bookworm AS build
+FROM python:3.14-slim-bookworm AS build
 # For example: --build-arg EXTRAS=notion,semantic
 ARG EXTRAS=notion
 COPY . /source
 RUN python -m venv /opt/acmi-bus \
     && /opt/acmi-bus/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]"
 
-FROM python:3.13-slim-bookworm
+FROM python:3.14-slim-bookworm
 # redis-server is for the embedded store, which the image uses when ACMI_REDIS_URL is not set.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends redis-server \

@@ -49,7 +49,7 @@ packages: .venv/.dev ## Build a .deb and an .rpm in dist/
 
 constraints: | $(BIN)/pip ## Bring constraints.txt in line with pyproject.toml; UPGRADE=1 takes the newest versions
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet --no-annotate \
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.14 --quiet --no-annotate \
 		--custom-compile-command 'make constraints' --output-file constraints.txt $(if $(UPGRADE),--upgrade)
 
 .env: ## Generate the passwords that compose.yaml needs

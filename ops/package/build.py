@@ -57,7 +57,6 @@ def stage_python_packages(tree: Path, scratch: Path) -> None:
         *(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"),
         *(f"--platform={glibc}_{platform.machine()}" for glibc in glibcs),
         *("--constraint", SOURCE / "constraints.txt", "--target", site, f"{wheel}[notion]"),
-        "async-timeout",  # redis needs it before Python 3.11.3, as on Debian 12, whichever Python builds this
     )
     # Both name folders of the build machine.
     shutil.rmtree(site / "bin")
