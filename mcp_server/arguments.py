@@ -98,7 +98,7 @@ class Arguments:
             for name, python in self._python_names.items()
         }
         shape = TypedDict("Arguments", fields)  # type: ignore[misc]
-        return TypeAdapter(with_config(ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True))(shape))  # type: ignore[arg-type]
+        return TypeAdapter(with_config(ConfigDict(allow_inf_nan=False))(shape))  # type: ignore[arg-type]
 
     @cached_property
     def schema(self) -> dict[str, Any]:

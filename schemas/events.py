@@ -48,6 +48,7 @@ class DocumentWritten(Event):
     unset: list[str] | None = None
     project: str | None = None  # the writer's, which a new work item takes
     announce: bool | None = None  # of a work item: those whom it concerns are told
+    warning: str | None = None  # what its writer was told, kept so that an idempotent repeat says the same
 
 
 class ProfileWritten(DocumentWritten, type="profile.written"):

@@ -210,7 +210,7 @@ def _stored_as(slot: str) -> str:
 
 def _row(entry: Entry) -> ChangeRow:
     row = {"position": entry.position, "at": entry.at, "author": entry.author, "type": entry.type}
-    fields = dict(entry.data)
+    fields = {name: value for name, value in entry.data.items() if name not in ("announce", "warning")}
     if key := fields.pop("key", None) or fields.pop("target", None):
         row["slot"] = str(ids.split_key(key)[1]).removesuffix(":latest")
     if entry.type == TimelineAppended.event_type:

@@ -78,7 +78,7 @@ class Documents(Capability):
         else:
             check_position(expected_version, "expected_version")
         receipt = await self._write(decide, (vars(event), expected_version), options)
-        return Written(key, receipt.position, warning=receipt.result)
+        return Written(key, receipt.position, warning=receipt.entries[0].data.get("warning"))
 
 
 class Profiles(Documents):

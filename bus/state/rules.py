@@ -14,7 +14,7 @@ class DocumentRule:
     key_prefix: str
 
     async def on_write(self, write: DocumentWritten, fence: str | None) -> Change:
-        """What must hold, and what else must be stored, with this write. Its result is a warning."""
+        """What must hold, and what else must be stored, with this write, to which it may add a `warning`."""
         raise NotImplementedError
 
     async def on_delete(self, key: str, fence: str | None) -> Sequence[Condition]:

@@ -138,7 +138,7 @@ class Timelines(Capability):
             return []
         meant = await self._directory.meant_by([name for name in unknown if name in named], as_mentions=False)
         for name in unknown:
-            if name in named and name not in meant:
+            if name in named and name not in meant and name not in ids.HOSTS:
                 await self._directory.refuse(name, "to")
         meant |= await self._directory.meant_by(
             [name for name in unknown if name not in named], as_mentions=True

@@ -1,5 +1,6 @@
 """Work items."""
 
+from pydantic import Field
 import re
 from itertools import accumulate
 from typing import Annotated, Any, Unpack
@@ -23,6 +24,7 @@ tools = Tools()
 _BOARD_ROWS = 50
 _BOARD_CURSOR = "board."  # in front of a cursor that continues `items`, and not `ids`
 
+WorkIds = list[Annotated[str, Field(coerce_numbers_to_str=True)]]
 Priority = Annotated[str, doc("0 (first) to 4; 2 by default")]
 
 
@@ -40,7 +42,7 @@ async def acmi_work_create(
     priority: Priority | None = None,
     owner: str | None = None,
     not_before: Annotated[str, doc("Such as 2h, or ISO 8601")] | None = None,
-    depends_on: Annotated[list[str], doc("Ids of items that must be done first")] | None = None,
+    depends_on: Annotated[WorkIds, doc("Ids of items that must be done first")] | None = None,
     items: Annotated[list[dict[str, Any]], doc("A whole plan instead: each with id, title, dependsOn…")]
     | None = None,
     profile: dict[str, Any] | None = None,
@@ -90,7 +92,7 @@ async def acmi_work_signal(
     mode: Mode = "merge",
     unset: list[str] | None = None,
     expected_version: int | None = None,
-    depends_on: list[str] | None = None,
+    depends_on: WorkIds | None = None,
     **options: Unpack[WriteOptions],
 ) -> Reply:
     """Update a work item's state: `status` (open, review, done, cancelled…), its `result` for the items that

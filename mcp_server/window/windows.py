@@ -24,6 +24,9 @@ from acmi_bus.mcp_server.window.window import Launch, Window
 logger = logging.getLogger(__name__)
 
 _CLOSING_S = 5
+# A server of these is not yet a window: Codex shares one, Gemini CLI names its session only to a hook, and
+# Copilot CLI starts servers that it kills unused.
+_OPENED_BY_HOOK = ("codex", "gemini", "copilot")
 
 RunTool = Callable[[Who, str, Mapping[str, Any]], Awaitable[Answer]]
 
@@ -74,7 +77,7 @@ class Windows:
         if event.moment != "end":
             return await self._hooks(event.session).answer(event)
         if hooks := self._open.pop(event.session if self._is_shared else "", None):
-            await hooks.close()
+            await asyncio.shield(hooks.close())  # the host may not wait for this hook
         return HookAnswer()
 
     async def _command(self, host: str, request: str, environment: dict[str, str], fields: Any) -> HookAnswer:
@@ -85,7 +88,9 @@ class Windows:
         if is_anothers:
             return HookAnswer(status=hook_socket.NOT_MINE)
         if request == "who":
-            return HookAnswer((await self._hooks(event.session).window.ask("window_who"))["agent_id"])
+            window = self._hooks(event.session).window
+            await window.ready()
+            return HookAnswer((await window.ask("window_who"))["agent_id"])
         return await self._answer(event)
 
     async def _serve_command(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -120,7 +125,7 @@ class Windows:
             server = await asyncio.start_unix_server(self._serve_command, sock=_bound(path))
         except (OSError, AttributeError) as error:  # Windows has no such sockets
             logger.info("hooks that are commands will not find this server: %s", error)
-        if self._launch.is_leased and not self._is_shared:
+        if self._launch.is_leased and self._launch.host not in _OPENED_BY_HOOK:
             self._hooks(None).window.open_soon()
         try:
             yield

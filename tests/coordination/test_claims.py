@@ -192,7 +192,7 @@ async def test_claims_page_and_filter(bus, tools):
     ("field", "arguments"),
     [
         ("resource", {"action": "acquire"}),
-        ("resource", {"action": "release"}),
+        ("resource", {"action": "release", "failed": True}),
         ("resource", {"action": "next", "resource": "work:a"}),
         ("tag", {"action": "acquire", "resource": "a", "tag": "x"}),
         ("ttl", {"action": "acquire", "resource": "a", "ttl": 0}),

@@ -50,6 +50,7 @@ async def test_a_handoff_on_an_agents_timeline_is_for_it_whatever_words_it_holds
 
 
 async def test_a_post_to_someone_who_is_not_there_says_so(bus, tools):
+    await bus.timeline.append("thread:t", source="a", summary="before any window", to=["codex"])
     window = await bus.windows.open("codex")
     for agent in ("here", "left"):
         await bus.sessions.bootstrap(agent)

@@ -20,8 +20,8 @@ async def open_ids(bus, section="handoffs"):
 
 
 @pytest.mark.parametrize("ask", ["handoff", "handoff-request"])
-@pytest.mark.parametrize("answer", ["handoff-ack", "handoff-complete"])
-async def test_a_handoff_is_open_until_an_answer_with_the_same_or_a_child_id(bus, ask, answer):
+async def test_a_handoff_is_open_until_an_answer_with_the_same_or_a_child_id(bus, ask):
+    answer = "handoff-complete"
     for name in ("same", "parent", "unanswered"):
         await post(bus, ask, name)
     generated = (await post(bus, ask)).event["correlationId"]
@@ -42,8 +42,8 @@ async def test_an_answer_need_not_repeat_the_parent_that_its_id_already_has(bus)
         await post(bus, "handoff", name)
         await post(bus, kind, f"{name}-child", source="b", parent_correlation_id=name)
     await post(bus, "handoff", "sub-task", source="b", summary="@c a part", parent_correlation_id="begun")
-    await post(bus, "handoff-ack", "sub-task", source="c")
-    assert await open_ids(bus) == ["begun"]
+    await post(bus, "handoff-complete", "sub-task", source="c")
+    assert await open_ids(bus) == ["begun", "acked"]
 
     for name in ("begun", "acked"):
         completed = await post(bus, "handoff-complete", f"{name}-child", source="b")
@@ -64,7 +64,7 @@ async def test_a_request_for_a_human_is_open_until_it_is_resolved(bus):
 
 
 async def test_an_answer_with_no_id_is_linked_only_if_there_is_no_doubt(bus, tools):
-    answer = {"namespace": "thread", "id": "t", "kind": "handoff-ack", "summary": "on it"}
+    answer = {"namespace": "thread", "id": "t", "kind": "handoff-complete", "summary": "done"}
     await post(bus, "handoff", "for-c", summary="@c yours")
     await post(bus, "handoff", "first")
     await post(bus, "handoff", "second", on="agent:b", summary="left on your timeline")
@@ -120,7 +120,7 @@ async def test_reads_show_what_is_overdue_and_a_sweep_announces_it_once(bus):
     await post(bus, "handoff", "old", ts=yesterday)
     await post(bus, "handoff", "fresh")
     await post(bus, "handoff", "answered-late", due="0s")
-    await post(bus, "handoff-ack", "answered-late", source="b")
+    await post(bus, "handoff-complete", "answered-late", source="b")
     await post(bus, "hitl-required", "person", due="0s", summary="May I?")
     old, fresh = (await bus.fleet.get()).handoffs.rows
     assert (old["overdue"], old["escalated"], fresh["overdue"]) == (True, False, False)
@@ -138,7 +138,7 @@ async def test_reads_show_what_is_overdue_and_a_sweep_announces_it_once(bus):
 async def test_deleting_a_timeline_removes_its_requests_and_reopens_none(bus, views_text):
     await post(bus, "handoff", "one", on="thread:gone", summary="@b SECRET", due="0s")
     await post(bus, "handoff", "two")
-    await post(bus, "handoff-ack", "two", source="b", on="thread:gone")
+    await post(bus, "handoff-complete", "two", source="b", on="thread:gone")
     await bus.fleet.sweep()
 
     await bus.keys.delete("acmi:thread:gone:timeline")

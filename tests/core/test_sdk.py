@@ -15,6 +15,7 @@ import acmi_bus.bus as sdk
 from acmi_bus.bus import BlockingBus, Bus, Inbox, Internal, InvalidArgument, TooLarge, Unavailable
 from acmi_bus.bus.core import Part
 from acmi_bus.bus.memory import projections
+from acmi_bus.bus.redis import reads
 from acmi_bus.schemas import limits
 from support.processes import eventually
 
@@ -112,6 +113,14 @@ async def test_an_error_names_pythons_argument(bus, call, field):
 async def test_a_bad_command_is_a_bug_and_no_outage(bus):
     with pytest.raises(Internal):
         await bus._handle.engine.store.call("XRANGE", "acmi-bus:log", "nonsense", "+")
+    with pytest.raises(Internal):
+        await bus._handle.engine.views.get(reads.number("ZCOUNT", "acmi:x", "nonsense", 1).or_else(0))
+
+
+async def test_a_search_with_no_room_for_a_row_still_ends(bus):
+    await bus.timeline.append("thread:t", source="a", summary="only")
+    page = await asyncio.wait_for(bus.timeline.search(["thread:t"], max_bytes=0), 60)
+    assert [row["summary"] for row in page.rows] == ["only"]
 
 
 async def test_the_limit_of_subscriptions_holds_under_a_race(bus, settings, monkeypatch):
@@ -137,6 +146,29 @@ async def test_racing_merges_cannot_grow_a_document_past_the_limit(bus):
     outcomes = await asyncio.gather(*merges, return_exceptions=True)
     assert len(await bus.signals.all("agent:a")) == 5
     assert sum(isinstance(outcome, TooLarge) for outcome in outcomes) == 7
+
+
+@pytest.mark.parametrize(("stored", "size"), [(0, 100), (0, 1_500), (900_000, 5)])
+async def test_racing_merges_are_decided_again_only_once_they_may_have_used_the_room(
+    bus, monkeypatch, stored, size
+):
+    await bus.signals.set("agent:a", "base", "x" * stored)
+    await bus.signals.all("agent:a")
+    log, sent = bus._handle.engine.log, []
+    append = log.append
+    monkeypatch.setattr(log, "append", lambda each: sent.append(each) or append(each))
+    await asyncio.gather(*(bus.signals.set("agent:a", f"k{n % 5}", "x" * size) for n in range(2_000)))
+    assert len(sent) <= (2_000 if size < 1_000 else 6_000)
+
+
+async def test_a_merge_must_fit_beside_a_replacement_that_races_it(bus):
+    large = {"large": "x" * 600_000}
+    await bus.batch(*(bus.profile.set("agent:a", large) for _ in range(2)))
+    with pytest.raises(TooLarge):
+        await bus.batch(bus.profile.set("agent:b", large), bus.profile.merge("agent:b", {"more": large}))
+    with pytest.raises(TooLarge):
+        await asyncio.gather(bus.profile.set("agent:b", large), bus.profile.merge("agent:b", {"more": large}))
+    assert "more" not in await bus.profile.get("agent:b")
 
 
 async def test_a_query_of_many_words_is_refused_before_any_search(bus):
@@ -212,6 +244,10 @@ async def test_a_tool_spells_the_argument_its_own_way(tools):
         (["post", "t", "hello", "--parent", ""], "--parent"),
         (["history", "agent:a", "--as-of", "soon"], "--as-of"),
         (["adopt", "--from", "nonsense"], "--from"),
+        (["get", "agent:a", "--limit", "-1"], "--limit"),
+        (["inbox", "a", "--ack", "nonsense"], "--ack"),
+        (["memory", "thread", "m", "--depth", "0"], "--depth"),
+        (["memory", "context", "x" * 300], "context"),
     ],
 )
 def test_a_command_names_its_option(env, words, option):

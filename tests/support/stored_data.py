@@ -89,6 +89,12 @@ async def write_everything(bus):
     await window.claims.release("path:src")
     await window.sessions.leave_last_words(summary="Half done.")
 
+    await window.work.create("later", {"not_before": "0.05s", "tags": ["later"], "owner": "codex"})
+    claim = await window.claims.next(tag="later", wait_s=10)
+    await window.claims.acquire_paths(["docs/"])
+    await window.claims.release(fence=claim.fence, note="Not mine.")
+    await bus.fleet.sweep()
+
 
 async def visible_state(bus):
     """What users see, as JSON. The bus's own keys are left out, since a release may reshape them."""

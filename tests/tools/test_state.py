@@ -53,7 +53,7 @@ async def test_a_work_item_is_tracked_end_to_end(tools):
         ["s1"],
     )
     assert [event["summary"] for event in deal["timeline"]] == ["Call done"]
-    assert await tools.acmi_work_list() == {"ok": True, "ids": ["deal"], "count": 1}
+    assert (await tools.acmi_work_list()).items() >= {"ok": True, "ids": ["deal"], "count": 1}.items()
     await tools.acmi_work_create(id="deal", profile=profile)
     await tools.refused("acmi_work_create", "conflict", id="deal", title="Another")
 

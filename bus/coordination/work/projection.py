@@ -173,7 +173,7 @@ def _unclaimed(view: Draft, entry: Entry) -> None:
     changes: dict[str, Any] = {"holder": None, "returned": item.returned or was_started}
     if outcome in ("failed", "lapsed") and (was_started or item.meaning == OPEN):
         changes["failures"] = item.failures + 1
-    if outcome in ("failed", "given_back"):
+    if outcome:
         changes["queued"] = entry.position
     if outcome == "failed" and item.failures + 1 < ATTEMPTS:
         changes["waits_until"] = max(item.waits_until, entry.at + _BACKOFF_MS[item.failures])

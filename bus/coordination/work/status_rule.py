@@ -57,7 +57,7 @@ class StatusRule(Capability, DocumentRule):
             return (await self.on_write(SignalsWritten(key=key, value={}), fence)).conditions
         return ()
 
-    async def on_write(self, write: DocumentWritten, fence: str | None) -> Change[str]:
+    async def on_write(self, write: DocumentWritten, fence: str | None) -> Change:
         place, write.project, write.announce = place_of(write.key), self._caller.project, True
         is_unset, warnings = "status" in (write.unset or ()), hints(write.value)
         change: Change = Change([])
@@ -73,7 +73,8 @@ class StatusRule(Capability, DocumentRule):
             change = self._under_claim(work_id, claim, before, after, fence, snapshot)
             if slot == "signals" and "status" in write.value:
                 warnings += await self._surprises(work_id, before, after, has_dependents)
-        return replace(change, result="; ".join(warnings) or None)
+        write.warning = "; ".join(warnings) or None
+        return change
 
     def _under_claim(
         self,
