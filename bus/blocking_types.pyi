@@ -121,6 +121,7 @@ class BlockingLogReader:
     wait = _waits(LogReader.wait)
 
 class BlockingMeasures:
+    activity = _waits(Measures.activity)
     backlog = _waits(Measures.backlog)
     board = _waits(Measures.board)
     events = _waits(Measures.events)

@@ -52,7 +52,7 @@ def show_error(error: BusError, spell: Callable[[str], str], *, as_json: bool) -
 def local_time(epoch_ms: Any) -> str:
     try:
         return f"{datetime.fromtimestamp(epoch_ms / 1000):%Y-%m-%d %H:%M:%S}"
-    except (TypeError, ValueError, OverflowError, OSError):  # another program's event may hold anything
+    except TypeError, ValueError, OverflowError, OSError:  # another program's event may hold anything
         return plain(epoch_ms)
 
 

@@ -11,7 +11,18 @@ COORDINATION_THREAD = "thread:agent-coordination"
 
 ALL_PROJECTS = "*"
 # Mail to one of these waits for its first window, even on a bus where none has opened yet.
-HOSTS = ("claude-code", "claude-desktop", "codex", "cursor", "gemini", "copilot", "vscode", "opencode", "cline", "windsurf")
+HOSTS = (
+    "claude-code",
+    "claude-desktop",
+    "codex",
+    "cursor",
+    "gemini",
+    "copilot",
+    "vscode",
+    "opencode",
+    "cline",
+    "windsurf",
+)
 
 DOCUMENT_SLOTS = ("profile", "signals", "rollup:latest", "rollup:auto")
 LISTED_SLOTS = ("profile", "signals", "timeline")  # any of them puts an entity in its namespace's list

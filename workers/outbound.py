@@ -18,7 +18,7 @@ def http_client() -> httpx.AsyncClient:
         raise InvalidArgument(
             f"cannot load certificates from it: {error.strerror}", field="SSL_CERT_FILE"
         ) from None
-    except (ValueError, ImportError, httpx.InvalidURL):  # its text may hold the proxy's password
+    except ValueError, ImportError, httpx.InvalidURL:  # its text may hold the proxy's password
         raise InvalidArgument(
             "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY: write a proxy as http://host:port, "
             "or for socks5:// install 'httpx[socks]'"

@@ -9,7 +9,7 @@ from acmi_bus.bus.coordination.claims.holdings import live_names, live_row, read
 from acmi_bus.bus.coordination.recent_edits import latest_edits
 from acmi_bus.bus.coordination.work import items
 from acmi_bus.bus.coordination.work.statuses import FINISHED, meaning
-from acmi_bus.bus.core import Capability, Draft, Entry, Handle, Part, Projection
+from acmi_bus.bus.core import Capability, Draft, Entry, Handle, Projection
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.indexes import last_rows
 from acmi_bus.bus.core.projection import VIEWS, read_checkpoint

@@ -97,7 +97,7 @@ class TextFile:
     def _recall(self) -> _Original | None:
         try:
             return _Original(**json.loads(self._record.read_bytes()))
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             return None
 
     def _back_up(self, text: str) -> Path:

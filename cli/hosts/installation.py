@@ -225,7 +225,7 @@ class Installation:
                 try:
                     if server_entry.read_entry(host, files.servers):
                         return True
-                except (OSError, ValueError):  # that host's broken file must not stop this removal
+                except OSError, ValueError:  # that host's broken file must not stop this removal
                     return True
         return False
 

@@ -196,7 +196,7 @@ def checked_url(url: str) -> str:
 def read_entry(host: Host, path: Path) -> dict[str, Any] | None:
     try:
         text = path.read_text(encoding="utf-8-sig")
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     if SERVER_NAME not in text:
         return None

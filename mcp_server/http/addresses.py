@@ -26,7 +26,7 @@ def listening(host: str, port: int) -> Iterator[list[socket.socket]]:
         sockets: list[socket.socket] = []
         try:
             found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError):
+        except OSError, UnicodeError:
             raise InvalidArgument(f"{quoted(host)} is no address or known name", field="--host") from None
         refusal = None
         for family, *_, (ip, _, *ipv6_scope) in dict.fromkeys(found):

@@ -182,7 +182,7 @@ def _waiting(exchange: HttpExchange) -> Iterator[None]:
 def _request_in(body: bytes) -> types.JSONRPCRequest | None:
     try:
         message = parse_message(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return message if isinstance(message, types.JSONRPCRequest) else None
 

@@ -122,7 +122,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
             is_explicit = "redirect_uri" in fields
             redirect = client.validate_redirect_uri(AnyUrl(fields["redirect_uri"]) if is_explicit else None)
             may_write = _WRITE in (client.validate_scope(fields.get("scope")) or (client.scope or "").split())
-        except (ValidationError, InvalidRedirectUriError, InvalidScopeError):
+        except ValidationError, InvalidRedirectUriError, InvalidScopeError:
             return pages.dead_end("The application did not register this redirect or scope.")
 
         def go_back(**outcome: str) -> Response:

@@ -1,10 +1,10 @@
 """Work items."""
 
-from pydantic import Field
 import re
 from itertools import accumulate
 from typing import Annotated, Any, Unpack
 
+from pydantic import Field
 from pydantic_core import to_json
 
 from acmi_bus.bus import Board, BoardRow, Bus, Mode, Page, Planned, WriteOptions

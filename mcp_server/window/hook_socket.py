@@ -70,7 +70,7 @@ def hand_over(host: str | None, request: str, event: bytes, generations: int = 2
             at_socket_folder(connection.connect, name)
             connection.sendall(b"%d %d\n%b%b" % (len(heading), len(event), heading, event))
             answer = b"".join(iter(lambda: connection.recv(65_536), b"")) or b"\0"  # noqa: B023
-        except (ConnectionRefusedError, FileNotFoundError):  # its server was killed
+        except ConnectionRefusedError, FileNotFoundError:  # its server was killed
             continue
         except OSError:
             return 0, b""

@@ -221,7 +221,7 @@ class Hooks:
                 async with self._session(event) as (ledger, session):
                     yield SessionMail(window, ledger, session, DIALECTS[event.host].length), session
                     ledger.failed_at = 0
-        except (BusError, TimeoutError):
+        except BusError, TimeoutError:
             async with self._session(event) as (ledger, _):
                 ledger.failed_at = ledger.failed_at if impatient else time.time()
             raise

@@ -85,5 +85,5 @@ def _parse(content: bytes) -> Ledger:
         fields = json.loads(content)
         sessions = {name: Session(**session) for name, session in fields.pop("sessions").items()}
         return Ledger(sessions, fields["told"], fields["failed_at"])
-    except (ValueError, TypeError, KeyError):  # new, or cut short by a kill
+    except ValueError, TypeError, KeyError:  # new, or cut short by a kill
         return Ledger()

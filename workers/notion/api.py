@@ -78,7 +78,7 @@ class Api:
             raise _failure(error) from None
         except httpx.ConnectError as error:
             raise NotionFailed(f"cannot connect to Notion: {error}") from None
-        except (TimeoutError, RequestTimeoutError):
+        except TimeoutError, RequestTimeoutError:
             raise OutcomeUnknown(f"Notion did not answer within {self._timeout_s:g} s") from None
         except (httpx.HTTPError, ValueError) as error:
             raise OutcomeUnknown(

@@ -77,7 +77,7 @@ def _event_line(event: TimelineEvent) -> str:
 def _moment(event: TimelineEvent) -> datetime | None:
     try:
         return datetime.fromtimestamp(event["ts"] / 1000, UTC)
-    except (TypeError, ValueError, OverflowError, OSError):  # a writer may give any `ts`
+    except TypeError, ValueError, OverflowError, OSError:  # a writer may give any `ts`
         return None
 
 

@@ -64,7 +64,10 @@ class Claims(ResourceClaims):
                     )
                 resource = resources.WORK + pick.work_id
                 event = ClaimAcquired(
-                    resource=resource, project=pick.item.project or self._project(project), holder=agent, ttl_ms=ttl_ms
+                    resource=resource,
+                    project=pick.item.project or self._project(project),
+                    holder=agent,
+                    ttl_ms=ttl_ms,
                 )
                 return Change([event], [pick.still_ready], [subject_of(resource)], author=agent, result=pick)
 

@@ -145,7 +145,7 @@ class Work(Capability):
                     raise InvalidArgument(f"{work_id!r} is given twice", field="id")
                 signals, profile = fields.pop("signals", None), fields.pop("profile", None) or {}
                 planned[work_id] = (dict(profile) | fields, signals, needed)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InvalidArgument(
                     "must be an object, with an id and a title", field=f"items.{number}"
                 ) from None
