@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from acmi_bus.bus.access.tokens import Tokens
 from acmi_bus.bus.access.verifier import Verifier
@@ -31,13 +31,12 @@ from acmi_bus.bus.state.entities import Entities
 from acmi_bus.bus.state.keyspace import Keyspace
 from acmi_bus.bus.state.timelines import Timelines
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Method = Callable[Concatenate[Any, P], T]
+type Method[**P, T] = Callable[Concatenate[Any, P], T]
+type Context[T] = AbstractAsyncContextManager[T]
 
-def _waits(method: Method[P, Coroutine[Any, Any, T]]) -> Method[P, T]: ...
-def _iterates(method: Method[P, AsyncIterator[T]]) -> Method[P, Iterator[T]]: ...
-def _enters(method: Method[P, AbstractAsyncContextManager[T]]) -> Method[P, AbstractContextManager[T]]: ...
+def _waits[**P, T](method: Method[P, Coroutine[Any, Any, T]]) -> Method[P, T]: ...
+def _iterates[**P, T](method: Method[P, AsyncIterator[T]]) -> Method[P, Iterator[T]]: ...
+def _enters[**P, T](method: Method[P, Context[T]]) -> Method[P, AbstractContextManager[T]]: ...
 
 class BlockingMessage:
     def __getattr__(self, name: str) -> Any: ...

@@ -119,29 +119,29 @@ class Bus:
         if self._is_owner:
             await self._handle.engine.close()
 
-    def as_caller(self, caller: Caller) -> "Bus":
+    def as_caller(self, caller: Caller) -> Bus:
         """Another handle on the same connections."""
         return Bus(Handle(self._handle.engine, caller), is_owner=False)
 
-    def as_agent(self, agent: str) -> "Bus":
+    def as_agent(self, agent: str) -> Bus:
         """A handle whose writes have this author, and whose calls default to this agent."""
         return self.as_caller(replace(self.caller, agent=self.caller.acting_as(ids.agent(agent)), group=None))
 
-    async def as_window(self, name: str) -> "Bus":
+    async def as_window(self, name: str) -> Bus:
         """A handle that acts as this window, in its project. A token may be only its own agent's windows."""
         if (window := await self.windows.find(name)) is None:
             raise NotFound(f"no window has been called {quoted(name)}", field="name")
         self.caller.acting_as(window.group)
         return self.as_caller(replace(self.caller, agent=name, group=window.group, project=window.project))
 
-    def in_project(self, project: str | None) -> "Bus":
+    def in_project(self, project: str | None) -> Bus:
         """A handle whose writes belong to this project, and which sees only it and what has no project.
 
         With "*" it has no project, and sees all. With None it is this handle.
         """
         return self if project is None else self.as_caller(replace(self.caller, project=ids.project(project)))
 
-    def as_operator(self) -> "Bus":
+    def as_operator(self) -> Bus:
         """A handle that may also write `acmi:registry:*`."""
         self.caller.check_operator()
         return self.as_caller(replace(self.caller, writes_registry=True))

@@ -4,7 +4,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sized
 from functools import cached_property
-from typing import Annotated, Any, NotRequired, get_args, get_type_hints
+from typing import Annotated, Any, NotRequired, TypedDict, get_args, get_type_hints
 
 from pydantic import (
     BeforeValidator,
@@ -17,7 +17,6 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 from pydantic_core import from_json
-from typing_extensions import TypedDict
 
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted

@@ -2,13 +2,12 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from acmi_bus.mcp_server.arguments import Arguments
 
 Reply = dict[str, Any] | bytes  # a JSON object without `ok`, or its text
 Effect = Literal["reads", "adds", "overwrites"]
-Function = TypeVar("Function", bound=Callable[..., Awaitable[Reply]])
 
 
 class Tool:
@@ -29,7 +28,9 @@ class Tools(list[Tool]):
         super().__init__()
         self._camel_case = camel_case
 
-    def that(self, effect: Effect) -> Callable[[Function], Function]:
+    def that[Function: Callable[..., Awaitable[Reply]]](
+        self, effect: Effect
+    ) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
             self.append(Tool(function, effect, camel_case=self._camel_case))
             return function

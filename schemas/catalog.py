@@ -2,10 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, is_typeddict
 
 from pydantic import TypeAdapter
-from typing_extensions import is_typeddict
 
 from acmi_bus.schemas import coordination, events, memory, views
 from acmi_bus.schemas.events import EVENT_TYPES

@@ -1,8 +1,6 @@
 """Events and views of claims, handoffs, presence and history. Times are epoch milliseconds."""
 
-from typing import Any, ClassVar, Literal, NotRequired
-
-from typing_extensions import TypedDict
+from typing import Any, ClassVar, Literal, NotRequired, TypedDict
 
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.events import Event

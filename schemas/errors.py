@@ -40,7 +40,7 @@ class InvalidArgument(BusError):
     code = "invalid_argument"
 
     @classmethod
-    def from_validation(cls, error: "ValidationError", argument: str | None = None) -> "InvalidArgument":
+    def from_validation(cls, error: ValidationError, argument: str | None = None) -> InvalidArgument:
         """Name each bad field and its reason, without repeating the caller's input."""
         problems = []
         for problem in error.errors(include_input=False, include_url=False)[:5]:

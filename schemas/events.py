@@ -1,15 +1,14 @@
 """The events of the log that hold ACMI's entities and threads."""
 
-from typing import Annotated, Any, ClassVar, Literal, NotRequired
+from typing import Annotated, Any, ClassVar, Literal, NotRequired, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, with_config
-from typing_extensions import TypedDict
 
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.values import Json, Label
 
-EVENT_TYPES: dict[str, type["Event"]] = {}
+EVENT_TYPES: dict[str, type[Event]] = {}
 
 
 class Event(BaseModel):

@@ -4,10 +4,9 @@ Events that hold a memory's content have its `key`, `memory:<id>`, and are erase
 only ids and numbers, and stay: other memories and the ranking's weights depend on them.
 """
 
-from typing import Annotated, Any, ClassVar, Literal, NotRequired
+from typing import Annotated, Any, ClassVar, Literal, NotRequired, TypedDict
 
 from pydantic import ConfigDict, Field, with_config
-from typing_extensions import TypedDict
 
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.events import Event

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Generic, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 from pydantic_core import to_json
@@ -12,12 +12,11 @@ from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.values import adapter_for, check_count
 
-Row = TypeVar("Row")
 _Offset = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 @dataclass(slots=True)
-class Page(Generic[Row]):
+class Page[Row]:
     rows: list[Row]
     next_cursor: str | None  # None at the end; a search may return few rows and still have more
     cursor_after: Callable[[int], str] = field(repr=False)  # for a reader that keeps only n >= 1 rows
@@ -29,12 +28,12 @@ class Page(Generic[Row]):
     ) -> Self:
         return cls(rows, cursor_after(len(rows)) if more else None, cursor_after, total)
 
-    def where(self, keeps: Callable[[Row], bool]) -> "Page[Row]":
+    def where(self, keeps: Callable[[Row], bool]) -> Page[Row]:
         places = [place for place, row in enumerate(self.rows) if keeps(row)]
         rows = [self.rows[place] for place in places]
         return Page(rows, self.next_cursor, lambda count: self.cursor_after(places[count - 1] + 1))
 
-    def first(self, count: int) -> "Page[Row]":
+    def first(self, count: int) -> Page[Row]:
         return (
             self
             if len(self.rows) <= count
@@ -63,7 +62,7 @@ def offset_and_limit(cursor: str | None, limit: int) -> tuple[int, int]:
     return decode_cursor(cursor, _Offset) if cursor else 0, check_count(limit, "limit")
 
 
-async def all_rows(read: Callable[..., Awaitable[Page[Row]]], *arguments: str) -> list[Row]:
+async def all_rows[Row](read: Callable[..., Awaitable[Page[Row]]], *arguments: str) -> list[Row]:
     page = await read(*arguments, limit=limits.PAGE_ROWS)
     rows = list(page.rows)
     while page.next_cursor:

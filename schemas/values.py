@@ -5,15 +5,13 @@ import math
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, StringConstraints, TypeAdapter, ValidationInfo
 from pydantic_core import PydanticSerializationError, to_json
 
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
-
-T = TypeVar("T")
 
 TOO_DEEP = f"is nested past the depth limit of {limits.JSON_DEPTH}; flatten it"
 _CONTAINERS = (dict, list, tuple)
@@ -22,7 +20,7 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # building one is slow
 
 
-def check_json(value: T, field: str) -> T:
+def check_json[T](value: T, field: str) -> T:
     """Goes level by level, so that a value with too many parts is refused before they are looked at."""
     level: list[Any] = [value]
     depth, room = 1, limits.JSON_VALUES
@@ -87,7 +85,7 @@ def check_wait(wait_s: float) -> float:
     return wait_s
 
 
-def check_choice(value: T, choices: Any, field: str) -> T:
+def check_choice[T](value: T, choices: Any, field: str) -> T:
     """`choices` is a Literal."""
     if value not in get_args(choices):
         raise InvalidArgument(f"{quoted(value)} is not one of {', '.join(get_args(choices))}", field=field)
@@ -110,7 +108,7 @@ def _in_key_order(value: Any) -> Any:
     return value
 
 
-def _checked(value: T, info: ValidationInfo) -> T:
+def _checked[T](value: T, info: ValidationInfo) -> T:
     return check_json(value, info.field_name or "value")
 
 

@@ -1,9 +1,8 @@
 """What reads return. These are plain dicts at run time, so values come back exactly as they went in."""
 
-from typing import Any, NotRequired
+from typing import Any, NotRequired, TypedDict
 
 from pydantic import ConfigDict, with_config
-from typing_extensions import TypedDict
 
 
 @with_config(ConfigDict(extra="allow"))

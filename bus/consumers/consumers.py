@@ -4,10 +4,9 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any, Unpack
+from typing import Any, TypedDict, Unpack
 
 import anyio.to_thread
-from typing_extensions import TypedDict
 
 from acmi_bus.bus.consumers import keys, notion_state
 from acmi_bus.bus.consumers.delivery import CaughtUp, Delivery, Retries

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from pydantic_core import from_json, to_json
-from typing_extensions import TypedDict
 
 from acmi_bus.bus.consumers import keys
 from acmi_bus.bus.core import Engine, Mark

@@ -93,7 +93,7 @@ class Windows(Capability):
             await self._clear(name)
             await self._lease(name, lease, seat, 0)
 
-    async def note_edit(self, paths: Sequence[str]) -> list[EditRow]:
+    async def note_edit(self, paths: Sequence[str]) -> Sequence[EditRow]:
         """Returns other open windows' recent edits of these files, and tells those windows; each once."""
         self._caller.check_writer()
         return await self._edits.note(paths) if paths else []

@@ -16,7 +16,7 @@ class _Write:
     plan: Change | Decision
     request: Any
     context: Context
-    stored: "asyncio.Future[Receipt]"
+    stored: asyncio.Future[Receipt]
 
 
 class Slot:
@@ -47,7 +47,7 @@ async def run_batch(
             f"the batch has {len(calls):,} items, over the limit of {limits.BATCH_ITEMS:,}; split it"
         )
     slots = [Slot() for _ in calls]
-    tasks = list(map(_start, calls, slots))
+    tasks = list(map(_start, calls, slots, strict=True))
     try:
         for task, slot in zip(tasks, slots, strict=True):
             await slot.reached.wait()
@@ -65,7 +65,7 @@ async def run_batch(
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _start(call: Coroutine[Any, Any, Any], slot: Slot) -> "asyncio.Task[Any]":
+def _start(call: Coroutine[Any, Any, Any], slot: Slot) -> asyncio.Task[Any]:
     context = copy_context()
     context.run(current_slot.set, slot)
     task = asyncio.create_task(call, context=context)

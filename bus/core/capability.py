@@ -1,13 +1,11 @@
 """What a part of the SDK is built from: the engine, the caller, and the other parts that it names."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.core.writer import Writer
-
-T = TypeVar("T")
 
 
 class Handle:
@@ -19,18 +17,18 @@ class Handle:
         self.writer = Writer(engine, caller, self.rules)
         self._parts: dict[Any, Any] = {}
 
-    def part(self, build: Callable[["Handle"], T]) -> T:
+    def part[T](self, build: Callable[[Handle], T]) -> T:
         if build not in self._parts:
             self._parts[build] = build(self)
         part: T = self._parts[build]
         return part
 
-    def rules(self, kind: type[T]) -> Sequence[T]:
+    def rules[T](self, kind: type[T]) -> Sequence[T]:
         """The registered rules of one kind."""
         return [self.part(rule) for rule in self.engine.registry.rules if issubclass(rule, kind)]
 
 
-class Part(Generic[T]):
+class Part[T]:
     """Declares, in a class that has a `_handle`, a capability that it needs or offers."""
 
     def __init__(self, build: Callable[[Handle], T]) -> None:
@@ -47,7 +45,7 @@ class Part(Generic[T]):
     def __get__(self, holder: None, owner: type) -> Self: ...
     @overload
     def __get__(self, holder: object, owner: type) -> T: ...
-    def __get__(self, holder: Any, owner: type) -> "T | Self":
+    def __get__(self, holder: Any, owner: type) -> T | Self:
         if holder is None:
             return self
         part: T = vars(holder)["_handle"].part(self.build)

@@ -2,16 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypedDict
-
-from typing_extensions import TypeVar
+from typing import Any, TypedDict
 
 from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.log import Condition, Quota
 from acmi_bus.schemas.errors import Conflict
 from acmi_bus.schemas.events import Event
-
-Result = TypeVar("Result", default=Any)
 
 
 class Moved(Conflict):
@@ -24,7 +20,7 @@ class WriteOptions(TypedDict, total=False):
 
 
 @dataclass(slots=True)
-class Change(Generic[Result]):
+class Change[Result = Any]:
     """Events that are stored together, provided that the conditions still hold."""
 
     events: Sequence[Event]
@@ -35,13 +31,13 @@ class Change(Generic[Result]):
     author: str | None = None  # when the caller has no identity of its own
     quotas: Sequence[Quota] = ()
     result: Result | None = None  # what the decision found out, for its caller
-    parts: Sequence["Change"] = ()  # of a batch: each call's own change
+    parts: Sequence[Change] = ()  # of a batch: each call's own change
 
     def subjects(self) -> list[str]:
         return [*self.touches, *[key for event in self.events if (key := vars(event).get("key"))]]
 
     @staticmethod
-    def join(changes: Sequence["Change"]) -> "Change":
+    def join(changes: Sequence[Change]) -> Change:
         return Change(
             [event for change in changes for event in change.events],
             [condition for change in changes for condition in change.conditions],
@@ -55,7 +51,7 @@ class Change(Generic[Result]):
 
 
 @dataclass(slots=True)
-class Receipt(Generic[Result]):
+class Receipt[Result = Any]:
     entries: list[Entry]  # none if the decision found nothing to write
     result: Result | None  # none for a repeat of an idempotency key, which decides nothing
     seen: int = 0  # with no entries: the position as of which there was nothing to write
@@ -70,10 +66,10 @@ class Receipt(Generic[Result]):
 
 
 # Reads, then says what to append. It is called again whenever its conditions have failed.
-Decision = Callable[[], Awaitable[Change[Result]]]
+type Decision[Result = Any] = Callable[[], Awaitable[Change[Result]]]
 
 
-def guess_then(
+def guess_then[Result](
     guess: Callable[[], Awaitable[Change[Result] | None]], decide: Decision[Result]
 ) -> Decision[Result]:
     """First tries views that may lag. That is quicker, and as safe: a wrong guess fails its conditions."""

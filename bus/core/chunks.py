@@ -1,16 +1,13 @@
 """Splits a long run of items into chunks that one round trip can carry."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def slices(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+def slices[T](items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def chunks(
+def chunks[T](
     items: Iterable[T], size_of: Callable[[T], int], max_items: int, max_bytes: int
 ) -> Iterator[list[T]]:
     """In order, and none empty. An item larger than `max_bytes` is a chunk of its own."""

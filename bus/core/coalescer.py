@@ -5,19 +5,15 @@ import contextvars
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
 
 from acmi_bus.schemas.errors import Unavailable
-
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
 
 _QUEUED_REQUESTS = 100_000
 _NEAR_S = 0.001
 _SMALLEST_HALF = 32
 
 
-class Coalescer(Generic[Request, Reply]):
+class Coalescer[Request, Reply]:
     """Keeps one round trip in flight; whoever arrives meanwhile goes in the next, in order."""
 
     def __init__(self, send: Callable[[list[Request]], Awaitable[Sequence[Reply]]], capacity: int) -> None:
@@ -27,7 +23,7 @@ class Coalescer(Generic[Request, Reply]):
         self._queue: deque[tuple[Request, int, asyncio.Future[Reply]]] = deque()
         self._sender: asyncio.Task[None] | None = None
 
-    def submit(self, request: Request, weight: int) -> "asyncio.Future[Reply]":
+    def submit(self, request: Request, weight: int) -> asyncio.Future[Reply]:
         if len(self._queue) >= _QUEUED_REQUESTS:
             raise Unavailable(f"{_QUEUED_REQUESTS:,} calls are already waiting for Redis; slow down")
         loop = asyncio.get_running_loop()
@@ -66,7 +62,7 @@ class Coalescer(Generic[Request, Reply]):
         finally:
             self._sender = None
 
-    def _take(self) -> "tuple[list[Request], list[asyncio.Future[Reply]]]":
+    def _take(self) -> tuple[list[Request], list[asyncio.Future[Reply]]]:
         requests: list[Request] = []
         waiting = []
         room = self._capacity

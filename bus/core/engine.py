@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import anyio
 
@@ -14,8 +14,6 @@ from acmi_bus.bus.core.views import Views
 from acmi_bus.bus.redis import Store
 from acmi_bus.bus.redis.safety import Safety
 from acmi_bus.bus.redis.settings import Settings
-
-T = TypeVar("T")
 
 
 class Engine:
@@ -33,7 +31,7 @@ class Engine:
         for close in (self.store.close, self.views.settle, self.log.flush, self.listener.close):
             self.closing.push_async_callback(close)
 
-    def shared(self, build: Callable[["Engine"], T]) -> T:
+    def shared[T](self, build: Callable[[Engine], T]) -> T:
         """State that a capability keeps for the whole process, such as a cache; built on first use."""
         if build not in self._shared:
             self._shared[build] = build(self)

@@ -1,12 +1,9 @@
 """Reading the indexes: sorted sets of tab-separated rows, in the order of their text."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
-
-T = TypeVar("T")
 
 
 class IndexRow(str):
@@ -55,7 +52,7 @@ def row_after(cursor: str | None) -> str:
     return decode_cursor(cursor, str) if cursor else ""
 
 
-def page_of(
+def page_of[T](
     found: Sequence[str], values: Sequence[T | None], limit: int, total: int | None = None
 ) -> Page[T]:
     """`found` is up to `limit` + 1 rows of an index, and `values` what they stand for; None skips one."""

@@ -26,13 +26,13 @@ _RECONNECT_S = 0.5
 class Watch:
     """Open it before reading, so that nothing can slip between the read and the wait."""
 
-    def __init__(self, listener: "Listener") -> None:
+    def __init__(self, listener: Listener) -> None:
         self.names: set[str] = set()
         self.woken = asyncio.Event()
         self._listener = listener
         self._seen = listener.wake_ups
 
-    def __enter__(self) -> "Watch":
+    def __enter__(self) -> Watch:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -86,7 +86,7 @@ class Tail(NamedTuple):
     def entries(self) -> list[Entry]:
         fields = self.fields
         positions = range(self.after + 1, self.after + 1 + len(fields) // 3)
-        return list(map(decode, positions, fields[0::3], fields[1::3], fields[2::3]))
+        return list(map(decode, positions, fields[0::3], fields[1::3], fields[2::3], strict=True))
 
 
 HEAD = reads.number("XLEN", keys.LOG)

@@ -4,19 +4,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from acmi_bus.schemas.errors import Unavailable, UpgradeRequired
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 2.0
 _WARN_EVERY_S = 60
 
 
-async def outlast_outages(name: str, work: Callable[[], Awaitable[T]]) -> T:
+async def outlast_outages[T](name: str, work: Callable[[], Awaitable[T]]) -> T:
     """Run `work` again for as long as the store is unavailable. Any other error, a bug too, is raised."""
     pause_s, warn_at_s = _FIRST_PAUSE_S, 0.0
     while True:

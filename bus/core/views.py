@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -23,7 +23,6 @@ from acmi_bus.schemas.errors import BusError, Unavailable
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _READ = Script(__file__, "read.lua", LOG_FUNCTIONS)
 
@@ -37,7 +36,7 @@ _CLOCK_ERROR_MS = 250
 
 
 @dataclass(slots=True)
-class Snapshot(Generic[T]):
+class Snapshot[T]:
     value: T
     mark: Mark  # the views hold every event up to here
     now_ms: int
@@ -73,7 +72,7 @@ class Views:
         self._clock_offset_ms = 0.0
         log.on_append = self._follow_append
 
-    async def read(self, read: Read[T], *, fresh: bool = True) -> Snapshot[T]:
+    async def read[T](self, read: Read[T], *, fresh: bool = True) -> Snapshot[T]:
         """Run the commands at one instant. Keep them to about 1,000, each with a bounded reply.
 
         Only a call's first read must be `fresh`; later ones see at least what it saw, and chase no further.
@@ -82,11 +81,11 @@ class Views:
         snapshot.value = read.decode(iter(snapshot.value))
         return snapshot
 
-    async def get(self, read: Read[T], *, fresh: bool = True) -> T:
+    async def get[T](self, read: Read[T], *, fresh: bool = True) -> T:
         """Like `read`, for a caller that needs only the value."""
         return (await self.read(read, fresh=fresh)).value if read.commands else read.decode(iter(()))
 
-    async def read_now(self, read_at: Callable[[int], Read[T]]) -> Snapshot[T]:
+    async def read_now[T](self, read_at: Callable[[int], Read[T]]) -> Snapshot[T]:
         """For reads that depend on the time: once more if Redis's clock is not what we had assumed."""
         assumed_ms = self.now_ms()
         snapshot = await self.read(read_at(assumed_ms))
@@ -138,7 +137,7 @@ class Views:
         while True:
             head, now_ms, stored, *found = await self._store.call(*_READ(read_keys, (target, plan, *GROUPS)))
             try:
-                lowest = min(map(current_checkpoint, self._groups, stored))
+                lowest = min(map(current_checkpoint, self._groups, stored, strict=True))
             except Outdated:
                 await self._upgrade()
                 deadline_s = time.monotonic() + self._store.timeout_s
@@ -173,7 +172,7 @@ class Views:
         if catch_up.done():
             catch_up.result()
 
-    def _catch_up(self, target: int) -> "asyncio.Task[None]":
+    def _catch_up(self, target: int) -> asyncio.Task[None]:
         """One catch-up a process. It outlives a reader's deadline, so the next reader starts further on."""
         self._target = self._asked_through = max(self._target, target)
         if self._catching_up is None:
@@ -217,6 +216,6 @@ class Views:
             self._catch_up(self._written)
 
 
-def _log_failure(task: "asyncio.Task[None]") -> None:
+def _log_failure(task: asyncio.Task[None]) -> None:
     if not task.cancelled() and (error := task.exception()) is not None:
         logger.info("could not bring the views up to date: %s", error)

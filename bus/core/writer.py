@@ -11,7 +11,7 @@ from typing import Any
 from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.batch import current_slot, run_batch
 from acmi_bus.bus.core.caller import Caller
-from acmi_bus.bus.core.change import Change, Decision, Moved, Receipt, Result, WriteOptions
+from acmi_bus.bus.core.change import Change, Decision, Moved, Receipt, WriteOptions
 from acmi_bus.bus.core.engine import Engine
 from acmi_bus.bus.core.entry import Entry, encode
 from acmi_bus.bus.core.log import Append, Refusal, entries_from
@@ -33,7 +33,7 @@ class Writer:
         self._caller = caller
         self._rules = rules
 
-    async def write(
+    async def write[Result](
         self,
         plan: Change[Result] | Decision[Result],
         request: Any = None,
@@ -49,7 +49,7 @@ class Writer:
             raise InvalidArgument("give it to the batch, not to one of its items", field="idempotency_key")
         return await slot.offer(plan, request)
 
-    async def write_now(self, plan: Change[Result] | Decision[Result]) -> Receipt[Result]:
+    async def write_now[Result](self, plan: Change[Result] | Decision[Result]) -> Receipt[Result]:
         """Housekeeping, which is stored at once even during a batch."""
         return (await self.commit(plan))[0]
 

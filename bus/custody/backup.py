@@ -113,7 +113,7 @@ async def _count_foreign_keys(engine: Engine) -> int:
         documents, owned = store.prefix + keys.DOCUMENTS, store.prefix + keys.OWNED
         are_documents = await store.pipeline([("HEXISTS", documents, name) for name in asked])
         are_owned = await store.pipeline([("SISMEMBER", owned, name) for name in asked])
-        count += len(asked) - sum(map(max, are_documents, are_owned))
+        count += len(asked) - sum(map(max, are_documents, are_owned, strict=True))
     return count
 
 

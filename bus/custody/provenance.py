@@ -34,7 +34,7 @@ class Provenance:
     own: defaultdict[str, dict[str, str | None]] = field(default_factory=lambda: defaultdict(dict))
 
     @classmethod
-    async def of(cls, log: Log, report: OnProgress) -> "Provenance":
+    async def of(cls, log: Log, report: OnProgress) -> Provenance:
         provenance, head = cls(), await log.head()
         async for rows in read_rows(log, 0, head):
             for row in rows:

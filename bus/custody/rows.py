@@ -42,7 +42,9 @@ async def read_rows(log: Log, after: int, through: int) -> AsyncIterator[list[Ro
         fields = (await log.tail(after, min(BATCH_ENTRIES, through - after))).fields
         if not fields:
             raise Unavailable(_LOST)
-        rows = list(map(Row, range(after + 1, through + 1), fields[0::3], fields[1::3], fields[2::3]))
+        rows = list(
+            map(Row, range(after + 1, through + 1), fields[0::3], fields[1::3], fields[2::3], strict=True)
+        )
         after = rows[-1].position
         yield rows
 
@@ -55,7 +57,7 @@ class Deletions:
         self.last = Mark(0, "")
 
     @classmethod
-    async def of(cls, engine: Engine, report: OnProgress) -> "Deletions":
+    async def of(cls, engine: Engine, report: OnProgress) -> Deletions:
         deletions, head, deleting = cls(), await whole_log_head(engine.store), heading(KeyDeleted)
         async for rows in read_rows(engine.log, 0, head):
             for row in rows:

@@ -71,7 +71,7 @@ class Workspace:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, engine: Engine, on_progress: OnProgress | None) -> AsyncIterator["Workspace"]:
+    async def open(cls, engine: Engine, on_progress: OnProgress | None) -> AsyncIterator[Workspace]:
         """Waits long enough for the lock of a job that was killed to run out."""
         await whole_log_head(engine.store)
         space = cls(engine, on_progress)

@@ -70,7 +70,7 @@ class Embeddings:
         progress = f"unavailable: {self._failure}" if self._failure else "loading"
         return {"mode": "lexical", "semantic": progress}
 
-    def start(self, index: Index) -> "asyncio.Task[None] | None":
+    def start(self, index: Index) -> asyncio.Task[None] | None:
         """The task that loads the model and embeds what has no vector, if there is any such work."""
         if self._working is not None and not self._working.done():
             return self._working
@@ -140,7 +140,7 @@ class Embeddings:
         texts = [record["content"] if record else "" for record in stored]
         made = await anyio.to_thread.run_sync(lambda: [quantize(embedder.embed(text)) for text in texts])
         vectors.put(rows, made)
-        values = map(bytes.__add__, _origins(embedder, index, rows), made)
+        values = map(bytes.__add__, _origins(embedder, index, rows), made, strict=True)
         fields = [part for pair in zip(memory_ids, values, strict=True) for part in pair]
         try:
             await self._store.call(*_CACHE([prefix + keys.RECORDS, prefix + keys.VECTORS], fields))

@@ -35,7 +35,7 @@ class Memories(Adapting, Forgetting):
     _topics = Part(Topics)
 
     @cached_property
-    def _retrieval(self) -> "Retrieval":
+    def _retrieval(self) -> Retrieval:
         from acmi_bus.bus.memory.retrieval import Retrieval  # and with it numpy
 
         return Retrieval(self._handle)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio.to_thread
 
@@ -25,8 +25,6 @@ from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import BusError, InvalidArgument, quoted
 from acmi_bus.schemas.events import Event
 from acmi_bus.schemas.memory import MemoriesLinked, MemoryImported, MemoryRetired
-
-E = TypeVar("E", bound=Event)
 
 AUTHOR = "polypack"
 
@@ -52,7 +50,9 @@ class PolypackImport(Capability):
             "notes": [f"{what}: {count:,}" for what, count in converted.oddities.items() if count],
         }
 
-    async def _append(self, events: Sequence[E], decide: Callable[[list[E]], Awaitable[Change]]) -> int:
+    async def _append[E: Event](
+        self, events: Sequence[E], decide: Callable[[list[E]], Awaitable[Change]]
+    ) -> int:
         async def authored(batch: list[E]) -> Change:
             return replace(await decide(batch), author=AUTHOR)
 
@@ -84,7 +84,7 @@ class PolypackImport(Capability):
         return Change(new, [snapshot.unchanged(*subjects)], subjects)
 
 
-def _batches(events: Sequence[E]) -> Iterator[list[E]]:
+def _batches[E: Event](events: Sequence[E]) -> Iterator[list[E]]:
     return chunks(events, lambda event: len(encode(event, None)), _BATCH_ITEMS, limits.BATCH_BYTES // 2)
 
 
@@ -160,7 +160,9 @@ def _edge(edge: dict[str, Any]) -> MemoriesLinked:
     return graph.linking(link, int(edge.get("createdAt") or 0) or None)
 
 
-def _each(items: dict[str, dict[str, Any]], kind: str, convert: Callable[[dict[str, Any]], E]) -> list[E]:
+def _each[E: Event](
+    items: dict[str, dict[str, Any]], kind: str, convert: Callable[[dict[str, Any]], E]
+) -> list[E]:
     events = []
     for name, item in items.items():
         try:

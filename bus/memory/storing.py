@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from pydantic import ValidationError
@@ -20,8 +20,6 @@ from acmi_bus.schemas.events import Event
 from acmi_bus.schemas.memory import MemoryRepeated, MemoryStored, NewMemory
 from acmi_bus.schemas.values import adapter_for, check_json, check_size, digest
 
-T = TypeVar("T")
-
 _MAX_LEAD = 200  # events by which a writer may run ahead of the views
 
 
@@ -34,7 +32,7 @@ class Proposal:
     chosen_id: str | None
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], project: str | None) -> "Proposal":
+    def of(cls, given: Mapping[str, Any], project: str | None) -> Proposal:
         new = validated(NewMemory, {name: value for name, value in given.items() if value is not None})
         if not new["content"].strip():
             raise InvalidArgument("must not be empty", field="content")
@@ -58,7 +56,7 @@ class Proposal:
         return cls(fields, digest([*fields.values(), chosen_id]), chosen_id)
 
 
-def validated(shape: type[T], given: Any) -> T:
+def validated[T](shape: type[T], given: Any) -> T:
     try:
         valid: T = adapter_for(shape).validate_python(given)
     except ValidationError as error:

@@ -115,7 +115,10 @@ class Fleet(Capability):
                 humans, [request_row(request, now_ms) for request in of_humans], limit, counts["needs_human"]
             ),
             page_of(
-                silent, list(map(items.unfinished_row, silent_ids, stalled)), limit, counts["stalled_work"]
+                silent,
+                list(map(items.unfinished_row, silent_ids, stalled, strict=True)),
+                limit,
+                counts["stalled_work"],
             ),
         )
         counts["agents_alive"] = len(await self._presence.alive())

@@ -124,7 +124,7 @@ class Measures(Capability):
         found, total = await self._get(together(latest, reads.number("ZCARD", _RECENT_THREADS)))
         times = {reads.text(entity): int(at) for entity, at in found}
         sizes = each(reads.number("ZCARD", ids.slot_key(entity, "timeline")).or_else(0) for entity in times)
-        return list(map(ThreadRow, times, times.values(), await self._get(sizes))), total
+        return list(map(ThreadRow, times, times.values(), await self._get(sizes), strict=True)), total
 
     async def board(self, unfinished: int, finished: int) -> tuple[list[Card], int]:
         """The work items that were active or finished last, and how many are unfinished in all.

@@ -6,18 +6,11 @@ against Redis as it stands.
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, Final, NamedTuple, overload
 
 from pydantic_core import from_json
 
 from acmi_bus.schemas.errors import Internal, Unavailable
-
-T = TypeVar("T", covariant=True)
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-D = TypeVar("D")
-E = TypeVar("E")
 
 _OUR_MISTAKE = re.compile(
     "user_script:|Error compiling|syntax error|wrong number of arg|value is not|Invalid stream ID|min or max"
@@ -33,17 +26,17 @@ class OtherType(Unavailable):
     """A key holds another type than its command reads. Under `acmi:`, another program may have chosen it."""
 
 
-class Read(Generic[T]):
+class Read[T]:
     __slots__ = ("commands", "decode")
 
     def __init__(self, commands: Sequence[tuple[Any, ...]], decode: Callable[[Iterator[Any]], T]) -> None:
         self.commands = commands  # each is a name, a key, and arguments
-        self.decode = decode  # takes one reply for each command
+        self.decode: Final = decode  # takes one reply for each command
 
-    def then(self, convert: Callable[[T], A]) -> "Read[A]":
+    def then[A](self, convert: Callable[[T], A]) -> Read[A]:
         return Read(self.commands, lambda replies: convert(self.decode(replies)))
 
-    def or_other_type(self) -> "Read[T | OtherType]":
+    def or_other_type(self) -> Read[T | OtherType]:
         """For one command on a key that other programs write too."""
 
         def decode(replies: Iterator[Any]) -> T | OtherType:
@@ -54,7 +47,7 @@ class Read(Generic[T]):
 
         return Read(self.commands, decode)
 
-    def or_else(self, default: A) -> "Read[T | A]":
+    def or_else[A](self, default: A) -> Read[T | A]:
         return self.or_other_type().then(lambda value: default if isinstance(value, OtherType) else value)
 
 
@@ -72,11 +65,11 @@ def text(raw: bytes) -> str:
     return raw.decode(errors="backslashreplace")
 
 
-def pairs(flat: Sequence[A]) -> Iterator[tuple[A, A]]:
+def pairs[A](flat: Sequence[A]) -> Iterator[tuple[A, A]]:
     return zip(flat[0::2], flat[1::2], strict=True)
 
 
-def command(decode: Callable[[Any], A], *words: Any) -> Read[A]:
+def command[A](decode: Callable[[Any], A], *words: Any) -> Read[A]:
     def decode_next(replies: Iterator[Any]) -> A:
         if isinstance(reply := next(replies), Exception):
             raise_if_our_mistake(reply)
@@ -86,23 +79,25 @@ def command(decode: Callable[[Any], A], *words: Any) -> Read[A]:
     return Read((words,), decode_next)
 
 
-def constant(value: A) -> Read[A]:
+def constant[A](value: A) -> Read[A]:
     return Read((), lambda _: value)
 
 
 @overload
-def together(a: Read[A], b: Read[B], /) -> Read[tuple[A, B]]: ...
+def together[A, B](a: Read[A], b: Read[B], /) -> Read[tuple[A, B]]: ...
 @overload
-def together(a: Read[A], b: Read[B], c: Read[C], /) -> Read[tuple[A, B, C]]: ...
+def together[A, B, C](a: Read[A], b: Read[B], c: Read[C], /) -> Read[tuple[A, B, C]]: ...
 @overload
-def together(a: Read[A], b: Read[B], c: Read[C], d: Read[D], /) -> Read[tuple[A, B, C, D]]: ...
+def together[A, B, C, D](a: Read[A], b: Read[B], c: Read[C], d: Read[D], /) -> Read[tuple[A, B, C, D]]: ...
 @overload
-def together(a: Read[A], b: Read[B], c: Read[C], d: Read[D], e: Read[E], /) -> Read[tuple[A, B, C, D, E]]: ...
+def together[A, B, C, D, E](
+    a: Read[A], b: Read[B], c: Read[C], d: Read[D], e: Read[E], /
+) -> Read[tuple[A, B, C, D, E]]: ...
 def together(*reads: Read[Any]) -> Read[Any]:
     return each(reads)
 
 
-def each(reads: Iterable[Read[A]]) -> Read[list[A]]:
+def each[A](reads: Iterable[Read[A]]) -> Read[list[A]]:
     parts = list(reads)
     commands = [words for read in parts for words in read.commands]
     return Read(commands, lambda replies: [read.decode(replies) for read in parts])
@@ -140,7 +135,7 @@ def names(name: str, key: str, *arguments: str | float) -> Read[list[str]]:
     return command(lambda found: list(map(text, found)), name, key, *arguments)
 
 
-def field(key: str, name: str, decode: Callable[[bytes], A]) -> Read[A | None]:
+def field[A](key: str, name: str, decode: Callable[[bytes], A]) -> Read[A | None]:
     return command(lambda stored: None if stored is None else decode(stored), "HGET", key, name)
 
 
@@ -149,13 +144,13 @@ def position(key: str, name: str) -> Read[int]:
     return command(lambda stored: int(stored or 0), "HGET", key, name)
 
 
-def fields(key: str, wanted: Sequence[str], decode: Callable[[bytes], A]) -> Read[list[A | None]]:
+def fields[A](key: str, wanted: Sequence[str], decode: Callable[[bytes], A]) -> Read[list[A | None]]:
     if not wanted:
         return constant([])
     return command(lambda found: [None if x is None else decode(x) for x in found], "HMGET", key, *wanted)
 
 
-def all_fields(key: str, decode: Callable[[bytes], A]) -> Read[dict[str, A]]:
+def all_fields[A](key: str, decode: Callable[[bytes], A]) -> Read[dict[str, A]]:
     return command(lambda flat: {text(name): decode(value) for name, value in pairs(flat)}, "HGETALL", key)
 
 
@@ -177,7 +172,7 @@ def are_scored(key: str, members: Sequence[str]) -> Read[list[bool]]:
 
 
 def _scored(flat: Sequence[bytes]) -> list[Scored]:
-    return list(map(Scored, flat[0::2], map(float, flat[1::2])))
+    return list(map(Scored, flat[0::2], map(float, flat[1::2]), strict=True))
 
 
 def scored(key: str, *arguments: str | float) -> Read[list[Scored]]:

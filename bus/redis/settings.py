@@ -35,7 +35,7 @@ class Settings:
         object.__setattr__(self, "home", Path(self.home).expanduser().resolve())
 
     @classmethod
-    def from_env(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
+    def from_env(cls, environ: Mapping[str, str] = os.environ) -> Settings:
         # Hosts' config templates often leave a variable blank; that means unset.
         env = {name: value.strip() for name, value in environ.items() if value.strip()}
         inherited_url = None if "ACMI_REDIS_URL" in env else _upstash_url(env) or _host_url(env)

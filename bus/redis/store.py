@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import hiredis
 from redis import exceptions as redis_errors
@@ -18,7 +18,6 @@ from acmi_bus.bus.redis.settings import Settings
 from acmi_bus.bus.redis.topology import topology_of
 from acmi_bus.schemas.errors import Unavailable
 
-T = TypeVar("T")
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
 
@@ -36,7 +35,7 @@ _LATEST_RESEND_S = 300
 class Script:
     """A Lua file, named by the module that wraps it. `uses` is a file of functions that it may call."""
 
-    def __init__(self, module_file: str, name: str, uses: "Script | None" = None) -> None:
+    def __init__(self, module_file: str, name: str, uses: Script | None = None) -> None:
         self.source: bytes = Path(module_file).with_name(name).read_bytes()
         if uses is not None:
             flags, _, rest = self.source.partition(b"\n")  # Redis reads them only on the first line
@@ -67,7 +66,7 @@ class Store:
     async def call(self, *command: Argument, blocks_s: float = 0) -> Any:
         return (await self.pipeline([command], blocks_s=blocks_s))[0]
 
-    async def fetch(self, read: Read[T]) -> T:
+    async def fetch[T](self, read: Read[T]) -> T:
         """From the tenant's keys as they stand, in one round trip but not at one instant."""
         commands = [
             (words[0], self.prefix + words[1], *words[2:]) if words[1:] else words for words in read.commands

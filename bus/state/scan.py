@@ -99,7 +99,7 @@ class Scan:
         places = [_place(last[index]) if index in last else place for index, place in enumerate(self._start)]
         return encode_cursor((self._name, places))
 
-    async def runs(self, wanted: int, max_bytes: int) -> AsyncGenerator[list[Row], None]:
+    async def runs(self, wanted: int, max_bytes: int) -> AsyncGenerator[list[Row]]:
         """All rows in order, a run for each round trip; the first run aims at `wanted` rows."""
         while any(source.rows or source.more for source in self._sources):
             drained = [source for source in self._sources if source.more and not source.rows]

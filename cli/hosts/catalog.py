@@ -20,7 +20,7 @@ class Files:
     skills: Path | None = None
     scope: tuple[str, ...] = ()  # the keys in `servers` under which the list of servers is
 
-    def under(self, root: Path) -> "Files":
+    def under(self, root: Path) -> Files:
         return Files(
             root / self.servers, self.hooks and root / self.hooks, self.skills and root / self.skills
         )

@@ -153,12 +153,12 @@ class ConfigFile(TextFile):
             if lookup(self.data, path) in ({}, []) and not self.had(*path):
                 del lookup(self.data, path[:-1])[path[-1]]
 
-    def remember_original(self, take_out: Callable[["ConfigFile"], None]) -> None:
+    def remember_original(self, take_out: Callable[[ConfigFile], None]) -> None:
         """Call it before adding to `data`. `take_out` removes what is ours from a file's data."""
         self._original.text = self._without_ours(take_out)
         self.data = self._parse(self.text)
 
-    def restore(self, take_out: Callable[["ConfigFile"], None], *, completely: bool = True) -> None:
+    def restore(self, take_out: Callable[[ConfigFile], None], *, completely: bool = True) -> None:
         self.text = self._original.text = self._without_ours(take_out)
         self.data = self._parse(self.text)
         self._holds_ours = not completely
@@ -173,7 +173,7 @@ class ConfigFile(TextFile):
             raise InvalidArgument(f"{self.path}: {error}. Nothing was written") from None
         return _BOM + edited if text.startswith(_BOM) else edited
 
-    def _without_ours(self, take_out: Callable[["ConfigFile"], None]) -> str | None:
+    def _without_ours(self, take_out: Callable[[ConfigFile], None]) -> str | None:
         take_out(self)
         text, remembered = self.render(), self._remembered
         if text == self.text or text is None:

@@ -21,7 +21,7 @@ class Project:
     git_folder: Path  # the one that all worktrees share
 
     @classmethod
-    def around(cls, folder: Path) -> "Project":
+    def around(cls, folder: Path) -> Project:
         found = _git(folder, "rev-parse", "--show-toplevel", "--git-common-dir").splitlines()
         if len(found) != 2:
             raise InvalidArgument(f"--project: {folder} is not inside a git work tree")

@@ -49,7 +49,7 @@ class Connection:
     def names_store(self) -> bool:
         return any(name.startswith(_STORE_PREFIXES) for name in self.settings)
 
-    def updated(self, new: "Connection") -> "Connection":
+    def updated(self, new: Connection) -> Connection:
         """What `new` does not mention stays. Credentials never follow to another store or server."""
         url, old_url = new.settings.get("ACMI_URL"), self.settings.get("ACMI_URL")
         dropped: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ class Connection:
             and not _is_reference(str(value))
         }
 
-    def without(self, *names: str) -> "Connection":
+    def without(self, *names: str) -> Connection:
         return replace(
             self, settings={name: self.settings[name] for name in self.settings if name not in names}
         )

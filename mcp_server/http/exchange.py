@@ -22,7 +22,7 @@ class Refusal(Exception):
     headers: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def for_now(cls, status: int, reason: str, retry_after_s: int = 1) -> "Refusal":
+    def for_now(cls, status: int, reason: str, retry_after_s: int = 1) -> Refusal:
         return cls(status, "unavailable", reason, {"Retry-After": str(retry_after_s)})
 
 

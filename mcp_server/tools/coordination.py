@@ -1,5 +1,6 @@
 """Claims, the fleet and history."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Unpack, get_args
 
 from pydantic import WithJsonSchema
@@ -146,7 +147,7 @@ def _next_reply(claim: Claim, max_bytes: int) -> Reply:
     return fit_sections(claim.summary() | {"work_id": claim.item["work_id"]}, [item], max(max_bytes, 6_000))
 
 
-def _renewed_reply(renewed: list[Claim], max_bytes: int) -> Reply:
+def _renewed_reply(renewed: Sequence[Claim], max_bytes: int) -> Reply:
     rows = [{"resource": claim.resource, "expires_at": claim.expires_at} for claim in renewed]
     fixed = {"count": len(rows)} | ({"position": renewed[-1].position} if renewed else {})
     return fit_sections(fixed, [Section("claims", rows, call("acmi_claim", action="list"))], max_bytes)

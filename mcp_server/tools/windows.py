@@ -38,6 +38,12 @@ async def window_close(bus: Bus, lease: str) -> Reply:
     return {}
 
 
+@tools.that("overwrites")
+async def window_exit(bus: Bus) -> Reply:
+    await bus.fleet.note_exit()
+    return {}
+
+
 @tools.that("reads")
 async def window_who(bus: Bus) -> Reply:
     return {"agent_id": bus.caller.named(None)}

@@ -139,7 +139,7 @@ class Hooks:
                 with suppress(Forbidden):  # a read-only token can still be told of its mail
                     await self.window.ask("window_renew")
 
-    def _start_waiter(self, event: HookEvent, waiting: Coroutine[Any, Any, str]) -> "asyncio.Task[str]":
+    def _start_waiter(self, event: HookEvent, waiting: Coroutine[Any, Any, str]) -> asyncio.Task[str]:
         if earlier := self._waiters.get(event.session):
             earlier.cancel()
         self._waiters[event.session] = asyncio.create_task(waiting)
@@ -229,4 +229,4 @@ class Hooks:
     async def close(self) -> None:
         for waiter in self._waiters.values():
             waiter.cancel()
-        await self.window.close()
+        await self.window.close(is_exit=self._is_resident)

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _URL = re.compile(
     r"(?:[a-z+]+://(?:[^/]*@)?([^/:]+)(?::\d*)?/|(?:[^/@]*@)?([^/:]{2,}):(?!//))/?(.*)", re.IGNORECASE
@@ -69,3 +69,17 @@ def _git(folder: Path, *arguments: str) -> str:
         )
         return os.fsdecode(ran.stdout)
     return ""
+
+
+def from_root(resource: Any, own: Repository | None) -> Any:
+    """A resource, or a list of them, with an absolute path in the repository made relative to its root."""
+    if isinstance(resource, list):
+        return [from_root(each, own) if isinstance(each, str) else each for each in resource]
+    if own is None or not isinstance(resource, str) or not resource.removeprefix("path:").startswith("/"):
+        return resource
+    with suppress(ValueError):  # it is elsewhere, and the bus will say so
+        file = Path(os.path.realpath(resource.removeprefix("path:")))
+        nearest = repository_of(file)
+        root = nearest.root if nearest and nearest.folder == own.folder else own.root  # another worktree's
+        return f"path:{file.relative_to(root).as_posix()}"
+    return resource

@@ -64,7 +64,7 @@ class Window:
             await asyncio.shield(self.open_soon())
         return self.who
 
-    def open_soon(self) -> "asyncio.Task[None]":
+    def open_soon(self) -> asyncio.Task[None]:
         return self._in_background("opening", self._open)
 
     async def _open(self) -> None:
@@ -187,7 +187,7 @@ class Window:
             left = await self.ask("window_last_words", **words, since=self._rollup_counts_after)
             self._rollup_counts_after, self.last_message = left["position"], ""
 
-    async def close(self) -> None:
+    async def close(self, *, is_exit: bool = False) -> None:
         """Hosts allow half a second for this."""
         if opening := self._tasks.get("opening"):
             await asyncio.wait([opening])
@@ -196,14 +196,15 @@ class Window:
             [self.leave_last_words()] if self._is_open and self.last_message else []
         )
         closing += [self.ask("window_close", lease=self.lease)] if self._is_open and self.lease else []
-        self._is_open = False
+        was_open, self._is_open = self._is_open, False
         for outcome in await asyncio.gather(*closing, return_exceptions=True):
             if isinstance(outcome, Exception):
                 logger.info("could not close the window: %s", outcome)
+        if was_open and not self.lease and is_exit:  # last, or its last words would show it as alive
+            with suppress(BusError):
+                await self.ask("window_exit")
 
-    def _in_background(
-        self, name: str, work: Callable[[], Coroutine[Any, Any, None]]
-    ) -> "asyncio.Task[None]":
+    def _in_background(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
         if name not in self._tasks or self._tasks[name].done():
             self._tasks[name] = asyncio.create_task(work(), name=name)
             self._tasks[name].add_done_callback(_log_failure)
@@ -215,7 +216,7 @@ class Window:
                 task.cancel()
 
 
-def _log_failure(task: "asyncio.Task[None]") -> None:
+def _log_failure(task: asyncio.Task[None]) -> None:
     if not task.cancelled() and (error := task.exception()):
         level = logging.INFO if isinstance(error, BusError) else logging.ERROR
         logger.log(level, "a window's %s failed: %r", task.get_name(), error)

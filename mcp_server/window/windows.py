@@ -19,11 +19,13 @@ from acmi_bus.mcp_server.window.dialects import DIALECTS, HookEvent
 from acmi_bus.mcp_server.window.hook_socket import HOOK_TOOL
 from acmi_bus.mcp_server.window.hooks import HookAnswer, Hooks
 from acmi_bus.mcp_server.window.link import Link, Who
+from acmi_bus.mcp_server.window.repository import from_root, repository_of
 from acmi_bus.mcp_server.window.window import Launch, Window
 
 logger = logging.getLogger(__name__)
 
 _CLOSING_S = 5
+_PATH_ARGUMENTS = ("resource", "paths")
 # A server of these is not yet a window: Codex shares one, Gemini CLI names its session only to a hook, and
 # Copilot CLI starts servers that it kills unused.
 _OPENED_BY_HOOK = ("codex", "gemini", "copilot")
@@ -53,6 +55,12 @@ class Windows:
         if tool == HOOK_TOOL:
             return await self._hook_call(arguments, meta)
         window = self._hooks(_session_in(meta)).window
+        if tool == "acmi_claim":
+            own = self._launch.repository or repository_of(Path.cwd())
+            arguments = {
+                name: from_root(value, own) if name in _PATH_ARGUMENTS else value
+                for name, value in arguments.items()
+            }
         try:
             answer = await run(await window.ready(), tool, arguments)
         except BusError as error:

@@ -13,17 +13,16 @@ STUB = Path(__file__).parents[2] / "bus/blocking_types.pyi"
 HEAD = """
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.redis.settings import Settings
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Method = Callable[Concatenate[Any, P], T]
+type Method[**P, T] = Callable[Concatenate[Any, P], T]
+type Context[T] = AbstractAsyncContextManager[T]
 
-def _waits(method: Method[P, Coroutine[Any, Any, T]]) -> Method[P, T]: ...
-def _iterates(method: Method[P, AsyncIterator[T]]) -> Method[P, Iterator[T]]: ...
-def _enters(method: Method[P, AbstractAsyncContextManager[T]]) -> Method[P, AbstractContextManager[T]]: ...
+def _waits[**P, T](method: Method[P, Coroutine[Any, Any, T]]) -> Method[P, T]: ...
+def _iterates[**P, T](method: Method[P, AsyncIterator[T]]) -> Method[P, Iterator[T]]: ...
+def _enters[**P, T](method: Method[P, Context[T]]) -> Method[P, AbstractContextManager[T]]: ...
 """
 
 # What cannot be read off a method: attributes, and the methods that return a blocking object.

@@ -8,8 +8,8 @@ prefix=$PWD/.tools/hosts
 missing=
 for host in "$@"; do
     case $host in
-        claude-code) package=@anthropic-ai/claude-code version=2.1.358 ;;
-        codex) package=@openai/codex version=0.177.4 ;;
+        claude-code) package=@anthropic-ai/claude-code version=2.1.361 ;;
+        codex) package=@openai/codex version=0.182.0 ;;
         gemini) package=@google/gemini-cli version=0.72.0 ;;
         copilot) package=@github/copilot version=1.0.102 ;;
         *) echo "usage: $0 [claude-code] [codex] [gemini] [copilot]" >&2; exit 2 ;;

@@ -23,7 +23,7 @@ def without_additions(found, expected):
             name: without_additions(found[name], value) for name, value in expected.items() if name in found
         }
     if isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
-        return list(map(without_additions, found, expected))
+        return list(map(without_additions, found, expected, strict=True))
     return found
 
 

@@ -441,3 +441,21 @@ def test_a_misspelt_off_keeps_no_last_words(open_window):
     window.close()
 
     assert "last_words" not in open_window().acmi_bootstrap()
+
+
+def test_an_absolute_path_in_the_project_can_be_claimed(open_window, laptop, shop):
+    laptop.git(shop, "worktree", "add", "../fix")
+    window = open_window()
+
+    assert window.claim(f"path:{shop}/src/a.py")["resource"] == "path:src/a.py"
+    assert window.claim([str(laptop.home / "fix/b.py"), "c.py"])["paths"] == ["path:b.py", "path:c.py"]
+    assert "is absolute" in window.call("acmi_claim", action="acquire", resource="path:/etc/hosts")["error"]
+
+
+def test_a_post_to_an_agent_whose_server_has_ended_says_that_nobody_is_there(open_window):
+    sender, reviewer = open_window(), open_window(ACMI_AGENT_ID="reviewer")
+    assert "absent" not in sender.post("@reviewer one")
+
+    reviewer.close()
+
+    assert sender.post("@reviewer two")["absent"] == ["reviewer"]

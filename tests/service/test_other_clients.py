@@ -13,7 +13,7 @@ from support.processes import ACMI_BUS
 from support.programs import required
 
 SDK = "@modelcontextprotocol/client@2.6.0"
-CONFORMANCE = "@modelcontextprotocol/conformance@0.1.13"  # the later ones need Node 22
+CONFORMANCE = "@modelcontextprotocol/conformance@0.1.16"
 OLDEST, NEWEST = "2024-11-05", "2026-07-28"
 # The others call the suite's own fixture tools, or need prompts, logging or completions.
 SCENARIOS = [

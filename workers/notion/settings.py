@@ -23,7 +23,7 @@ class NotionSettings:
     doubt_s: float = 120  # how long an unanswered request may still take effect; Notion allows one 60 s
 
     @classmethod
-    def from_env(cls, environ: Mapping[str, str] = os.environ) -> "NotionSettings | None":
+    def from_env(cls, environ: Mapping[str, str] = os.environ) -> NotionSettings | None:
         token, parent, api_url, interval = (
             environ.get(f"ACMI_NOTION_{name}", "").strip()
             for name in ("TOKEN", "PARENT_PAGE", "API_URL", "INTERVAL_SECONDS")

@@ -1,7 +1,6 @@
 """Claims: one holder at a time for a name or a path."""
 
 import asyncio
-import builtins
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -138,7 +137,7 @@ class ResourceClaims(Capability):
         project: str | None = None,
         ttl_s: float | None = None,
         **options: Unpack[WriteOptions],
-    ) -> list[Claim]:
+    ) -> Sequence[Claim]:
         """Extend an agent's live claims with one event: the 1,000 that expire soonest, if it has more."""
         holder, ttl_ms = self._caller.acting_as(agent), None if ttl_s is None else checked_ttl_ms(ttl_s)
 
@@ -219,7 +218,7 @@ class ResourceClaims(Capability):
 
     async def release_all(
         self, agent: str | None = None, *, project: str | None = None, **options: Unpack[WriteOptions]
-    ) -> builtins.list[Released]:
+    ) -> Sequence[Released]:
         """Give up an agent's live claims: the 1,000 that expire soonest, if it has more."""
         holder = self._caller.acting_as(agent)
 
@@ -233,12 +232,12 @@ class ResourceClaims(Capability):
         receipt = await self._write(decide, ("release", holder, project), options)
         return [Released(entry.data["resource"], True, entry.position) for entry in receipt.entries]
 
-    async def free(self, resource: str, *, by: str, project: str | None = None) -> builtins.list[ClaimRow]:
+    async def free(self, resource: str, *, by: str, project: str | None = None) -> Sequence[ClaimRow]:
         """End the claims in the way of a resource, and tell their holders. `by` is `user:<name>`."""
         self._caller.check_operator()
         resource, by = resources.normalised(resource), ids.label(by, "by")
 
-        async def decide() -> Change[builtins.list[ClaimRow]]:
+        async def decide() -> Change[Sequence[ClaimRow]]:
             snapshot = await self._search.rivals(resource, self._project(project))
             live = [claim for claim in snapshot.value if claim.expires_at > snapshot.now_ms]
             changes = [claim.ending(snapshot, "given_back", by) for claim in live]

@@ -81,7 +81,7 @@ class Holding:
     work: str | None = None  # of a path: the item that it was claimed for
 
     @classmethod
-    def parse(cls, stored: bytes) -> "Holding":
+    def parse(cls, stored: bytes) -> Holding:
         return cls(**from_json(stored))
 
     @property

@@ -1,7 +1,6 @@
 """Work items: entities of the `work` namespace, with their dependencies and sessions."""
 
 import asyncio
-import builtins
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -125,7 +124,7 @@ class Work(Capability):
 
     async def plan(
         self, items: Sequence[Mapping[str, Any]], **options: Unpack[WriteOptions]
-    ) -> builtins.list[Planned]:
+    ) -> Sequence[Planned]:
         """Create all of these items or none.
 
         Each has an `id`, perhaps `depends_on` and `signals`, and its profile's fields.
@@ -133,7 +132,7 @@ class Work(Capability):
         """
         if isinstance(items, str) or not items:
             raise InvalidArgument("must be a list with at least one item", field="items")
-        planned: dict[str, tuple[dict[str, Any], Any, builtins.list[str]]] = {}
+        planned: dict[str, tuple[dict[str, Any], Any, Sequence[str]]] = {}
         for number, item in enumerate(items):
             try:
                 fields = dict(item)
@@ -160,9 +159,9 @@ class Work(Capability):
         return [created[name] for name in planned]
 
     async def _planned(
-        self, key: str, position: int, needed: Sequence[str], warnings: builtins.list[str]
+        self, key: str, position: int, needed: Sequence[str], hinted: Sequence[str]
     ) -> Planned:
-        unknown = await self._queue.unknown(needed)
+        unknown, warnings = await self._queue.unknown(needed), [*hinted]
         for name, item in zip(needed, await self._get(read_items(needed), fresh=False), strict=True):
             if item.exists and item.state in ("cancelled", "failed"):
                 warnings.append(f"it is blocked by {name}, which is {item.state}")

@@ -32,7 +32,7 @@ class Standing(NamedTuple):
     inhibition: float
     at_ms: int
 
-    def at(self, now_ms: int, memory_class: str) -> "Standing":
+    def at(self, now_ms: int, memory_class: str) -> Standing:
         elapsed_ms = max(0, now_ms - self.at_ms)
         activation = self.activation * 0.5 ** (elapsed_ms / HALF_LIFE_MS[memory_class])
         inhibition = self.inhibition * 0.5 ** (elapsed_ms / INHIBITION_HALF_LIFE_MS)
@@ -42,18 +42,18 @@ class Standing(NamedTuple):
     def effective(self) -> float:
         return self.activation * (1 - self.inhibition)
 
-    def reinforced(self) -> "Standing":
+    def reinforced(self) -> Standing:
         raised = self.activation + _REINFORCEMENT * (1 - self.activation)
         return Standing(raised, self.inhibition / 2, self.at_ms)
 
-    def doubted(self) -> "Standing":
+    def doubted(self) -> Standing:
         """Negative feedback also inhibits, or it could not lower a memory whose activation has run out."""
         doubt = _DOUBT_STEP * max(0.0, _DOUBT_CEILING - self.inhibition)
         return Standing(self.activation / 2, self.inhibition + doubt, self.at_ms)
 
-    def suppressed(self, amount: float) -> "Standing":
+    def suppressed(self, amount: float) -> Standing:
         return Standing(self.activation, min(1.0, self.inhibition + amount), self.at_ms)
 
-    def rounded(self) -> "Standing":
+    def rounded(self) -> Standing:
         """Platforms differ in the last bit of a power, and a stored view must not."""
         return Standing(round(self.activation, 9), round(self.inhibition, 9), self.at_ms)

@@ -27,7 +27,7 @@ def best(scores: Floats, count: int) -> Ints:
     if len(scores) > _FOLD * count:
         # The maxima of many groups bound the answer from below, for a fraction of a full partition's cost.
         maxima = scores[: len(scores) // _FOLD * _FOLD].reshape(_FOLD, -1).max(axis=0)
-        floor = np.partition(maxima, -count)[-count]
+        floor = float(np.partition(maxima, -count)[-count])
     places = np.flatnonzero(scores >= floor if floor > 0 else scores > 0)
     if len(places) <= count:
         return places

@@ -116,7 +116,7 @@ def _asked(content: str) -> set[int]:
     return set(_hashes(" ".join(questions)))
 
 
-def _hashes(text: str) -> "chain[int]":
+def _hashes(text: str) -> chain[int]:
     return chain.from_iterable(
         _cached_chunk_hashes(chunk) if len(chunk) <= _CACHED_CHUNK_CHARS else _chunk_hashes(chunk)
         for chunk in text.split()

@@ -33,7 +33,7 @@ class Postings:
         if len(self._recent) > _RECENT_LIMIT:
             self._settled, self._recent = _merged(self._settled, self._recent), np.empty(0, np.int64)
 
-    def of(self, term: int) -> "TermPostings":
+    def of(self, term: int) -> TermPostings:
         bounds = np.array([term << _TERM_SHIFT, term << _TERM_SHIFT | (1 << _TERM_SHIFT) - 1])
         settled, recent = (part[slice(*part.searchsorted(bounds))] for part in (self._settled, self._recent))
         return TermPostings(np.concatenate((settled, recent)) if len(recent) else settled)

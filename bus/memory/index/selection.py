@@ -23,7 +23,7 @@ class Ranked:
     components: dict[str, Floats]
     exhaustive: bool  # no row was left out for want of room on the shortlist
 
-    def ordered(self, index: Index, context: str | None) -> "Ranked":
+    def ordered(self, index: Index, context: str | None) -> Ranked:
         """The context's own rows first, then by score, then the newest."""
         scores = np.sum(list(self.components.values()), axis=0)
         foreign = (index["context"][self.rows] != context_hash(context)) & (context is not None)

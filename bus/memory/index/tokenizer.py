@@ -99,7 +99,7 @@ def _term(word: str) -> str:
 
 
 @cache
-def _stemmer(language: str) -> "Stemmer.Stemmer":
+def _stemmer(language: str) -> Stemmer.Stemmer:
     return Stemmer.Stemmer(language, 0)
 
 
