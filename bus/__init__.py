@@ -29,7 +29,7 @@ from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection
 from acmi_bus.bus.overview.fleet import FleetSection, Overview, Swept
 from acmi_bus.bus.overview.history import Slot
 from acmi_bus.bus.overview.log_reader import LogSlice
-from acmi_bus.bus.overview.measures import Card, ThreadRow
+from acmi_bus.bus.overview.measures import Activity, Card, ThreadRow
 from acmi_bus.bus.overview.sessions import Briefing
 from acmi_bus.bus.redis.embedded import EmbeddedServer
 from acmi_bus.bus.redis.settings import Settings

@@ -74,9 +74,10 @@ def _spelt(command: argparse.ArgumentParser, words: list[str], field: str) -> st
     for action in command._actions:  # noqa: SLF001  (argparse has no public list of them)
         if action.dest in wanted:
             return max(action.option_strings, key=len, default=action.dest)
-        subcommands = action.choices if isinstance(action.choices, dict) and not action.option_strings else {}
-        if chosen := next((word for word in words if word in subcommands), None):
-            return _spelt(subcommands[chosen], words, field)
+        choices = action.choices if isinstance(action.choices, dict) else {}
+        chosen = next((choices[word] for word in words if word in choices), None)
+        if isinstance(chosen, argparse.ArgumentParser):
+            return _spelt(chosen, words, field)
     return field
 
 

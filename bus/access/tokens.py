@@ -2,6 +2,7 @@
 
 import hmac
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic_core import from_json, to_json
@@ -68,7 +69,7 @@ class Tokens(Capability):
             raise TooLarge(f"tokens already name {MAX_TENANTS} tenants; revoke one tenant's", field="tenant")
         return NewToken(token, secret)
 
-    async def list(self) -> list[Token]:
+    async def list(self) -> Sequence[Token]:
         """Oldest first, with the expired ones."""
         tokens = [Token(**from_json(record)[1]) for record in await self._vault.read("HVALS", vault.TOKENS)]
         return sorted(tokens, key=lambda token: (token.created_at, token.id))

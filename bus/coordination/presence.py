@@ -114,11 +114,16 @@ class Presence(Capability, InboxRule):
 
     async def absent(self, names: Sequence[str]) -> list[str]:
         """Those of these known agents that are not alive."""
-        seen = together(seats_of(names), _last_seen(names), reads.are_members(AGENTS, names))
+        # Views that trail the log can only make an agent seem absent, so only then is a fresh read needed.
+        seem_absent = await self._absent(names, fresh=False)
+        return await self._absent(seem_absent, fresh=True)
+
+    async def _absent(self, names: Sequence[str], *, fresh: bool) -> list[str]:
         if not names:
             return []
+        seen = together(seats_of(names), _last_seen(names), reads.are_members(AGENTS, names))
         snapshot, windows = await asyncio.gather(
-            self._read(seen, fresh=False), open_windows(self._engine.store)
+            self._read(seen, fresh=fresh), open_windows(self._engine.store)
         )
         return [
             name

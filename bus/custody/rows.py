@@ -1,6 +1,7 @@
 """The log as it is stored, read whole and copied: what export, import and purge share."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
+from itertools import batched
 from typing import NamedTuple
 
 from acmi_bus.bus.core import Engine, Entry, Mark, keys
@@ -42,9 +43,9 @@ async def read_rows(log: Log, after: int, through: int) -> AsyncIterator[list[Ro
         fields = (await log.tail(after, min(BATCH_ENTRIES, through - after))).fields
         if not fields:
             raise Unavailable(_LOST)
-        rows = list(
-            map(Row, range(after + 1, through + 1), fields[0::3], fields[1::3], fields[2::3], strict=True)
-        )
+        rows = [
+            Row(position, *row) for position, row in enumerate(batched(fields, 3, strict=True), after + 1)
+        ]
         after = rows[-1].position
         yield rows
 

@@ -9,6 +9,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from acmi_bus.schemas.errors import InvalidArgument
 
 _SCHEME = re.compile(r"unix|(?P<plain>rediss?)(?:\+(?P<kind>sentinel|cluster))?")
+_HOSTS = re.compile(r"^(?P<before>[^/]*//(?:[^/?#]*@)?)(?P<hosts>[^/?#\s]*(?: +[^/?#\s]+)*)")
 _DATABASE = re.compile(r"[0-9]{1,5}")
 _FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_FILES, "ssl_cert_reqs", "ssl_check_hostname")
@@ -40,12 +41,14 @@ class RedisUrl:
 
 def parse_url(url: str) -> RedisUrl:
     try:
-        return _parse(urlsplit(url))
+        # urlsplit takes one host, so it is given the URL without its list of them.
+        hosts = found["hosts"] if (found := _HOSTS.match(url)) else ""
+        return _parse(urlsplit(_HOSTS.sub(r"\g<before>", url)), hosts)
     except ValueError:
         raise _refusal(_FORMS) from None
 
 
-def _parse(parts: SplitResult) -> RedisUrl:
+def _parse(parts: SplitResult, hosts: str) -> RedisUrl:
     scheme = _SCHEME.fullmatch(parts.scheme)
     if scheme is None:
         raise ValueError
@@ -62,7 +65,7 @@ def _parse(parts: SplitResult) -> RedisUrl:
         if given := getattr(parts, part):
             options[part] = unquote(given)
 
-    hosts, path = parts.netloc.rpartition("@")[2], unquote(parts.path)
+    path = unquote(parts.path)
     name, database = (path, "") if kind == "unix" else ("", path.strip("/"))
     if kind == "sentinel":
         name, _, database = database.partition("/")

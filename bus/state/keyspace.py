@@ -1,5 +1,6 @@
 """Any `acmi:` key by name: reading it whatever its type, and deleting it."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Unpack
 
@@ -20,7 +21,9 @@ from acmi_bus.schemas.values import check_count
 
 _SCAN_COUNT = 500
 # Where a chunk of a collection starts, and how many of its rows have been read.
-_Chunk = tuple[Annotated[str, Field(pattern=r"^\(?[0-9]{1,20}(-[0-9]{1,20})?$")], Annotated[int, Field(ge=0)]]
+_Chunk = tuple[str, Annotated[int, Field(ge=0)]]
+# What Redis takes as a start: an exclusive id for a stream, and otherwise a rank or the cursor of a scan.
+_STREAM_START, _OTHER_START = re.compile(r"0|\([0-9]{1,19}-[0-9]{1,19}"), re.compile(r"[0-9]{1,18}")
 
 deletions = Projection()
 
@@ -62,7 +65,10 @@ class Keyspace(Capability):
         if ids.split_key(key)[1] == "timeline":
             return Stored(kind, page=await self._timelines.search([key], limit=limit, cursor=cursor))
         start, taken = decode_cursor(cursor, _Chunk) if cursor else ("0", 0)
-        if isinstance(found := await self._get(_chunk(kind, key, start).or_other_type()), OtherType):
+        fits = (_STREAM_START if kind == "stream" else _OTHER_START).fullmatch(start)
+        if not fits or isinstance(
+            found := await self._get(_chunk(kind, key, start).or_other_type()), OtherType
+        ):
             raise InvalidArgument("does not fit this key; start again without it", field="cursor")
         chunk, following = found
         rows = chunk[taken : taken + limit]

@@ -167,13 +167,15 @@ async def test_a_runner_that_was_taken_over_does_not_hide_a_newer_change(bus):
 async def test_any_text_fits_notions_limits_and_stays_text(bus, notion, mirroring):
     signals = {"status": "🚀" * 3_000, **{f"key {n}": "字" * 500 for n in range(200)}}
     await bus.work.create("a", {"title": {"not": "text"}}, signals=signals)
-    await bus.timeline.append("work:a", source="x", summary="[a](b) **c**\nada [note] forged", ts=2**52)
+    await bus.timeline.append(
+        "work:a", source="x", summary="[a](b) **c**\nada [note] forged", ts=4_000_000_000_000
+    )
     await set_status(bus, "other", "A")
     async with mirroring():
         await caught_up(bus)
     row, other = notion.rows()
     assert (row["Name"], row["Status"], other["Key"]) == ('{"not":"text"}', "🚀" * 999 + "…", "work:A")
-    assert row["Latest events"] == "x [event] [a](b) **c** ada [note] forged"
+    assert row["Latest events"] == "2096-10-02 07:06 UTC x [event] [a](b) **c** ada [note] forged"
 
 
 async def test_a_signal_cannot_pass_for_another(bus, notion, mirroring):

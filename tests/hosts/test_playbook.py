@@ -16,7 +16,7 @@ def test_every_call_in_the_playbook_works_in_a_window(laptop, server):
         reviewer.acmi_bootstrap()
 
         for name, arguments in calls:
-            getattr(reviewer if "handoff-ack" in arguments else coder, name)(**json.loads(arguments))
+            getattr(reviewer if "handoff-" in arguments else coder, name)(**json.loads(arguments))
 
         briefing = reviewer.acmi_bootstrap()
     assert briefing["peers"] == [{"agent_id": "claude-code-shop-1", "focus": "the login redirect"}]

@@ -118,7 +118,14 @@ def test_hooks_are_registered_in_each_hosts_own_format(laptop):
         cursor["hooks"]
     )
     assert set(cursor["hooks"]["stop"][0]) == {"command", "timeout"}
-    assert set(gemini["hooks"]) == {"SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent"}
+    assert set(gemini["hooks"]) == {
+        "SessionStart",
+        "BeforeAgent",
+        "BeforeTool",
+        "AfterTool",
+        "AfterAgent",
+        "PreCompress",
+    }
     assert gemini["hooks"]["AfterTool"][0]["hooks"][0]["timeout"] == 15_000  # milliseconds
 
 

@@ -114,7 +114,7 @@ async def test_work_moves_across_the_board_with_its_claim(page, bus):
 async def test_the_fleet_shows_who_is_alive_and_what_waits_for_a_human(page, bus):
     coder = bus.as_agent("coder")
     await bus.as_agent("reviewer").signals.update("agent:reviewer", {"focus": "the login"})
-    await coder.timeline.append("thread:a", kind="handoff", summary="Read it", to=["reviewer"], due=1)
+    await coder.timeline.append("thread:a", kind="handoff", summary="Read it", to=["reviewer"], due="0s")
     await coder.timeline.append("thread:a", kind="hitl-required", summary="Drop it?", correlation_id="q")
     await page.goto("/#/fleet")
     await expect(page.locator(".agent[data-alive]")).to_have_text(
@@ -255,7 +255,7 @@ async def test_events_of_any_shape_or_size_are_shown(page, bus, server):
         "correlationId": {},
     }
     server.client.zadd("acmi:thread:old:timeline", {json.dumps(odd): 1, b"plain \xff": float("inf")})
-    await bus.timeline.append("thread:old", source="a" * 250, summary="x" * 900_000, ts=2**53 - 1)
+    await bus.timeline.append("thread:old", source="a" * 250, summary="x" * 900_000, ts=4_000_000_000_000)
     await page.goto("/#/threads")
     texts = ["plain", "892,000 more characters", '{"b": 1}']
     await expect(page.locator(".post .prose")).to_contain_text(texts)

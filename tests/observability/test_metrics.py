@@ -51,7 +51,7 @@ async def test_gauges_follow_the_fleet(url, scrape, bus):
     coder, reviewer = bus.as_agent("coder"), bus.as_agent("reviewer")
     await reviewer.sessions.bootstrap()
     await coder.claims.acquire("path:src")
-    for name, kind, due in (("a", "handoff", 1), ("b", "handoff", "1h"), ("c", "hitl-required", None)):
+    for name, kind, due in (("a", "handoff", "0s"), ("b", "handoff", "1h"), ("c", "hitl-required", None)):
         await coder.timeline.append(
             "thread:agent-coordination", summary=name, kind=kind, correlation_id=name, due=due
         )
@@ -66,8 +66,11 @@ async def test_gauges_follow_the_fleet(url, scrape, bus):
     }
     assert expected.items() <= (await scrape(url)).items()
 
-    await reviewer.timeline.append("thread:other", summary="mine", kind="handoff-ack", correlation_id="a")
+    await reviewer.timeline.append(
+        "thread:other", summary="mine", kind="handoff-complete", correlation_id="a"
+    )
     await reviewer.inbox().ack("all")
+    await coder.inbox().ack("all")
     await coder.claims.release("path:src")
     expected |= {"claims_held": 0, "handoffs_open": 1, "handoffs_overdue": 0}
     assert (expected | {"unread_messages": 0, "inboxes_behind": 0}).items() <= (await scrape(url)).items()

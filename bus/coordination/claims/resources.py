@@ -21,6 +21,7 @@ _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/|file:/")
 _LOOKS_LIKE_A_PATH = re.compile(
     r"(?![/~\\]|.*\.\.[/\\])(?:[^\s:/\\]+[/\\][^\s:]*|[^\s:/\\]*\.[A-Za-z]\w{0,7})"
 )
+_CHARACTER = re.compile(r"\[(\]?[^\]]*)\]|(.)")
 _WILDCARD = re.compile(r"[*?]")
 # Classes and alternatives are read as `*`: shells disagree about them, and `[id]` is also a plain name.
 _CHOICE = re.compile(r"(?:[\[{]|[@!+*?]\().*[\]})]")
@@ -135,7 +136,12 @@ def _differ_as_names(first: str, second: str) -> bool:
     """Brackets are a name as it stands, such as `[id].tsx`, or else one character."""
     if first == second or re.search(r"[*?{(]|\[[!^]|\[.-.\]", first + second):
         return False
-    return not (fnmatchcase(first, second) or fnmatchcase(second, first))
+    if fnmatchcase(first, second) or fnmatchcase(second, first):
+        return False
+    one, other = (
+        [set(choice or single) for choice, single in _CHARACTER.findall(name)] for name in (first, second)
+    )
+    return len(one) != len(other) or any(map(set.isdisjoint, one, other, strict=True))
 
 
 def _may_match_alike(first: str, second: str) -> bool:
