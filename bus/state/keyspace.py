@@ -22,8 +22,8 @@ from acmi_bus.schemas.values import check_count
 _SCAN_COUNT = 500
 # Where a chunk of a collection starts, and how many of its rows have been read.
 _Chunk = tuple[str, Annotated[int, Field(ge=0)]]
-# What Redis takes as a start: an exclusive id for a stream, and otherwise a rank or the cursor of a scan.
-_STREAM_START, _OTHER_START = re.compile(r"0|\([0-9]{1,19}-[0-9]{1,19}"), re.compile(r"[0-9]{1,18}")
+# What Redis takes as a start: an exclusive id, a rank, or for the other types the cursor of a scan.
+_STARTS = {"stream": r"0|\([0-9]{1,19}-[0-9]{1,19}", "list": "[0-9]{1,18}", "zset": "[0-9]{1,18}"}
 
 deletions = Projection()
 
@@ -65,7 +65,7 @@ class Keyspace(Capability):
         if ids.split_key(key)[1] == "timeline":
             return Stored(kind, page=await self._timelines.search([key], limit=limit, cursor=cursor))
         start, taken = decode_cursor(cursor, _Chunk) if cursor else ("0", 0)
-        fits = (_STREAM_START if kind == "stream" else _OTHER_START).fullmatch(start)
+        fits = re.fullmatch(_STARTS.get(kind, "[0-9]{1,20}"), start)
         if not fits or isinstance(
             found := await self._get(_chunk(kind, key, start).or_other_type()), OtherType
         ):
