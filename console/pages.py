@@ -16,7 +16,7 @@ _POSTS, _CHANGES = 50, 20
 _FEED_TIMELINES, _FEED_POSTS = 40, 80
 _THREADS = 100
 _OVERVIEW_ROWS, _FLEET_ROWS = 20, 200
-_UNFINISHED, _FINISHED = 200, 20
+_CARDS = 50
 _MEMORIES = 30
 _ACTIVITIES = 3
 _SEARCHER = "console:"  # no agent's name, so that a search here is not taken for that agent's own recall
@@ -78,8 +78,11 @@ async def _signals(bus: Bus, agent: str) -> Row:
 
 
 async def _board(bus: Bus) -> Row:
-    cards, unfinished = await bus.measures.board(_UNFINISHED, _FINISHED)
-    return {"items": list(map(rows.card, cards)), "unfinished": unfinished}
+    columns = await bus.measures.board(_CARDS)
+    return {
+        state: {"rows": list(map(rows.card, page.rows)), "total": page.total}
+        for state, page in columns.items()
+    }
 
 
 async def _latest_posts(bus: Bus) -> list[Row]:

@@ -85,24 +85,7 @@ def agent(row: Mapping[str, Any], signals: Mapping[str, Any], unread: int) -> Ro
 
 
 def card(found: Card) -> Row:
-    item, waits_for = found.item, found.item.get("blocked_by", [])
-    if found.finished:
-        stage = "finished"
-    elif item["status"] == "blocked" or (waits_for and not found.claim):
-        stage = "waiting"
-    else:
-        stage = "active" if found.claim or item["status"] != "open" else "ready"
-    return {
-        "id": item["work_id"],
-        "title": item.get("title", item["work_id"]),
-        "project": _project(item),
-        "stage": stage,
-        "status": item["status"],
-        "owner": item.get("owner"),
-        "claim": found.claim,
-        "waits_for": [] if found.finished else waits_for,
-        "stalled": found.stalled,
-    }
+    return {"title": found.item["work_id"], **found.item, "claim": found.claim, "stalled": found.stalled}
 
 
 def change(row: ChangeRow) -> Row:

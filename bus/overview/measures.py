@@ -8,23 +8,24 @@ from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import live_names, live_row, read_holdings_in_order
 from acmi_bus.bus.coordination.recent_edits import latest_edits
 from acmi_bus.bus.coordination.work import items
-from acmi_bus.bus.coordination.work.statuses import FINISHED, meaning
-from acmi_bus.bus.core import Capability, Draft, Entry, Handle, Projection
+from acmi_bus.bus.coordination.work.board import STATES, Boards
+from acmi_bus.bus.coordination.work.queue import WorkQueue
+from acmi_bus.bus.core import Capability, Draft, Entry, Handle, Part, Projection
 from acmi_bus.bus.core.caller import Caller
-from acmi_bus.bus.core.indexes import last_rows
 from acmi_bus.bus.core.projection import VIEWS, read_checkpoint
 from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.catalog import EVENT_TYPES
-from acmi_bus.schemas.coordination import STALLED_AFTER, AgentRow, ClaimRow, WorkRow
-from acmi_bus.schemas.events import DocumentWritten, Erased, KeyDeleted, MemberAdopted, TimelineAppended
+from acmi_bus.schemas.coordination import STALLED_AFTER, AgentRow, BoardRow, ClaimRow, WorkState
+from acmi_bus.schemas.events import Erased, KeyDeleted, MemberAdopted, TimelineAppended
+from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.times import moment_ms
+from acmi_bus.schemas.values import check_choice, check_count
 
 _COUNTS = "acmi-bus:counts"  # hash: event type -> how many; posts are the remainder
 _RECENT_TIMELINES = "acmi-bus:recent:timelines"  # sorted set: entity, by the time of its last event
 _RECENT_THREADS = "acmi-bus:recent:threads"  # the same, of threads alone
-_RECENT_FINISHES = "acmi-bus:recent:finishes"  # sorted set: a work item's document, by when it last said so
 
 counts = Projection()
 
@@ -47,16 +48,8 @@ def _touch(view: Draft, entry: Entry) -> None:
             view.index(_RECENT_THREADS, entity, entry.at)
 
 
-@counts.on(DocumentWritten)
-def _finish(view: Draft, entry: Entry) -> None:
-    key = entry.data["key"]
-    if items.place_of(key) and meaning(items.facts_in(entry.data.get("value")).get("status", "")) in FINISHED:
-        view.index(_RECENT_FINISHES, key, entry.at)
-
-
 @counts.on(KeyDeleted)
 def _forget(view: Draft, entry: Entry) -> None:
-    view.unindex(_RECENT_FINISHES, entry.data["target"])
     entity, slot = ids.split_key(entry.data["target"])
     if entity and slot == "timeline":
         view.unindex(_RECENT_TIMELINES, entity)
@@ -75,14 +68,16 @@ class Activity(NamedTuple):
 
 
 class Card(NamedTuple):
-    item: WorkRow
+    item: BoardRow
     claim: ClaimRow | None
-    finished: bool
     stalled: bool
 
 
 class Measures(Capability):
     """Figures for dashboards."""
+
+    _boards = Part(Boards)
+    _queue = Part(WorkQueue)
 
     async def events(self) -> dict[str, int]:
         """How many events of each type the log holds, whichever process wrote them."""
@@ -126,31 +121,33 @@ class Measures(Capability):
         sizes = each(reads.number("ZCARD", ids.slot_key(entity, "timeline")).or_else(0) for entity in times)
         return list(map(ThreadRow, times, times.values(), await self._get(sizes), strict=True)), total
 
-    async def board(self, unfinished: int, finished: int) -> tuple[list[Card], int]:
-        """The work items that were active or finished last, and how many are unfinished in all.
+    async def board(
+        self, limit: int, *, state: WorkState | None = None, cursor: str | None = None
+    ) -> dict[WorkState, Page[Card]]:
+        """A page of the items in each state, or in one, in the order of `work.board`."""
+        limit = check_count(limit, "limit")
+        if state is not None:
+            check_choice(state, WorkState, "state")
+        states = STATES if state is None else (state,)
+        await self._queue.settle()
+        columns = await asyncio.gather(*(self._column(name, limit, cursor) for name in states))
+        return dict(zip(states, columns, strict=True))
 
-        The indexes hold every project's items, so a caller with a project looks through 1,000 of each kind.
-        """
-        if self._caller.project is None:
-            return await self._board(unfinished, finished)
-        cards, _ = await self._board(limits.PAGE_ROWS, limits.PAGE_ROWS)
-        seen = [card for card in cards if self._caller.sees(card.item.get("project"))]
-        going, ended = [card for card in seen if not card.finished], [card for card in seen if card.finished]
-        return going[:unfinished] + ended[:finished], len(going)
+    async def _column(self, state: WorkState, limit: int, cursor: str | None) -> Page[Card]:
+        page = await self._boards.page([state], limit, cursor)
+        return Page(await self._cards(page.rows), page.next_cursor, page.cursor_after, page.total)
 
-    async def _board(self, unfinished: int, finished: int) -> tuple[list[Card], int]:
-        unfinished_items = together(last_rows(items.SILENT, unfinished), reads.number("ZCARD", items.SILENT))
-        latest_finishes = reads.names("ZRANGE", _RECENT_FINISHES, 0, finished - 1, "REV")
-        (active, total), finishes = await self._get(together(unfinished_items, latest_finishes))
-        ended = [ids.entity_of(key).removeprefix(resources.WORK) for key in finishes]
-        work_ids = list(dict.fromkeys([*(row.last for row in active), *ended]))
+    async def _cards(self, rows: Sequence[BoardRow]) -> list[Card]:
+        if not (work_ids := [row["work_id"] for row in rows]):
+            return []
         claims = read_holdings_in_order([resources.WORK + name for name in work_ids])
-        second = await self._read(together(items.read_items(work_ids), claims))
-        stalled_before = moment_ms(STALLED_AFTER, "stalled_after", second.now_ms)
-        cards = []
-        for work_id, item, claim in zip(work_ids, *second.value, strict=True):
-            if item.exists:
-                stalled = item.is_unfinished and item.last_activity <= stalled_before
-                claim_row = live_row(claim, second.now_ms)
-                cards.append(Card(item.row(work_id), claim_row, not item.is_unfinished, stalled))
-        return cards, total
+        found = await self._read(together(items.read_items(work_ids), claims), fresh=False)
+        stalled_before = moment_ms(STALLED_AFTER, "stalled_after", found.now_ms)
+        return [
+            Card(
+                row,
+                live_row(claim, found.now_ms),
+                item.is_unfinished and item.last_activity <= stalled_before,
+            )
+            for row, item, claim in zip(rows, *found.value, strict=True)
+        ]

@@ -44,7 +44,7 @@ function overview(data, query, pulse) {
     h("div.feed", panel("Live", query.project ? "this project, and posts with none" : "every timeline",
       list(data.posts.slice(0, FEED_ROWS).map((event) => post(event)), "Nothing has been posted yet. Try: acmi-bus post --help"))),
     h("div.middle",
-      panel("Work", h("a", { href: address("work") }, extent(data.work)), board(data.work.items, 2)),
+      panel("Work", h("a", { href: address("work") }, extent(data.work)), board(data.work, 2)),
       panel("Busiest chain", busiest && chainLink(busiest.root),
         busiest ? tree(busiest, { compact: true }) : empty("Events that name a parentCorrelationId form a tree here."))),
     h("div.side", needsHuman(data), handoffs(data), agents(data)));
@@ -86,7 +86,7 @@ function work(data) {
       project(claim.project),
       hold(claim)));
   return h("div.wide",
-    panel("Work", extent(data.work), board(data.work.items)),
+    panel("Work", extent(data.work), board(data.work)),
     panel("Claims", null, list(claims, "Nothing is claimed.", data.totals.claims)));
 }
 

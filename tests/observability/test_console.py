@@ -97,7 +97,7 @@ async def test_a_chain_is_drawn_as_a_tree_from_any_of_its_events(page, bus):
 
 async def test_work_moves_across_the_board_with_its_claim(page, bus):
     await bus.work.create("api", {"title": "The API"})
-    await bus.work.create("ui", {"title": "The page"}, depends_on=["api"])
+    await bus.work.create("ui", {"title": "The page", "status": "todo"}, depends_on=["api"])
     await page.goto("/#/work")
     await expect(panel(page, "Ready").locator(".title")).to_have_text(["The API"])
     await expect(panel(page, "Blocked")).to_contain_text("waits for api")
@@ -106,8 +106,8 @@ async def test_work_moves_across_the_board_with_its_claim(page, bus):
     await coder.claims.acquire("path:src/**", project="shop")
     await expect(panel(page, "In progress").locator(".hold .who")).to_have_text("coder")
     await expect(panel(page, "Claims")).to_contain_text("path:src/**")
-    await coder.signals.update("work:api", {"status": "done"})
-    await expect(panel(page, "Finished").locator(".title")).to_have_text(["The API"])
+    await coder.signals.update("work:api", {"status": "Completed"})
+    await expect(panel(page, "Done").locator(".title")).to_have_text(["The API"])
     await expect(panel(page, "Ready").locator(".title")).to_have_text(["The page"])
 
 

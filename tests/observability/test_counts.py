@@ -1,3 +1,4 @@
+import asyncio
 from collections import Counter
 
 from acmi_bus.bus.core.entry import Entry
@@ -44,19 +45,23 @@ async def test_a_deleted_thread_leaves_the_recent_lists(bus):
     assert await bus.measures.recent_timelines(10) == ["thread:kept"]
 
 
-async def test_the_board_counts_what_it_leaves_out_and_shows_a_reopened_item_once(bus):
-    for name in "abcd":
-        await bus.work.create(name, {"title": name})
-    await bus.signals.update("work:a", {"status": "done"})
-    await bus.signals.update("work:d", {"status": "done"})
-    await bus.signals.update("work:d", {"status": "open"})
-    cards, unfinished = await bus.measures.board(unfinished=2, finished=5)
-    assert [(card.item["work_id"], card.finished) for card in cards] == [
-        ("d", False),
-        ("c", False),
-        ("a", True),
-    ]
-    assert unfinished == 3
+async def test_the_board_has_each_states_true_count_and_what_ended_last_first(bus):
+    shop = bus.in_project("shop")
+    for name, status in zip("abcdef", ("todo", "pending", "open", "open", "review", "failed"), strict=True):
+        await shop.work.create(name, {"status": status, "priority": "high" if name == "b" else 2})
+    await bus.in_project("blog").work.create("other", {})
+    for name in "cd":
+        await asyncio.sleep(0.002)  # so that they end in different milliseconds
+        await bus.signals.update(f"work:{name}", {"status": "Completed"})
+    columns = {state: page for state, page in (await shop.measures.board(1)).items() if page.total}
+    assert {state: (page.rows[0].item["work_id"], page.total) for state, page in columns.items()} == {
+        "failed": ("f", 1),
+        "ready": ("b", 2),
+        "held": ("e", 1),
+        "done": ("d", 2),
+    }
+    rest = await shop.measures.board(5, state="ready", cursor=columns["ready"].next_cursor)
+    assert [card.item["work_id"] for card in rest["ready"].rows] == ["a"]
 
 
 def test_counting_a_post_reads_nothing():

@@ -40,6 +40,7 @@ NO_PROJECT = "*"  # in READY and BOARD
 
 SHOWN_BLOCKERS = 20
 ADOPTED = "adopted "  # before a slot's name in `activity`
+_FAR_MS = 10**15
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
 
@@ -160,6 +161,8 @@ class Item:
             f"{self.priority}{padded(self.queued or self.opened)}",
             ("", self.project or NO_PROJECT),
         )
+        if not self.is_unfinished:  # the board shows what ended last first
+            place = padded(_FAR_MS - self.last_activity)
         # Only what could be handed out is listed as ready, whatever it calls itself.
         names = {state, *{self.status, self.meaning or self.status} - {"ready"}}
         rows = {
