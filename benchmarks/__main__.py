@@ -16,6 +16,7 @@ NAMES = (
     "interfaces",
     "peers",
     "coordination",
+    "work",
     "memory",
     "service",
     "hook",

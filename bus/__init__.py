@@ -10,6 +10,7 @@ from acmi_bus.bus.coordination.claims.results import Claim, Released
 from acmi_bus.bus.coordination.window_names import Seat
 from acmi_bus.bus.coordination.windows import Window
 from acmi_bus.bus.coordination.work.board import Board
+from acmi_bus.bus.coordination.work.graph import WorkGraph
 from acmi_bus.bus.coordination.work.work import Planned, WorkItem
 from acmi_bus.bus.core import Entry, WriteOptions, telemetry
 from acmi_bus.bus.core.caller import Caller

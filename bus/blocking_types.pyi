@@ -231,9 +231,12 @@ class BlockingWork:
     board = _waits(Work.board)
     create = _waits(Work.create)
     depend = _waits(Work.depend)
+    dependents = _waits(Work.dependents)
     get = _waits(Work.get)
+    graph = _waits(Work.graph)
     list = _waits(Work.list)
     plan = _waits(Work.plan)
+    update = _waits(Work.update)
 
 class TypedParts:
     caller: Caller

@@ -4,8 +4,9 @@ import argparse
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from acmi_bus.schemas import ids
@@ -13,6 +14,7 @@ from acmi_bus.schemas.errors import BusError, InvalidArgument
 
 # Control characters, and the ones that reorder the text around them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_DEEPEST_INDENT = 60
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +45,29 @@ def show_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> 
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
+def tree_lines(
+    roots: Sequence[str], children: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[str, str, str, bool]]:
+    """Each name with the branch that leads to it, the indent below it, and whether it has come before.
+
+    Only its first place shows its children.
+    """
+    seen: set[str] = set()
+    stack = [(name, "", "") for name in reversed(roots)]  # not recursion: a tree can be thousands deep
+    while stack:
+        name, branch, indent = stack.pop()
+        yield branch, indent, name, name in seen
+        indent = indent[-_DEEPEST_INDENT:]
+        for index, child in enumerate(reversed(() if name in seen else children.get(name, ()))):
+            stack.append((child, indent + ("├─ " if index else "└─ "), indent + ("│  " if index else "   ")))
+        seen.add(name)
+
+
+def warn(warning: str | None) -> None:
+    if warning:
+        print(f"Note: {plain(warning)}.", file=sys.stderr)
+
+
 def show_error(error: BusError, spell: Callable[[str], str], *, as_json: bool) -> None:
     if as_json:
         show_json({"ok": False, "error": error.message(spell), "code": error.code})
@@ -66,7 +91,18 @@ def event_line(event: Mapping[str, Any]) -> str:
 
 def json_argument(text: str, name: str) -> Any:
     """JSON typed on the command line, or read from stdin if it is `-`."""
+    return _parsed(sys.stdin.buffer.read() if text == "-" else text, name)
+
+
+def json_file(file: str, name: str) -> Any:
     try:
-        return json.loads(sys.stdin.buffer.read() if text == "-" else text)
+        return _parsed(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), name)
+    except OSError as error:
+        raise InvalidArgument(f"cannot read {file}: {error.strerror}", field=name) from None
+
+
+def _parsed(text: str | bytes, name: str) -> Any:
+    try:
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"is not valid JSON: {error}", field=name) from None

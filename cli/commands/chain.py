@@ -3,10 +3,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from acmi_bus.bus import Bus, NotFound
-from acmi_bus.cli.output import add_json_flag, event_line, show_json
+from acmi_bus.cli.output import add_json_flag, event_line, show_json, tree_lines
 from acmi_bus.schemas import limits
-
-_DEEPEST_INDENT = 60
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,18 +34,12 @@ def tree(events: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, Mapping[str
     by_id: dict[str, list[Mapping[str, Any]]] = {}
     for event in events:
         by_id.setdefault(event["correlationId"], []).append(event)
-    children: dict[str | None, list[str]] = {}
+    children: dict[str, list[str]] = {}
     for name, own in by_id.items():
         parents = (str(event.get("parentCorrelationId")) for event in own)
         above = (one for one in parents if one in by_id and by_id[one][0]["depth"] == own[0]["depth"] - 1)
-        children.setdefault(next(above, None), []).append(name)
+        children.setdefault(next(above, ""), []).append(name)
 
-    # A stack rather than recursion: chains can be thousands deep.
-    stack = [(name, "", "") for name in reversed(children.get(None, []))]
-    while stack:
-        name, first_line, indent = stack.pop()
+    for branch, indent, name, _ in tree_lines(children.get("", []), children):
         for index, event in enumerate(by_id[name]):
-            yield (indent if index else first_line), event
-        indent = indent[-_DEEPEST_INDENT:]
-        for index, child in enumerate(reversed(children.get(name, []))):
-            stack.append((child, indent + ("├─ " if index else "└─ "), indent + ("│  " if index else "   ")))
+            yield (indent if index else branch), event

@@ -119,12 +119,13 @@ async def acmi_claim(
         )
         return _next_reply(claim, max_bytes)
     if paths:
-        is_item = resource is not None and resource.startswith("work:")
-        work_id, paths = (
-            (resource[5:], paths) if resource and is_item else (None, [*filter(None, [resource]), *paths])
-        )
         claim = await claims.acquire_paths(
-            paths, work_id=work_id, agent=agent_id, project=project, ttl_s=ttl_s, wait_s=wait_s, **options
+            [resource, *paths] if resource else paths,
+            agent=agent_id,
+            project=project,
+            ttl_s=ttl_s,
+            wait_s=wait_s,
+            **options,
         )
         return claim.summary()
     if resource is None:

@@ -103,10 +103,13 @@ class Claims(ResourceClaims):
     ) -> Claim:
         """Claim all of these paths, or none. Any that the agent holds already stay as they are.
 
-        With `work_id` they are renewed, and end, with the claim on that item, which is taken too if need be.
+        With `work_id`, or `work:<id>` first in the list, they are renewed, and end, with the claim on that
+        item, which is taken too if need be.
         Without it they belong to the item that the agent holds, if that is just one.
         """
         agent, project, ttl_ms = self._caller.acting_as(agent), self._project(project), checked_ttl_ms(ttl_s)
+        if work_id is None and paths and str(paths[0]).startswith(resources.WORK):
+            work_id, paths = resources.work_id(paths[0]), paths[1:]
         wanted = resources.distinct_paths(paths)
         if work_id is None:
             held = [

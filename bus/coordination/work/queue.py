@@ -206,7 +206,7 @@ class WorkQueue(Capability):
         """What to say of an id that no item has."""
         names = await self._get(reads.names("HRANDFIELD", ITEMS, limits.PAGE_ROWS), fresh=False)
         nearest = await asyncio.to_thread(difflib.get_close_matches, work_id, set(names) - {work_id}, 1)
-        return f"there was no work item {quoted(work_id)}" + (
+        return f"there is no work item {quoted(work_id)}" + (
             f"; did you mean {nearest[0]!r}?" if nearest else ""
         )
 

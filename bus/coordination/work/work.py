@@ -1,31 +1,33 @@
 """Work items: entities of the `work` namespace, with their dependencies and sessions."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holding
 from acmi_bus.bus.coordination.work.board import STATES, Board, Boards
+from acmi_bus.bus.coordination.work.graph import Graphs, WorkGraph
 from acmi_bus.bus.coordination.work.items import LISTED, Item, document_keys, facts_in, read_item, read_items
 from acmi_bus.bus.coordination.work.news import WorkNews
 from acmi_bus.bus.coordination.work.queue import WorkQueue, checked_dependencies, in_dependency_order
 from acmi_bus.bus.coordination.work.status_rule import hints
-from acmi_bus.bus.coordination.work.statuses import PAUSED, meaning
+from acmi_bus.bus.coordination.work.statuses import PAUSED, meaning, rank
 from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions
 from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import visible_document
 from acmi_bus.bus.redis import reads, together
 from acmi_bus.bus.state.document_writes import DocumentWrites, checked_write
-from acmi_bus.bus.state.documents import Signals, Written
+from acmi_bus.bus.state.documents import Profiles, Signals, Written
 from acmi_bus.bus.state.entities import Entities
 from acmi_bus.bus.state.keyspace import Keyspace
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import ClaimRow, DependenciesSet, WorkState
-from acmi_bus.schemas.errors import BusError, Conflict, InvalidArgument, NotFound
+from acmi_bus.schemas.errors import BusError, Conflict, InvalidArgument, NotFound, quoted
 from acmi_bus.schemas.events import ProfileWritten, SignalsWritten, WorkCreated, WorkSessionAdded
 from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.times import Moment, iso, moment_ms
 from acmi_bus.schemas.values import check_count, digest
 from acmi_bus.schemas.views import TimelineEvent
 
@@ -62,7 +64,9 @@ class Work(Capability):
     """Work items, and what each depends on."""
 
     _boards = Part(Boards)
+    _graphs = Part(Graphs)
     _news = Part(WorkNews)
+    _profiles = Part(Profiles)
     _entities = Part(Entities)
     _entries = Part(Entries)
     _keys = Part(Keyspace)
@@ -208,6 +212,53 @@ class Work(Capability):
         receipt = await self._write(decide, vars(event), options)
         return await self._planned(key, receipt.position, event.depends_on, [])
 
+    async def update(
+        self,
+        work_id: str,
+        *,
+        status: str | None = None,
+        result: str | None = None,
+        priority: int | str | None = None,
+        owner: str | None = None,
+        not_before: Moment | None = None,
+        title: str | None = None,
+        description: str | None = None,
+        tags: Sequence[str] | None = None,
+        depends_on: Sequence[str] | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Written:
+        """Change an item that exists, all at once. An empty `owner` or `not_before` takes it away.
+
+        The status `open` gives a failed item its attempts back.
+        """
+        entity = f"work:{ids.segment(work_id, 'work_id')}"
+        if await self._queue.unknown([work_id]):
+            raise NotFound(await self._queue.misspelt(work_id), field="work_id")
+        if priority is not None and rank(priority) is None:
+            raise InvalidArgument(
+                f"{quoted(priority)} is not one; use 0 (first) to 4, P0 to P4, high or low", field="priority"
+            )
+        if not_before:  # as a time, since the same span twice would be no change
+            not_before = iso(moment_ms(not_before, "not_before", self._engine.views.now_ms(), forward=True))
+        optional = {"owner": owner, "not_before": not_before}
+        unset = [name for name, value in optional.items() if value == ""]
+        state = _given({"status": status, "result": result, "priority": priority, "tags": tags and [*tags]})
+        state |= {name: value for name, value in optional.items() if value}
+        facts = _given({"title": title, "description": description})
+        calls: list[Coroutine[Any, Any, Written]] = (
+            [] if depends_on is None else [self.depend(work_id, depends_on)]
+        )
+        calls += [
+            documents.write(entity, value, mode="merge", unset=unset, fence=options.get("fence"))
+            for documents, value in ((self._signals, state), (self._profiles, facts))
+            if value or unset
+        ]
+        if not calls:
+            raise InvalidArgument("give something to change, such as its status, priority or owner")
+        written: Sequence[Written] = await self._handle.writer.batch(calls, options)
+        warning = "; ".join(each.warning for each in written if each.warning)
+        return replace(written[-1], warning=warning or None)
+
     async def get(
         self, work_id: str, *, events: int = 50, max_bytes: int = limits.MAX_REPLY_BYTES
     ) -> WorkItem:
@@ -256,15 +307,32 @@ class Work(Capability):
         *,
         status: str | None = None,
         owner: str | None = None,
+        states: Sequence[WorkState] = STATES,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Board:
-        """Items by state, and within it by priority. With a filter they are as `list` orders them."""
+        """The items in `states`, by state and then by priority; or those that `list` finds, in its order."""
+        if unknown := set(states) - set(STATES):
+            raise InvalidArgument(
+                f"{quoted(unknown.pop())} is not one of {', '.join(STATES)}", field="states"
+            )
         await self._queue.settle()
-        if status is None and owner is None:
-            return await self._boards.page(STATES, check_count(limit, "limit"), cursor)
+        if owner is None and (status is None or str(status).lower() == "ready"):
+            return await self._boards.page(
+                ["ready"] if status else states, check_count(limit, "limit"), cursor
+            )
         page = await self.list(status=status, owner=owner, limit=limit, cursor=cursor)
         return Board(await self._boards.rows(page.rows), page.next_cursor, page.cursor_after, page.total)
+
+    async def graph(self, work_ids: Sequence[str], *, limit: int = limits.PAGE_ROWS) -> WorkGraph:
+        """These items and all that they depend on, near or far: `limit` items at most."""
+        await self._queue.settle()
+        named = [ids.segment(work_id, "work_ids") for work_id in work_ids]
+        return await self._graphs.under(named, check_count(limit, "limit"))
+
+    async def dependents(self, work_id: str) -> Sequence[str]:
+        """The items that depend directly on this one."""
+        return await self._graphs.dependents(ids.segment(work_id, "work_id"))
 
     async def _listed(
         self, status: str | None, owner: str | None, limit: int, cursor: str | None
@@ -283,3 +351,7 @@ class Work(Capability):
             together(listed, reads.number("ZLEXCOUNT", LISTED, f"({first}", f"({end}"))
         )
         return page_of(found, [row.last for row in found], limit, total)
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
