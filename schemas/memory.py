@@ -177,6 +177,7 @@ class WrittenMemory(Memory):
 
 class RecalledMemory(Memory, total=False):
     retrievalRole: Literal["primary", "neighbor"]
+    match: Literal["strong", "weak"]
     score: float
     scoreComponents: dict[str, float]
     distance: int

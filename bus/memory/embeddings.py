@@ -20,7 +20,7 @@ from acmi_bus.bus.memory import keys, records
 from acmi_bus.bus.memory.index.arrays import Floats
 from acmi_bus.bus.memory.index.embedder import Embedder
 from acmi_bus.bus.memory.index.index import Index
-from acmi_bus.bus.memory.index.model_choice import configured_model
+from acmi_bus.bus.memory.index.model_choice import STATIC_MODEL, configured_model
 from acmi_bus.bus.memory.index.vectors import Vectors, quantize
 from acmi_bus.bus.redis import Script, reads
 from acmi_bus.schemas import limits
@@ -40,7 +40,8 @@ _ORIGIN = struct.Struct("<8sq")
 class Embeddings:
     def __init__(self, engine: Engine) -> None:
         self._store = engine.store
-        self._model = configured_model()
+        self.chosen = configured_model()
+        self._model = None if self.chosen == STATIC_MODEL else self.chosen
         self._embedder: Embedder | None = None
         self._failure: str | None = None
         self._failed_at_s = 0.0
@@ -66,9 +67,9 @@ class Embeddings:
         if vectors is not None:
             return {"mode": "hybrid", "pendingEmbeddings": len(_pending(index, vectors))}
         if self._model is None:
-            return {"mode": "lexical"}
+            return {"mode": "hybrid" if self.chosen else "lexical"}
         progress = f"unavailable: {self._failure}" if self._failure else "loading"
-        return {"mode": "lexical", "semantic": progress}
+        return {"mode": "hybrid", "semantic": progress}
 
     def start(self, index: Index) -> asyncio.Task[None] | None:
         """The task that loads the model and embeds what has no vector, if there is any such work."""
@@ -82,10 +83,8 @@ class Embeddings:
         return self._working
 
     async def finish(self, index: Index) -> int:
-        if self._model is None:
-            raise InvalidArgument(
-                "no embedding model is in use: install the `semantic` extra, and check ACMI_EMBEDDING_MODEL"
-            )
+        if self.chosen is None:
+            raise InvalidArgument("embeddings are switched off by ACMI_EMBEDDING_MODEL")
         self._failure = None
         while working := self.start(index):
             await asyncio.wait([working])

@@ -17,6 +17,7 @@ from acmi_bus.bus.memory.index.search import Search
 from acmi_bus.bus.memory.index.selection import Hit, working_set
 from acmi_bus.bus.memory.index_updater import IndexUpdater
 from acmi_bus.bus.memory.results import Recollection
+from acmi_bus.bus.memory.static_embeddings import StaticEmbeddings
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge
 from acmi_bus.schemas.memory import NEIGHBOR_DEPTH, QUERY_CHARACTERS
@@ -63,6 +64,11 @@ class Reach(NamedTuple):
         return cls(types or None, depth, neighbor_limit)
 
 
+class Similar(NamedTuple):
+    memory_id: str
+    similarity: float  # a cosine: 1 for the same text, near 0 for an unrelated one
+
+
 class _Pick(NamedTuple):
     memory_id: str
     tokens: int
@@ -85,9 +91,13 @@ class Retrieval(Capability):
         if vectors is not None:
             subject = Search(index, query, scope.context, scope.strict, scope.project).subject()
             query_vector = await embeddings.embed_query(subject)
+        elif semantic and embeddings.chosen:
+            model, static_vectors = await self._engine.shared(StaticEmbeddings).ready(index)
         search = Search(index, query, scope.context, scope.strict, scope.project)
         if vectors is not None:
             search.add_meaning(vectors, query_vector)
+        elif semantic and embeddings.chosen:
+            search.add_meaning(static_vectors, model.embed(search.subject()))
         hits = search.select(weights, scope.limit, scope.token_budget, direct=reach is not None)
         mode = embeddings.describe(index, vectors) if semantic else {"mode": "lexical"}
         metadata = _metadata(index, scope, search.matched) | mode
@@ -99,6 +109,17 @@ class Retrieval(Capability):
         if semantic:
             embeddings.start(index)
         return found
+
+    async def similar(self, text: str, scope: Scope) -> list[Similar]:
+        """The memories in scope that are most like a text, likest first, always by the built-in model."""
+        index, _ = await self._engine.shared(IndexUpdater).current()
+        model, vectors = await self._engine.shared(StaticEmbeddings).ready(index)
+        vector = model.embed(text)
+        rows = vectors.nearest(
+            vector, index.admitted(scope.context, scope.strict, scope.project), scope.limit
+        )
+        ranked = sorted(zip(vectors.similarity(vector, rows).tolist(), rows.tolist(), strict=True))
+        return [Similar(index.ids[row], round(min(1.0, cosine), 4)) for cosine, row in reversed(ranked)]
 
     async def working_set(self, scope: Scope) -> Recollection:
         index, weights = await self._engine.shared(IndexUpdater).current()
@@ -186,8 +207,9 @@ class Retrieval(Capability):
 
 
 def _primary(hit: Hit) -> _Pick:
+    match = "strong" if hit.strong else "weak"
     score = round(sum(hit.components.values()), 4)
-    fields = {"retrievalRole": "primary", "score": score, "scoreComponents": hit.components}
+    fields = {"retrievalRole": "primary", "match": match, "score": score, "scoreComponents": hit.components}
     return _Pick(hit.memory_id, hit.tokens, fields)
 
 

@@ -6,7 +6,7 @@ what is relevant and can neither bury it nor bring in what is not.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 
 import numpy as np
@@ -113,7 +113,15 @@ class Search:
     ) -> list[Hit]:
         """The best rows that fit. With `direct`, only those that match the query themselves."""
         count = max(SHORTLIST, 2 * limit)
-        return fill(self._index, lambda among: self._rank(weights, count, among, direct), limit, token_budget)
+        hits = fill(self._index, lambda among: self._rank(weights, count, among, direct), limit, token_budget)
+        return [replace(hit, strong=self._is_strong(self._index.rows[hit.memory_id])) for hit in hits]
+
+    def _is_strong(self, row: int) -> bool:
+        rows = np.array([row])
+        held = sum(term.postings.details(rows)[0] >= 0 for term in self._terms)
+        share = held / max(1, len(set(filter(is_word, terms(self._query)))))
+        likeness = self._meaning[0].similarity(self._meaning[1], rows)[0] if self._meaning else share
+        return bool(share + likeness >= 0.7)
 
     def _look_up(self, query: str) -> list[_Term]:
         written = list(dict.fromkeys(terms(query)))

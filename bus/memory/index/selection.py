@@ -15,6 +15,7 @@ class Hit:
     memory_id: str
     tokens: int
     components: dict[str, float]
+    strong: bool = True
 
 
 @dataclass(frozen=True)
