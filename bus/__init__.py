@@ -31,14 +31,15 @@ from acmi_bus.bus.overview.fleet import FleetSection, Overview, Swept
 from acmi_bus.bus.overview.history import Slot
 from acmi_bus.bus.overview.log_reader import LogSlice
 from acmi_bus.bus.overview.measures import Activity, Card, ThreadRow
+from acmi_bus.bus.overview.search import Found
 from acmi_bus.bus.overview.sessions import Briefing
 from acmi_bus.bus.redis.embedded import EmbeddedServer
 from acmi_bus.bus.redis.settings import Settings
-from acmi_bus.bus.state.chains import Chain
+from acmi_bus.bus.state.chains import Chain, ChainTotals
 from acmi_bus.bus.state.document_writes import Mode
 from acmi_bus.bus.state.documents import Profiles, Signals, Versioned, Written
 from acmi_bus.bus.state.keyspace import Deleted, Stored
-from acmi_bus.bus.state.posts import event_of
+from acmi_bus.bus.state.posts import StoredPost, event_of
 from acmi_bus.bus.state.timelines import Posted
 from acmi_bus.bus.tenants import Tenants
 from acmi_bus.schemas.coordination import (
@@ -75,6 +76,7 @@ from acmi_bus.schemas.errors import (
 )
 from acmi_bus.schemas.memory import Edge, Feedback, Memory, RecalledMemory, Relationship, WrittenMemory
 from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.search import Hit, HitType
 from acmi_bus.schemas.views import (
     ChainEvent,
     EntityView,

@@ -196,6 +196,7 @@ class BlockingSubscriptions:
 
 class BlockingTimelines:
     append = _waits(Timelines.append)
+    at = _waits(Timelines.at)
     read = _waits(Timelines.read)
     search = _waits(Timelines.search)
     size = _waits(Timelines.size)
@@ -264,6 +265,7 @@ class TypedParts:
     profile: BlockingProfiles
     projects: BlockingProjects
     rollups: BlockingRollups
+    search = _waits(Bus.search)
     sessions: BlockingSessions
     signals: BlockingSignals
     subscriptions: BlockingSubscriptions

@@ -28,6 +28,7 @@ from acmi_bus.bus.overview.fleet import Fleet
 from acmi_bus.bus.overview.history import History
 from acmi_bus.bus.overview.log_reader import LogReader
 from acmi_bus.bus.overview.measures import Measures
+from acmi_bus.bus.overview.search import Found, Search, SearchOptions
 from acmi_bus.bus.overview.sessions import Sessions
 from acmi_bus.bus.redis.embedded import EmbeddedServer
 from acmi_bus.bus.redis.settings import Settings
@@ -67,6 +68,7 @@ class Bus:
     verifier = Part(Verifier)
     measures = Part(Measures)
     custody = Part(Custody)
+    _search = Part(Search)
 
     def __init__(self, handle: Handle, *, is_owner: bool) -> None:
         """Use `connect` or `temporary`."""
@@ -149,6 +151,15 @@ class Bus:
     def inbox(self, agent: str | None = None) -> Inbox:
         """An agent's mail; by default this handle's own agent's."""
         return Inbox(self._handle, agent)
+
+    async def search(
+        self, words: str, *, project: str | None = None, **options: Unpack[SearchOptions]
+    ) -> Found:
+        """Agents, work, threads and claims that hold every word; then memories and posts, newest first.
+
+        A call does a bounded amount of work, so follow `next_cursor` even after an empty page.
+        """
+        return await self.in_project(project)._search.find(words, **options)  # noqa: SLF001
 
     def now_ms(self) -> int:
         """Redis's clock, which is the one that times and expiries go by."""

@@ -1,27 +1,25 @@
 """Correlation chains: the tree of events that `parentCorrelationId` links, across entities."""
 
-import heapq
 import re
-from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, cast
 
 from pydantic import Field
 
-from acmi_bus.bus.core import Capability, Draft, Entries, Entry, Part, Projection
-from acmi_bus.bus.core.chunks import slices
+from acmi_bus.bus.core import Capability, Draft, Engine, Entries, Entry, Part, Projection
 from acmi_bus.bus.core.indexes import rows_between, rows_under
-from acmi_bus.bus.legacy import foreign
-from acmi_bus.bus.legacy.adoption import adopted_bytes
 from acmi_bus.bus.redis import each, reads
 from acmi_bus.bus.state import posts
+from acmi_bus.bus.state.posts import StoredPost
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import TooLarge
 from acmi_bus.schemas.events import MemberAdopted, TimelineAppended
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.values import check_count
-from acmi_bus.schemas.views import ChainEvent, TimelineEvent
+from acmi_bus.schemas.views import ChainEvent
 
 # Sorted sets of tab-separated rows, read by prefix. Linked ids share a label, so that a tree
 # is a few range reads however deep it is.
@@ -30,15 +28,12 @@ _UNLINKED = "acmi-bus:chain:events"  # id, position: events that have no parent
 _LABELS = "acmi-bus:chain:labels"  # hash: id -> label
 
 _LINKS_PER_READ = 2_000
+_UNLINKED_PER_READ = 10_000
+_REMEMBERED_CHAINS = 8
+_Position = Annotated[int, Field(ge=0, lt=limits.POSITIONS)]
 _ID = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{limits.LABEL_CHARACTERS}}}")
 
 chains = Projection()
-
-
-def _event_in(entry: Entry) -> TimelineEvent:
-    if entry.type == TimelineAppended.event_type:
-        return posts.event_of(entry)
-    return foreign.as_event(adopted_bytes(entry), float(entry.data["score"]))
 
 
 def _index(view: Draft, entry: Entry, own: str, parent: str | None) -> None:
@@ -66,8 +61,8 @@ def _posted(view: Draft, entry: Entry) -> None:
 
 @chains.on(MemberAdopted)
 def _adopted(view: Draft, entry: Entry) -> None:
-    if ids.split_key(entry.data["key"])[1] == "timeline":
-        event = _event_in(entry)
+    if post := posts.post_in(entry):
+        event = post.event
         own = event["correlationId"]
         parent = event.get("parentCorrelationId") or event.get("parent_correlation_id")
         if _is_id(own):
@@ -85,15 +80,40 @@ class _Link(NamedTuple):
     timeline: str
 
 
-class _Found(NamedTuple):
-    position: int
-    event: TimelineEvent
-    timeline: str
+@dataclass(slots=True)
+class ChainTotals:
+    """Of a whole chain. Times are its events' least and greatest `ts`."""
+
+    events: int = 0
+    first_ts: int | float | None = None
+    last_ts: int | float | None = None
+    entities: list[str] = field(default_factory=list)  # each list is in order of first appearance
+    sources: list[str] = field(default_factory=list)
+    recipients: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class Chain(Page[ChainEvent]):
     root: str = ""
+    totals: ChainTotals | None = None  # None, like `total`, only if it has over 100,000 events
+    posts: list[StoredPost] = field(default_factory=list)  # for each row: its position and its recipients
+
+
+class _Outline(NamedTuple):
+    """All that the pages of one chain have in common."""
+
+    as_of: int
+    root: str
+    depths: dict[str, int]
+    positions: list[int]
+    start: int  # the positions are those past it
+    is_cut: bool  # more follow them
+    totals: ChainTotals | None
+    floors: dict[str, int]  # of each of its timelines
+
+
+def _outlines(engine: Engine) -> dict[str, _Outline]:
+    return {}  # of the chains that are being paged through, so that each page need not trace them again
 
 
 class Chains(Capability):
@@ -109,46 +129,102 @@ class Chains(Capability):
         cursor: str | None = None,
         max_bytes: int = limits.MAX_REPLY_BYTES,
     ) -> Chain:
-        """The whole tree that this id is part of, in log order."""
+        """The whole tree that this id is part of, in log order. Each page has the totals of all."""
         ids.label(correlation_id, "correlation_id")
         limit = check_count(limit, "limit")
-        after: int = decode_cursor(cursor, Annotated[int, Field(ge=0, lt=10**13)]) if cursor else 0
+        after, as_of = decode_cursor(cursor, tuple[_Position, _Position]) if cursor else (0, limits.POSITIONS)
+        outline = await self._remembered(correlation_id, after, as_of) or await self._outline(correlation_id)
+        while outline.is_cut and outline.positions[-1] <= after:
+            outline = await self._outline(correlation_id, after)
+        first = bisect_right(outline.positions, after)
+        entries = await self._entries.at(outline.positions[first : first + limit], max_bytes)
+        if cursor and outline.as_of <= as_of and first + len(entries) == len(outline.positions):
+            # The last page has what was posted while the others were read.
+            outline = await self._outline(correlation_id, outline.start and after)
+            first = bisect_right(outline.positions, after)
+            entries = await self._entries.at(outline.positions[first : first + limit], max_bytes)
+        self._remember(correlation_id, outline)
+        found = await self._posts(entries, outline.depths)
+        rows: list[ChainEvent] = [
+            {
+                **post.event,
+                "source_key": ids.slot_key(post.entity, "timeline"),
+                "depth": outline.depths[post.event["correlationId"]],
+            }
+            for post in found
+        ]
+        more = outline.is_cut or first + len(entries) < len(outline.positions)
+        return Chain(
+            rows,
+            encode_cursor((entries[-1].position, outline.as_of)) if more and entries else None,
+            lambda count: encode_cursor((found[count - 1].position, outline.as_of)),
+            outline.totals.events if outline.totals else None,
+            outline.root,
+            outline.totals,
+            found,
+        )
+
+    async def _remembered(self, correlation_id: str, after: int, as_of: int) -> _Outline | None:
+        outline = self._engine.shared(_outlines).get(correlation_id)
+        if outline is None or outline.as_of < as_of or outline.start > after:
+            return None
+        return outline if await self._floors(outline.floors) == outline.floors else None
+
+    def _remember(self, correlation_id: str, outline: _Outline) -> None:
+        outlines = self._engine.shared(_outlines)
+        outlines.pop(correlation_id, None)
+        outlines[correlation_id] = outline
+        if len(outlines) > _REMEMBERED_CHAINS:
+            del outlines[next(iter(outlines))]
+
+    async def _floors(self, timelines: Collection[str]) -> dict[str, int]:
+        return dict.fromkeys(timelines, 0) | await self._entries.floors(list(timelines))
+
+    async def _outline(self, correlation_id: str, start: int = 0) -> _Outline:
         links = await self._links(correlation_id)
+        as_of = self._engine.views.mark.position
         parents = {link.own: link.parent for link in reversed(links)}  # an id's first parent counts
         tops = _tops(correlation_id, parents)
         # In a cycle the oldest event is the root, from wherever one asks.
-        oldest = (await self._events(tops, links, 0, 1, 1))[0] if len(tops) > 1 else []
-        root = oldest[0].event["correlationId"] if oldest else min(tops)
+        oldest = await anext(self._each_post(tops, links, 0), None) if len(tops) > 1 else None
+        root = oldest.event["correlationId"] if oldest else min(tops)
         depths = _depths(root, parents)
-        found, more = await self._events(depths, links, after, limit, max_bytes)
-        rows: list[ChainEvent] = [
-            {**event, "source_key": timeline, "depth": depths[event["correlationId"]]}
-            for _, event, timeline in found
-        ]
-        chain = Chain.of(rows, more, lambda count: encode_cursor(found[count - 1].position))
-        chain.root = root
-        return chain
+        positions: list[int] = []
+        times: list[int | float] = []
+        entities, sources, recipients = Counter[str](), Counter[str](), Counter[str]()
+        is_cut = False
+        async for post in self._each_post(depths, links, start):
+            if is_cut := len(positions) == limits.CHAIN_LINKS:
+                break
+            positions.append(post.position)
+            if isinstance(post.event["ts"], int | float):  # another program's may be anything
+                times.append(post.event["ts"])
+            entities[post.entity] += 1
+            sources[str(post.event["source"])] += 1
+            recipients.update(post.recipients)
+        span = min(times, default=None), max(times, default=None)
+        totals = ChainTotals(len(positions), *span, list(entities), list(sources), list(recipients))
+        floors = await self._floors([ids.slot_key(entity, "timeline") for entity in entities])
+        return _Outline(
+            as_of, root, depths, positions, start, is_cut, None if start or is_cut else totals, floors
+        )
 
-    async def _events(
-        self, names: Collection[str], links: Iterable[_Link], after: int, limit: int, max_bytes: int
-    ) -> tuple[list[_Found], bool]:
-        """The next events that have one of these ids, and whether there may be more."""
-        linked = [link.position for link in links if link.own in names]
-        found: list[_Found] = []
-        more, count = True, limit
-        while more and not found:
-            positions = {*await self._unlinked(list(names), after, count + 1), *linked}
-            upcoming = heapq.nsmallest(count + 1, (position for position in positions if position > after))
-            entries = await self._entries.at(upcoming[:count], max_bytes)
-            more, after = len(upcoming) > len(entries), entries[-1].position if entries else after
-            for entry in await self._entries.undeleted(entries):
-                is_post = entry.type in (TimelineAppended.event_type, MemberAdopted.event_type)
-                if is_post and ids.split_key(entry.data["key"])[1] == "timeline":
-                    event = _event_in(entry)
-                    if _is_id(event["correlationId"]) and event["correlationId"] in names:
-                        found.append(_Found(entry.position, event, entry.data["key"]))
-            count, max_bytes = limits.PAGE_ROWS, limits.MIB  # if all were deleted, look at many more
-        return found[:limit], more or len(found) > limit
+    async def _each_post(
+        self, names: Collection[str], links: Iterable[_Link], after: int
+    ) -> AsyncIterator[StoredPost]:
+        """The posts past `after` that have one of these ids, in order."""
+        linked = (link.position for link in links if link.own in names)
+        positions = sorted(one for one in {*await self._unlinked(names, after), *linked} if one > after)
+        done = 0
+        while done < len(positions):
+            entries = await self._entries.at(positions[done : done + limits.PAGE_ROWS])
+            done += len(entries)
+            for post in await self._posts(entries, names):
+                yield post
+
+    async def _posts(self, entries: Sequence[Entry], names: Collection[str]) -> list[StoredPost]:
+        found = filter(None, map(posts.post_in, await self._entries.undeleted(entries)))
+        return [post for post in found if _is_id(own := post.event["correlationId"]) and own in names]
 
     async def _links(self, correlation_id: str) -> list[_Link]:
         label = await self._get(reads.json_field(_LABELS, correlation_id))
@@ -174,12 +250,18 @@ class Chains(Capability):
         floors = await self._entries.floors(list({link.timeline for link in links}))
         return sorted(link for link in links if link.position > floors.get(link.timeline, 0))
 
-    async def _unlinked(self, names: Sequence[str], after: int, count: int) -> list[int]:
-        """For each id, the next positions of its events that have no parent."""
+    async def _unlinked(self, names: Collection[str], after: int) -> list[int]:
+        """The positions past `after` of the events that have one of these ids, and no parent."""
         positions = [position for name in names if (position := posts.generated_position(name))]
-        for some in slices(names, limits.PAGE_ROWS):
-            found = await self._get(each(rows_under(_UNLINKED, own, count, f"{after:013d}") for own in some))
-            positions += [int(row.last) for rows in found for row in rows]
+        pending = [(name, f"{after:013d}") for name in names]
+        while pending:
+            some, pending = pending[: limits.PAGE_ROWS], pending[limits.PAGE_ROWS :]
+            count = _UNLINKED_PER_READ // len(some)
+            found = await self._get(each(rows_under(_UNLINKED, own, count, last) for own, last in some))
+            for (own, _), rows in zip(some, found, strict=True):
+                positions += [int(row.last) for row in rows]
+                if len(rows) == count:
+                    pending.append((own, rows[-1].last))
         return positions
 
 

@@ -1,9 +1,14 @@
 """A timeline event as the log holds it, without the fields that its place there supplies."""
 
 import re
+from dataclasses import dataclass
 from typing import cast
 
 from acmi_bus.bus.core import Entry
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.adoption import adopted_bytes
+from acmi_bus.schemas import ids
+from acmi_bus.schemas.events import MemberAdopted, TimelineAppended
 from acmi_bus.schemas.views import TimelineEvent
 
 # A generated id names its own position, so its chain needs no index.
@@ -14,6 +19,29 @@ def event_of(entry: Entry) -> TimelineEvent:
     """The whole event of a `timeline.appended` entry."""
     filled = {"ts": entry.at, "correlationId": f"evt-{entry.position}-{entry.stamp}"}
     return cast(TimelineEvent, filled | entry.data["event"])
+
+
+@dataclass(slots=True)
+class StoredPost:
+    position: int
+    entity: str
+    event: TimelineEvent
+    author: str | None  # who wrote it, whatever its `source` says
+    recipients: list[str]  # those who got it as direct mail, by `to` or by a mention
+
+
+def post_in(entry: Entry) -> StoredPost | None:
+    """The post that an entry holds, ours or adopted; None for any other entry."""
+    if entry.type not in (TimelineAppended.event_type, MemberAdopted.event_type):
+        return None
+    entity, slot = ids.split_key(entry.data["key"])
+    if entity is None or slot != "timeline":
+        return None
+    if entry.type == TimelineAppended.event_type:
+        event = event_of(entry)
+    else:
+        event = foreign.as_event(adopted_bytes(entry), float(entry.data.get("score", 0)))
+    return StoredPost(entry.position, entity, event, entry.author, entry.data.get("recipients", []))
 
 
 def generated_position(correlation_id: str) -> int | None:

@@ -1,30 +1,94 @@
-"""Which of a timeline's events a search wants."""
+"""What it means to hold a word: it is part of some value, whatever the case of its letters."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from acmi_bus.bus.core import Entry
 from acmi_bus.bus.core.caller import Caller
+from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.adoption import adopted_bytes
 from acmi_bus.bus.state import posts
-from acmi_bus.schemas import limits
+from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import TooLarge
+from acmi_bus.schemas.events import ProfileWritten, SignalsWritten, ValueAdopted
+from acmi_bus.schemas.memory import MemoryImported, MemoryStored
 from acmi_bus.schemas.views import TimelineEvent
 
+MEMORY_EVENTS = (MemoryStored.event_type, MemoryImported.event_type)
 
-def _words(query: str) -> list[str]:
+_EXCERPT_CHARACTERS, _EXCERPT_LEAD = 200, 60
+
+
+def words_of(query: str, field: str = "query") -> list[str]:
     words = list(dict.fromkeys(query[: limits.QUERY_CHARACTERS].casefold().split()))
     if len(query) > limits.QUERY_CHARACTERS or len(words) > limits.QUERY_WORDS:
         raise TooLarge(
             f"takes at most {limits.QUERY_WORDS} words and {limits.QUERY_CHARACTERS:,} characters; "
             "keep the rarest",
-            field="query",
+            field=field,
         )
     return words
 
 
+def holds(text: str, words: Sequence[str]) -> bool:
+    folded = text.casefold()
+    return all(word in folded for word in words)
+
+
+def text_of(value: Any) -> str:
+    """Every value in some JSON, a line each, but not its times or the names of its fields."""
+    texts, values = [], [value]
+    for one in values:  # it grows; recursion would pass each text up through every level
+        if isinstance(one, str):
+            texts.append(one)
+        elif isinstance(one, dict):
+            values += [
+                member for name, member in one.items() if name not in _OURS or not _is_ours(name, member)
+            ]
+        elif isinstance(one, list):
+            values += one
+        elif one is not None:
+            texts.append(str(one))
+    return "\n".join(texts)
+
+
+_OURS = ("ts", "speaker_type", "correlationId")
+
+
+def _is_ours(name: str, value: Any) -> bool:
+    return name != "correlationId" or bool(posts.generated_position(str(value)))
+
+
+def text_in(entry: Entry) -> str:
+    """All that a search can find an entry by, or the entity that it is about."""
+    if post := posts.post_in(entry):
+        return f"{post.entity}\n{text_of(post.event)}"
+    if entry.type in MEMORY_EVENTS:
+        return text_of([entry.data.get(name) for name in ("content", "key", "context")])
+    if entry.type in (ProfileWritten.event_type, SignalsWritten.event_type):
+        return text_of([ids.split_key(entry.data["key"])[0], entry.data.get("value")])
+    if entry.type == ValueAdopted.event_type:
+        return text_of([ids.split_key(entry.data["key"])[0], foreign.json_or_text(adopted_bytes(entry))])
+    return ""
+
+
+def excerpt(texts: Sequence[str], words: Sequence[str]) -> str:
+    """One line from the first text that has any of the words, or else from the first of all."""
+    text = next((text for text in texts if any(holds(text, [word]) for word in words)), texts[0])
+    text = " ".join(text.split())
+    folded = text.casefold()
+    found = min((at for word in words if (at := folded.find(word)) >= 0), default=0)
+    # Folding can lengthen a text, as it does with ß.
+    found -= len(text[:found].casefold()) - len(text[:found])
+    start = max(min(found - _EXCERPT_LEAD, len(text) - _EXCERPT_CHARACTERS), 0)
+    end = start + _EXCERPT_CHARACTERS
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+
+
 def post_filter(
-    caller: Caller, kind: str | None, source: str | None, tag: str | None, query: str | None
+    caller: Caller, kind: str | None, source: str | None, tag: str | None, words: Sequence[str]
 ) -> Callable[[TimelineEvent], bool] | None:
-    words = _words(query) if query else []
+    """None if every post passes."""
     speaker = source and source.removeprefix("agent:")
     if kind is None and source is None and tag is None and not words and caller.project is None:
         return None
@@ -36,24 +100,6 @@ def post_filter(
             return False
         if tag is not None and not (isinstance(event.get("tags"), list) and tag in event["tags"]):
             return False
-        text = "\n".join(_texts(event)).casefold() if words else ""
-        return all(word in text for word in words)
+        return not words or holds(text_of(event), words)
 
     return matches
-
-
-def _texts(event: TimelineEvent) -> Iterator[str]:
-    """Every value in an event, in no order, but not its time or the names of its fields."""
-    values: list[Any] = [event]
-    for value in values:  # it grows; recursion would pass each text up through every level
-        if isinstance(value, dict):
-            values += [member for name, member in value.items() if not _is_ours(name, member)]
-        elif isinstance(value, list):
-            values += value
-        elif value is not None:
-            yield str(value)
-
-
-def _is_ours(name: str, value: Any) -> bool:
-    is_generated_id = name == "correlationId" and posts.generated_position(str(value))
-    return bool(is_generated_id) or name in ("ts", "speaker_type")

@@ -11,16 +11,17 @@ from acmi_bus.bus.legacy import members
 from acmi_bus.bus.redis import OtherType, Read, reads
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.directory import Directory
+from acmi_bus.bus.state.posts import StoredPost
 from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.bus.state.scan import Row, Scan
-from acmi_bus.bus.state.search import post_filter
+from acmi_bus.bus.state.search import post_filter, words_of
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import PostNotes
-from acmi_bus.schemas.errors import InvalidArgument, TooLarge
+from acmi_bus.schemas.errors import InvalidArgument, NotFound, TooLarge
 from acmi_bus.schemas.events import Event, KeyDeleted, TimelineAppended, WorkSessionAdded
 from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.times import Moment, check_milliseconds, moment_ms
-from acmi_bus.schemas.values import check_count, check_json, digest
+from acmi_bus.schemas.values import check_count, check_json, check_position, digest
 from acmi_bus.schemas.views import MergedEvent, TimelineEvent
 
 timelines = Projection()
@@ -184,6 +185,15 @@ class Timelines(Capability):
         receipt = await self._write(decide, request, options)
         return (await self._entries.at([receipt.result]) if receipt.result else receipt.entries)[0]
 
+    async def at(self, position: int) -> StoredPost:
+        """The whole post at a position of the log, whatever its project."""
+        check_position(position, "position")
+        exists = 0 < position <= (await self._engine.views.current()).mark.position
+        entries = await self._entries.undeleted_at([position]) if exists else []
+        if not entries or (post := posts.post_in(entries[0])) is None:
+            raise NotFound(f"there is no post at {position}, or it has been deleted", field="position")
+        return post
+
     async def size(self, entity: str) -> int:
         size = await self._get(
             reads.number("ZCARD", ids.slot_key(ids.entity(entity), "timeline")).or_other_type()
@@ -238,7 +248,7 @@ class Timelines(Capability):
         sources = list(dict.fromkeys(map(ids.timeline_key, entities)))
         limit = check_count(limit, "limit")
         scan = self._scan(sources, reverse, since, until, cursor)
-        matches = post_filter(self._caller, kind, source, tag, query)
+        matches = post_filter(self._caller, kind, source, tag, words_of(query or ""))
         events: list[MergedEvent] = []
         seen: list[Row] = []
         ends: list[int] = []  # how many rows had been seen when each event was taken
