@@ -76,6 +76,7 @@ from acmi_bus.schemas.errors import (
 )
 from acmi_bus.schemas.memory import Edge, Feedback, Memory, RecalledMemory, Relationship, WrittenMemory
 from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.people import Digest, DigestCounts, DigestRow, ProjectDigest
 from acmi_bus.schemas.search import Hit, HitType
 from acmi_bus.schemas.views import (
     ChainEvent,

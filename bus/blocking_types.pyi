@@ -9,6 +9,7 @@ from acmi_bus.bus.access.verifier import Verifier
 from acmi_bus.bus.client import Bus
 from acmi_bus.bus.consumers.consumers import Consumers
 from acmi_bus.bus.consumers.webhooks import Webhooks
+from acmi_bus.bus.coordination.people import People
 from acmi_bus.bus.coordination.projects import Projects
 from acmi_bus.bus.coordination.windows import Windows
 from acmi_bus.bus.coordination.work.claims import Claims
@@ -19,6 +20,7 @@ from acmi_bus.bus.mail.inbox import Inbox, Message
 from acmi_bus.bus.mail.subscriptions import Subscriptions
 from acmi_bus.bus.memory.graph import Graph
 from acmi_bus.bus.memory.memories import Memories
+from acmi_bus.bus.overview.digest import Digests
 from acmi_bus.bus.overview.fleet import Fleet
 from acmi_bus.bus.overview.history import History
 from acmi_bus.bus.overview.log_reader import LogReader
@@ -89,6 +91,9 @@ class BlockingCustody:
     restore = _waits(Custody.restore)
     verify = _waits(Custody.verify)
 
+class BlockingDigests:
+    get = _waits(Digests.get)
+
 class BlockingEntities:
     get = _waits(Entities.get)
     list = _waits(Entities.list)
@@ -113,6 +118,7 @@ class BlockingKeyspace:
 class BlockingLogReader:
     follow = _iterates(LogReader.follow)
     head = _waits(LogReader.head)
+    position_before = _waits(LogReader.position_before)
     project = _waits(LogReader.project)
     pulse = _waits(LogReader.pulse)
     read = _waits(LogReader.read)
@@ -157,6 +163,12 @@ class BlockingMemories:
     supersede = _waits(Memories.supersede)
     suppress = _waits(Memories.suppress)
     update = _waits(Memories.update)
+
+class BlockingPeople:
+    answer = _waits(People.answer)
+    names = _waits(People.names)
+    questions = _waits(People.questions)
+    request = _waits(People.request)
 
 class BlockingProfiles:
     delete = _waits(Profiles.delete)
@@ -255,6 +267,7 @@ class TypedParts:
     claims: BlockingClaims
     consumers: BlockingConsumers
     custody: BlockingCustody
+    digest: BlockingDigests
     entities: BlockingEntities
     fleet: BlockingFleet
     history: BlockingHistory
@@ -262,6 +275,7 @@ class TypedParts:
     log: BlockingLogReader
     measures: BlockingMeasures
     memory: BlockingMemories
+    people: BlockingPeople
     profile: BlockingProfiles
     projects: BlockingProjects
     rollups: BlockingRollups

@@ -1,5 +1,6 @@
 """The public SDK."""
 
+import getpass
 import secrets
 import tempfile
 from collections.abc import AsyncIterator, Coroutine
@@ -14,6 +15,7 @@ from acmi_bus.bus.access.tokens import Tokens
 from acmi_bus.bus.access.verifier import Verifier
 from acmi_bus.bus.consumers.consumers import Consumers
 from acmi_bus.bus.consumers.webhooks import Webhooks
+from acmi_bus.bus.coordination.people import People
 from acmi_bus.bus.coordination.projects import Projects
 from acmi_bus.bus.coordination.windows import Windows
 from acmi_bus.bus.coordination.work.claims import Claims
@@ -24,6 +26,7 @@ from acmi_bus.bus.custody.custody import Custody
 from acmi_bus.bus.mail.inbox import Inbox
 from acmi_bus.bus.mail.subscriptions import Subscriptions
 from acmi_bus.bus.memory.memories import Memories
+from acmi_bus.bus.overview.digest import Digests
 from acmi_bus.bus.overview.fleet import Fleet
 from acmi_bus.bus.overview.history import History
 from acmi_bus.bus.overview.log_reader import LogReader
@@ -59,6 +62,8 @@ class Bus:
     projects = Part(Projects)
     windows = Part(Windows)
     fleet = Part(Fleet)
+    people = Part(People)
+    digest = Part(Digests)
     history = Part(History)
     memory = Part(Memories)
     log = Part(LogReader)
@@ -127,14 +132,22 @@ class Bus:
 
     def as_agent(self, agent: str) -> Bus:
         """A handle whose writes have this author, and whose calls default to this agent."""
-        return self.as_caller(replace(self.caller, agent=self.caller.acting_as(ids.agent(agent)), group=None))
+        name = self.caller.acting_as(ids.agent(agent))
+        return self.as_caller(replace(self.caller, agent=name, group=None, person=None))
+
+    def as_person(self, name: str | None = None) -> Bus:
+        """A handle that acts as `user:<name>`, by default this process's login. An agent's handle cannot."""
+        person = ids.person(name or self.caller.person or getpass.getuser(), "name")
+        self.caller.check_person(person, f"act as {person}")
+        return self.as_caller(replace(self.caller, person=person))
 
     async def as_window(self, name: str) -> Bus:
         """A handle that acts as this window, in its project. A token may be only its own agent's windows."""
         if (window := await self.windows.find(name)) is None:
             raise NotFound(f"no window has been called {quoted(name)}", field="name")
         self.caller.acting_as(window.group)
-        return self.as_caller(replace(self.caller, agent=name, group=window.group, project=window.project))
+        caller = replace(self.caller, agent=name, group=window.group, project=window.project, person=None)
+        return self.as_caller(caller)
 
     def in_project(self, project: str | None) -> Bus:
         """A handle whose writes belong to this project, and which sees only it and what has no project.
@@ -149,7 +162,7 @@ class Bus:
         return self.as_caller(replace(self.caller, writes_registry=True))
 
     def inbox(self, agent: str | None = None) -> Inbox:
-        """An agent's mail; by default this handle's own agent's."""
+        """An agent's or a person's mail; by default this handle's own."""
         return Inbox(self._handle, agent)
 
     async def search(

@@ -1,6 +1,6 @@
 """Every projection and rule. Raise a group's version when its views change shape, and stores upgrade."""
 
-from acmi_bus.bus.coordination import group_mail, handoffs, presence, projects, window_names
+from acmi_bus.bus.coordination import answers, group_mail, handoffs, presence, projects, window_names
 from acmi_bus.bus.coordination.claims import fences, holdings, lapses
 from acmi_bus.bus.coordination.work import news, projection, status_rule, work
 from acmi_bus.bus.core.projection import FANOUT, VIEWS, Group
@@ -50,7 +50,8 @@ REGISTRY = Registry(
         news.WorkNews,
         briefing.Citations,
         handoffs.Requests,
-        handoffs.Answers,
+        answers.Answers,
+        answers.Replies,
         group_mail.GroupAddresses,
         presence.Absences,
     ],

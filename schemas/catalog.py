@@ -6,12 +6,12 @@ from typing import Any, is_typeddict
 
 from pydantic import TypeAdapter
 
-from acmi_bus.schemas import coordination, events, memory, search, views
+from acmi_bus.schemas import coordination, events, memory, people, search, views
 from acmi_bus.schemas.events import EVENT_TYPES
 
 __all__ = ["EVENT_TYPES", "FOLDER", "json_schemas"]
 
-MODULES = (events, views, coordination, memory, search)
+MODULES = (events, views, coordination, memory, people, search)
 FOLDER = Path(__file__).parent / "json"
 
 

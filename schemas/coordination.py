@@ -100,6 +100,7 @@ class RequestAnswered(Event, type="request.answered"):
     """An answer was posted, under these digests of correlation ids. It stands even if the post is deleted."""
 
     topics: list[str]
+    requests: list[int] | None = None  # their positions, if it is not for all that are under those ids
     accepted_by: str | None = None  # if it only accepts them; they then stay open
 
 
@@ -149,6 +150,7 @@ class RequestRow(TypedDict):
     position: int
     ts: int | float
     due: int
+    choices: NotRequired[list[str]]
     accepted_by: NotRequired[str]
     overdue: bool
     escalated: bool
@@ -158,6 +160,7 @@ class PostNotes(TypedDict, total=False):
     """What a post's writer should know. `open_requests` is for an answer that matched none of them."""
 
     open_requests: list[RequestRow]
+    still_open: list[RequestRow]  # questions that it replies to, or shares an id with, and did not close
     absent: list[str]  # recipients that are not there now; the mail waits for them
 
 

@@ -89,6 +89,8 @@ class TimelineAppended(Event, type="timeline.appended"):
     digest: str | None = None
     addressees: list[str] | None = None  # of a request: whom it is for, if not all its recipients
     keeps_open: bool | None = None  # of an answer: it accepts the request, and does not close it
+    choices: list[str] | None = None  # of a question: the answers that it offers
+    answers: list[int] | None = None  # of an answer: the requests that it is for, if not all under its ids
     groups_reached: list[str] | None = None  # the recipients whose open windows are recipients too
 
 

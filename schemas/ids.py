@@ -9,6 +9,7 @@ from acmi_bus.schemas.errors import InvalidArgument, quoted
 
 COORDINATION_THREAD = "thread:agent-coordination"
 
+PERSON = "user:"  # before the name of a person
 ALL_PROJECTS = "*"
 # Mail to one of these waits for its first window, even on a bus where none has opened yet.
 HOSTS = (
@@ -33,7 +34,7 @@ _SLOT_KEY = re.compile(rf"acmi:([^:]+:.+):({'|'.join(SLOTS)})")
 _TENANT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 # Not part of an address (al@bob.com) or a package (@scope/name); trailing punctuation is left out.
 _MENTION = re.compile(
-    r"(?<![A-Za-z0-9_+@/])(?<![A-Za-z0-9]-)@(?:agent:)?(\w(?:[\w.-]{0,198}\w)?)(?![.-]*\w|/\w|@)"
+    r"(?<![A-Za-z0-9_+@/])(?<![A-Za-z0-9]-)@(?:agent:)?((?:user:)?\w(?:[\w.-]{0,198}\w)?)(?![.-]*\w|/\w|@)"
 )
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]")
 # A name also ends at `/@`, and at a script that is written without spaces: Thai, kana, Han, Hangul.
@@ -78,6 +79,29 @@ def entity(value: str, field: str = "entity") -> str:
 
 def agent(value: str, field: str = "agent") -> str:
     return segment(value.removeprefix("agent:") if isinstance(value, str) else value, field)
+
+
+def person(value: str, field: str = "person") -> str:
+    """`user:<name>`, from that or the bare name. Letter case does not matter."""
+    return PERSON + segment(label(value, field).lower().removeprefix(PERSON), field)
+
+
+def is_person(name: str) -> bool:
+    return name.startswith(PERSON)
+
+
+def member(value: str, field: str = "agent") -> str:
+    """Whoever can have an inbox: an agent, or `user:<name>`."""
+    return person(value, field) if is_person(str(value).lower()) else agent(value, field)
+
+
+def member_of(source: str) -> str | None:
+    """The agent or person behind an event's source."""
+    return source.lower() if is_person(source) else agent_of(source)
+
+
+def entity_of_member(name: str) -> str:
+    return name if is_person(name) else f"agent:{name}"
 
 
 @lru_cache(maxsize=4096)
@@ -165,4 +189,5 @@ def readings(mention: str) -> list[str]:
 def mentions(summary: str) -> list[str]:
     if "@" not in (summary := summary.replace("＠", "@")):
         return []
-    return list(dict.fromkeys(_MENTION.findall(_UNSPACED_END.sub(r"\1 ", summary))))
+    found = _MENTION.findall(_UNSPACED_END.sub(r"\1 ", summary))
+    return list(dict.fromkeys(name.lower() if is_person(name) else name for name in found))

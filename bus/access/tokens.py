@@ -1,4 +1,4 @@
-"""Access tokens. Each is bound to a tenant and an agent, and only its hash is stored."""
+"""Access tokens. Each is bound to a tenant and to an agent or a person, and only its hash is stored."""
 
 import hmac
 import time
@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.access import vault
 from acmi_bus.bus.core import Capability
+from acmi_bus.bus.core.caller import Caller
 from acmi_bus.schemas import ids, times
 from acmi_bus.schemas.errors import InvalidArgument, NotFound, TooLarge, quoted
 
@@ -20,11 +21,20 @@ _ID_CHARACTERS = 16
 @dataclass(frozen=True, slots=True)
 class Token:
     id: str  # the start of its hash, so no secret
-    agent: str
+    agent: str  # or `user:<name>`
     tenant: str | None
     read_only: bool
     created_at: int
     expires_at: int | None
+
+    @property
+    def human(self) -> bool:
+        return ids.is_person(self.agent)
+
+    def caller(self, *, read_only: bool = False) -> Caller:
+        """Whoever shows this token, for `Bus.as_caller`."""
+        agent, person = (None, self.agent) if self.human else (self.agent, None)
+        return Caller(agent, self.id, bound=True, read_only=self.read_only or read_only, person=person)
 
     @property
     def expired(self) -> bool:
@@ -47,12 +57,19 @@ class Tokens(Capability):
         self,
         agent: str,
         *,
+        human: bool = False,
         tenant: str | None = None,
         read_only: bool = False,
         expires: times.Moment | None = None,
     ) -> NewToken:
-        """`tenant` defaults to this bus's own. `expires` is a span such as "30d", or a time."""
+        """`tenant` defaults to this bus's own. `expires` is a span such as "30d", or a time.
+
+        With `human` the token is a person's, and `agent` is their name.
+        """
         store, now_ms = self._vault, int(time.time() * 1000)
+        owner = ids.person(agent, "agent") if human else ids.agent(agent)
+        if human:
+            self._caller.check_person(owner, "make a person's token", "human")
         tenant = self._engine.settings.tenant if tenant is None else ids.tenant(tenant, "tenant")
         expires_at = None if expires is None else times.moment_ms(expires, "expires", now_ms, forward=True)
         if expires_at is not None and expires_at <= now_ms:
@@ -61,7 +78,7 @@ class Tokens(Capability):
             )
         secret, before = vault.new_secret(PREFIX), await self.tenants()
         hashed = vault.digest(secret)
-        token = Token(hashed[:_ID_CHARACTERS], ids.agent(agent), tenant, read_only, now_ms, expires_at)
+        token = Token(hashed[:_ID_CHARACTERS], owner, tenant, read_only, now_ms, expires_at)
         await store.add_token(token.id, to_json([hashed, token]))
         # Counted afterwards, so that the limit holds when several are made at once.
         if tenant not in before and len(await self.tenants()) > MAX_TENANTS:

@@ -8,33 +8,30 @@ from pydantic_core import from_json
 from acmi_bus.bus.coordination.claims.holdings import DEADLINES
 from acmi_bus.bus.core import Capability, Change, Draft, Entry, Part, Projection
 from acmi_bus.bus.core.bucketed_set import BucketedSet
-from acmi_bus.bus.core.indexes import IndexRow, padded, rows_between, rows_under
-from acmi_bus.bus.redis import Read, each, reads, together
+from acmi_bus.bus.core.indexes import IndexRow, padded
+from acmi_bus.bus.redis import Read, reads
 from acmi_bus.bus.state import posts
-from acmi_bus.bus.state.chains import Chains
 from acmi_bus.bus.state.directory import Directory
 from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.coordination import DUE_MS, PostNotes, RequestAnswered, RequestEscalated, RequestRow
-from acmi_bus.schemas.errors import TooLarge
+from acmi_bus.schemas.coordination import DUE_MS, RequestAnswered, RequestEscalated, RequestRow
+from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.events import KeyDeleted, TimelineAppended
 from acmi_bus.schemas.values import digest
-from acmi_bus.schemas.views import TimelineEvent
 
 HANDOFF, HUMAN = "handoff", "human"
-ASKS = {"handoff": HANDOFF, "handoff-request": HANDOFF, "hitl-required": HUMAN}
-ANSWERS = {"handoff-ack": HANDOFF, "handoff-complete": HANDOFF, "hitl-resolved": HUMAN}
+QUESTION, RESOLVES, ACCEPTS, COMPLETES = "hitl-required", "hitl-resolved", "handoff-ack", "handoff-complete"
+ASKS = {"handoff": HANDOFF, "handoff-request": HANDOFF, QUESTION: HUMAN}
+ANSWERS = {ACCEPTS: HANDOFF, COMPLETES: HANDOFF, RESOLVES: HUMAN}
 
 REQUESTS = "acmi-bus:requests"  # hash: position -> an open request
 UNESCALATED = "acmi-bus:requests:unescalated"  # rows: due, position
 INVOLVED = "acmi-bus:requests:involved"  # rows: agent, "asked" or "asking", family, due, position
-_ANSWERED = "acmi-bus:requests:answered"  # set: topics, so that completing after an ack is no mistake
-_BY_TOPIC = BucketedSet("acmi-bus:requests:by-topic")
+ANSWERED = "acmi-bus:requests:answered"  # set: topics, so that completing after an ack is no mistake
+BY_TOPIC = BucketedSet("acmi-bus:requests:by-topic")
 _BY_TIMELINE = BucketedSet("acmi-bus:requests:by-timeline")
 
-_ACCEPTS = "handoff-ack"
 _SUMMARY_CHARACTERS = 300
-_LISTED = 10
 
 handoffs = Projection()
 
@@ -48,9 +45,17 @@ def topic_of(request: Mapping[str, Any]) -> str:
     return digest((ASKS[request["kind"]], request["correlationId"]))
 
 
-def _topics_answered(post: Mapping[str, Any]) -> list[str]:
+def topics_answered(post: Mapping[str, Any]) -> list[str]:
     named = (post.get("correlationId"), post.get("parentCorrelationId"))
     return [digest((ANSWERS[post["kind"]], name)) for name in dict.fromkeys(named) if name]
+
+
+def shortened(summary: str) -> str:
+    return summary if len(summary) <= _SUMMARY_CHARACTERS else f"{summary[:_SUMMARY_CHARACTERS]}…"
+
+
+def read_request(position: int) -> Read[dict[str, Any] | None]:
+    return reads.field(REQUESTS, padded(position), from_json)
 
 
 def read_requests(rows: Sequence[IndexRow]) -> Read[list[dict[str, Any] | None]]:
@@ -84,7 +89,7 @@ def _set_open(view: Draft, request: dict[str, Any], is_open: bool) -> None:
         rows.append((INVOLVED, f"{sender}\tasking\t{family}\t{place}"))
     for key, row in rows:
         (view.index if is_open else view.unindex)(key, row)
-    _BY_TOPIC.set(view, topic_of(request), field, present=is_open)
+    BY_TOPIC.set(view, topic_of(request), field, present=is_open)
     _BY_TIMELINE.set(view, request["source_key"], field, present=is_open)
     if is_open:
         view.put(REQUESTS, field, request)
@@ -103,7 +108,6 @@ def _posted(view: Draft, entry: Entry) -> None:
     kind = entry.data["event"]["kind"]
     if kind in ASKS:
         event = posts.event_of(entry)
-        summary = event["summary"]
         request = {
             "correlationId": event["correlationId"],
             "kind": kind,
@@ -111,9 +115,7 @@ def _posted(view: Draft, entry: Entry) -> None:
             "to": entry.data.get("addressees")
             or entry.data.get("recipients")
             or _addressee(entry.data["key"], event["source"]),
-            "summary": summary
-            if len(summary) <= _SUMMARY_CHARACTERS
-            else f"{summary[:_SUMMARY_CHARACTERS]}…",
+            "summary": shortened(event["summary"]),
             "source_key": entry.data["key"],
             "position": entry.position,
             "ts": event["ts"],
@@ -122,10 +124,12 @@ def _posted(view: Draft, entry: Entry) -> None:
         }
         if project := ids.project_in(event.get("project")):
             request["project"] = project
+        if choices := entry.data.get("choices"):
+            request["choices"] = choices
         _set_open(view, request, True)
         view.wake(DEADLINES)
-    elif kind in ANSWERS and not entry.data.get("keeps_open"):
-        _answer(view, _topics_answered(entry.data["event"]))
+    elif kind in ANSWERS and "answers" not in entry.data and not entry.data.get("keeps_open"):
+        _close(view, _answer(view, topics_answered(entry.data["event"])))  # as an earlier version stored it
 
 
 def _addressee(key: str, source: str) -> list[str]:
@@ -136,23 +140,27 @@ def _addressee(key: str, source: str) -> list[str]:
 
 @handoffs.on(RequestAnswered)
 def _answered(view: Draft, entry: Entry) -> None:
+    fields = _answer(view, entry.data["topics"])
+    if "requests" in entry.data:
+        fields = list(map(padded, entry.data["requests"]))
     if not (agent := entry.data.get("accepted_by")):
-        return _answer(view, entry.data["topics"])
-    for topic in entry.data["topics"]:
-        for field in _BY_TOPIC.members(view, topic):
-            if request := view.get(REQUESTS, field):
-                view.add(_ANSWERED, topic)
-                _set_open(view, request, False)
-                _set_open(view, request | {"accepted_by": agent}, True)
-                if request["escalated"]:
-                    view.unindex(UNESCALATED, _place(request))
+        return _close(view, fields)
+    for field in fields:
+        if request := view.get(REQUESTS, field):
+            _set_open(view, request, False)
+            _set_open(view, request | {"accepted_by": agent}, True)
+            if request["escalated"]:
+                view.unindex(UNESCALATED, _place(request))
 
 
-def _answer(view: Draft, topics: Sequence[str]) -> None:
+def _answer(view: Draft, topics: Sequence[str]) -> list[str]:
+    """Notes that these topics have had an answer, and returns their open requests."""
+    fields: list[str] = []
     for topic in topics:
-        if fields := _BY_TOPIC.members(view, topic):
-            view.add(_ANSWERED, topic)
-            _close(view, fields)
+        if members := BY_TOPIC.members(view, topic):
+            view.add(ANSWERED, topic)
+            fields += members
+    return fields
 
 
 @handoffs.on(RequestEscalated)
@@ -168,6 +176,15 @@ def _deleted(view: Draft, entry: Entry) -> None:
     _close(view, _BY_TIMELINE.members(view, entry.data["target"]))
 
 
+def _checked_choices(offered: object) -> list[str]:
+    if not isinstance(offered, list | tuple) or len(offered) > limits.CHOICES:
+        raise InvalidArgument(f"give a list of up to {limits.CHOICES} short answers", field="choices")
+    choices = [ids.label(choice, "choices").strip() for choice in offered]
+    if len({choice.casefold() for choice in choices}) < len(choices):
+        raise InvalidArgument("two of them are the same", field="choices")
+    return choices
+
+
 class Requests(Capability, PostRule):
     """A request is direct mail to whoever it is for."""
 
@@ -178,6 +195,8 @@ class Requests(Capability, PostRule):
 
     async def before(self, request: TimelineAppended) -> Change:
         """An `@word` that is no agent's name does not take a request from one that is."""
+        if request.event["kind"] == QUESTION and (offered := request.event.get("choices")):
+            request.choices = _checked_choices(offered)
         named = request.recipients or []
         own = [] if request.event.get("to") else _addressee(request.key, request.event["source"])
         unknown = await self._directory.unknown(named)
@@ -185,89 +204,3 @@ class Requests(Capability, PostRule):
         request.addressees = addressees if addressees and unknown else None
         request.recipients = list(dict.fromkeys([*own, *named])) or None
         return Change([])
-
-
-class Answers(Capability, PostRule):
-    _chains = Part(Chains)
-
-    def applies_to(self, answer: TimelineAppended) -> bool:
-        return answer.event["kind"] in ANSWERS
-
-    async def before(self, answer: TimelineAppended) -> Change:
-        """An answer with no id is linked to its author's only request."""
-        post = answer.event
-        if not _topics_answered(post):
-            own = await self._open_for(post)
-            names = {request["correlationId"] for request in own}
-            if len(names) != 1 or len(own) == _LISTED:
-                return Change([])
-            post["parentCorrelationId"] = names.pop()
-        elif "parentCorrelationId" not in post and (parent := await self._request_above(post)):
-            post["parentCorrelationId"] = parent
-        topics = _topics_answered(post)
-        askers = {ids.agent_of(request["source"]) for request in await self._requests_about(topics)}
-        askers -= {ids.agent_of(post["source"])}
-        answer.recipients = (
-            list(dict.fromkeys([*(answer.recipients or ()), *sorted(filter(None, askers))])) or None
-        )
-        answer.keeps_open = post["kind"] == _ACCEPTS or None
-        accepter = post["source"].removeprefix("agent:") if answer.keeps_open else None
-        return Change([RequestAnswered(topics=topics, accepted_by=accepter)], touches=topics)
-
-    async def _requests_about(self, topics: Sequence[str]) -> list[dict[str, Any]]:
-        places = [place for topic in topics for place in await _BY_TOPIC.read(self._engine.views, topic)]
-        found = await self._get(reads.fields(REQUESTS, places[: limits.PAGE_ROWS], from_json), fresh=False)
-        return list(filter(None, found))
-
-    async def _request_above(self, answer: Mapping[str, Any]) -> str | None:
-        """The request that an earlier event gave as the parent of this answer's id."""
-        name, family = answer["correlationId"], ANSWERS[answer["kind"]]
-        if await self._is_request(family, name):
-            return None
-        try:
-            events = (await self._chains.get(name, limit=limits.PAGE_ROWS)).rows
-        except TooLarge:
-            return None
-        parents = (event.get("parentCorrelationId") for event in events if event["correlationId"] == name)
-        parent = next(filter(None, parents), None)
-        return parent if parent and await self._is_request(family, parent) else None
-
-    async def _is_request(self, family: str, correlation_id: str) -> bool:
-        """Open or answered."""
-        topic = digest((family, correlation_id))
-        is_open, is_answered = (
-            reads.test("HEXISTS", _BY_TOPIC.key, topic),
-            reads.test("SISMEMBER", _ANSWERED, topic),
-        )
-        return any(await self._get(together(is_open, is_answered)))
-
-    async def after(self, stored: TimelineEvent) -> PostNotes:
-        """If it matched nothing, the open requests: its author's, or else all."""
-        matched, anyones = await self._get(
-            together(
-                reads.are_members(_ANSWERED, _topics_answered(stored)),
-                rows_between(open_key(ANSWERS[stored["kind"]]), "", None, _LISTED),
-            )
-        )
-        return (
-            {}
-            if any(matched)
-            else {"open_requests": await self._open_for(stored) or await self._seen(anyones)}
-        )
-
-    async def _open_for(self, answer: Mapping[str, Any]) -> list[RequestRow]:
-        """A handoff is answered by its receiver; a person's decision may be relayed by the asker."""
-        agent, family = ids.agent_of(answer["source"]), ANSWERS[answer["kind"]]
-        if agent is None:
-            return []
-        roles = ("asked",) if family == HANDOFF else ("asked", "asking")
-        found = await self._get(
-            each(rows_under(INVOLVED, f"{agent}\t{role}\t{family}", _LISTED) for role in roles)
-        )
-        return await self._rows([row for rows in found for row in rows][:_LISTED])
-
-    async def _seen(self, found: Sequence[IndexRow]) -> list[RequestRow]:
-        return [row for row in await self._rows(found) if self._caller.sees(row.get("project"))]
-
-    async def _rows(self, found: Sequence[IndexRow]) -> list[RequestRow]:
-        return rows_of(await self._get(read_requests(found)), self._engine.views.now_ms())

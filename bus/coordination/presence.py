@@ -43,10 +43,15 @@ _COUNTED_AGENTS = 100_000
 presence = Projection()
 
 
+def _seen(view: Draft, name: str, entry: Entry) -> None:
+    if not ids.is_person(name):
+        view.index(WRITES, name, entry.at)
+
+
 @presence.on(Event)
 def _author(view: Draft, entry: Entry) -> None:
     if entry.author:
-        view.index(WRITES, entry.author, entry.at)
+        _seen(view, entry.author, entry)
 
 
 @presence.on(TimelineAppended)
@@ -58,7 +63,7 @@ def _source(view: Draft, entry: Entry) -> None:
 
 @presence.on(AgentJoined, InboxAcked, ClaimAcquired, ClaimRenewed, ClaimsRenewed)
 def _actor(view: Draft, entry: Entry) -> None:
-    view.index(WRITES, entry.data.get("agent") or entry.data["holder"], entry.at)
+    _seen(view, entry.data.get("agent") or entry.data["holder"], entry)
 
 
 @presence.on(AgentSpawned, Subscribed, Unsubscribed, RollupWritten, SignalsWritten)
@@ -141,7 +146,7 @@ class Presence(Capability, InboxRule):
     async def note_wait(self, agent: str) -> None:
         """At most twice a minute for each agent. An onlooker's wait does not count."""
         noted, now_s = self._engine.shared(_noted_at_s), time.monotonic()
-        is_onlooker = self._caller.read_only and not self._caller.bound
+        is_onlooker = ids.is_person(agent) or (self._caller.read_only and not self._caller.bound)
         if is_onlooker or now_s - noted.get(agent, -_NOTE_EVERY_S) < _NOTE_EVERY_S:
             return
         if len(noted) > _REMEMBERED_AGENTS:

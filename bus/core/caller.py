@@ -1,11 +1,22 @@
 """Who is calling, and what they may change."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import Forbidden, InvalidArgument, Protected, quoted
 
 _GUARDED = ("acmi:notion-sync:", "acmi:registry:", "acmi:agent:")
+_HUMAN = re.compile(r"(agent:)*(user|human|person):")
+
+
+@lru_cache(maxsize=4096)
+def _reads_as_person(source: str) -> bool:
+    """Whatever its letter case, spacing, accents or invisible characters."""
+    letters = unicodedata.normalize("NFKD", source).casefold()
+    return bool(_HUMAN.match(re.sub(r"[^a-z0-9:]", "", letters)))
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,12 @@ class Caller:
     writes_registry: bool = False  # asked for with `as_operator`, which no tool calls
     project: str | None = None  # what it writes belongs to it; None sees every project
     group: str | None = None  # of a window: the base of its name
+    person: str | None = None  # `user:<name>`; such a caller has no agent
+
+    @property
+    def name(self) -> str | None:
+        """The author of what it writes."""
+        return self.agent or self.person
 
     def sees(self, project: object) -> bool:
         """Whether something stored with this `project` field is in the caller's default view."""
@@ -28,6 +45,21 @@ class Caller:
         if self.bound and name != self.agent:
             raise self._forbidden(f"act as {quoted(name)}", field="agent")
         return name
+
+    def reading_as(self, member: str | None) -> str:
+        """Like `acting_as`, for an inbox, which a person has too."""
+        name = self.person if member is None else ids.member(member)
+        if name is None or not ids.is_person(name):
+            return self.acting_as(member)
+        self.check_person(name, f"read the mail of {name}", "agent")
+        return name
+
+    def check_person(self, name: str | None, action: str, field: str | None = None) -> None:
+        """An agent is never a person, and a token is at most its own. With no `name`, any person will do."""
+        if self.agent is not None:
+            raise Forbidden(f"{self.agent!r} is an agent, and only a person can {action}", field=field)
+        if self.bound and name not in (None, self.person):
+            raise self._forbidden(action, field)
 
     def named(self, agent: str | None) -> str:
         # A model in a window may well call itself by the host's name.
@@ -42,10 +74,16 @@ class Caller:
 
     def source(self, source: str | None) -> str:
         if source is None or (self.group and ids.agent_of(source) == self.group):
-            return self._own_agent("source")
-        if self.bound and ids.agent_of(source) != self.agent:
+            source = self.person or self._own_agent("source")
+        elif self.bound and ids.member_of(source) != self.name:
             raise self._forbidden(f"post as {quoted(source)}", field="source")
+        if self.agent and isinstance(source, str) and _reads_as_person(source):
+            self.check_person(None, f"post as {quoted(source)}; quote them in the summary instead", "source")
         return source
+
+    def check_speaker(self, speaker_type: object) -> None:
+        if isinstance(speaker_type, str) and _reads_as_person(f"{speaker_type}:"):
+            self.check_person(None, f"speak as {quoted(speaker_type)}", "speaker_type")
 
     def check_writer(self) -> None:
         if self.read_only:
@@ -73,5 +111,5 @@ class Caller:
         if self.bound and is_anothers and (deleting or ids.split_key(key)[1] != "timeline"):
             raise self._forbidden(f"change {quoted(key)}", field="key")
 
-    def _forbidden(self, action: str, field: str) -> Forbidden:
-        return Forbidden(f"this token belongs to {self.agent!r} and cannot {action}", field=field)
+    def _forbidden(self, action: str, field: str | None) -> Forbidden:
+        return Forbidden(f"this token belongs to {self.name!r} and cannot {action}", field=field)

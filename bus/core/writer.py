@@ -126,7 +126,7 @@ class Writer:
 
     def _prepare(self, change: Change, adopted: set[str], once: tuple[str, str] | None) -> Append:
         parts = change.parts or (change,)
-        events = [encode(event, self._caller.agent or part.author) for part in parts for event in part.events]
+        events = [encode(event, self._caller.name or part.author) for part in parts for event in part.events]
         if len(events) > 1:
             check_size(sum(map(len, events)), None, limits.BATCH_BYTES, "the batch ")
         if once:
@@ -138,7 +138,7 @@ class Writer:
     def _receipts(self, change: Change, position: int, at: int, stamp: str) -> list[Receipt]:
         stored = []
         for part in change.parts or (change,):
-            author, entries = self._caller.agent or part.author, []
+            author, entries = self._caller.name or part.author, []
             for event in part.events:
                 kind, version = event.event_type, event.event_version
                 entries.append(Entry(position, at, stamp, kind, version, author, vars(event)))
@@ -166,5 +166,5 @@ class Writer:
     def _digests(self, idempotency_key: str, request: Any) -> tuple[str, str]:
         ids.label(idempotency_key, "idempotency_key")
         # A proven agent's keys are its own, or it could read another's result by guessing one.
-        owner = self._caller.agent if self._caller.bound else None
+        owner = self._caller.name if self._caller.bound else None
         return digest((owner, idempotency_key)), digest(request)

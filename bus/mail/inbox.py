@@ -98,7 +98,7 @@ class Inbox(Capability):
 
     def __init__(self, handle: Handle, agent: str | None) -> None:
         super().__init__(handle)
-        self.agent = handle.caller.acting_as(agent)
+        self.agent = handle.caller.reading_as(agent)
         self._reader = (self.agent, handle.caller.project)
         self._owner = zlib.crc32(f"{handle.engine.store.prefix}{self.agent}".encode())
 

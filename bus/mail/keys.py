@@ -20,8 +20,8 @@ class FeedHead(NamedTuple):
 
 
 def inbox_name(agent: str) -> str:
-    """An agent's direct feed. It has no colon, so it is never an entity's."""
-    return f"@{agent}"
+    """An agent's or a person's direct feed. It has no colon, so it is never an entity's."""
+    return "@" + agent.replace(":", "\t")
 
 
 def lane(entity: str, project: str | None) -> str:

@@ -10,6 +10,7 @@ from acmi_bus.bus.core.log import BATCH_ENTRIES
 from acmi_bus.bus.core.projecting import keep_projected
 from acmi_bus.bus.overview.health import Health
 from acmi_bus.schemas import limits
+from acmi_bus.schemas.times import Moment, moment_ms
 from acmi_bus.schemas.values import check_count, check_position
 
 _REMEMBERED_SLICES = 1_000
@@ -33,6 +34,16 @@ class LogReader(Health):
         tail = await self._engine.log.tail(check_position(after, "after"), check_count(limit, "limit"))
         entries = tail.entries()
         return LogSlice(await self._entries.undeleted(entries), after + len(entries), tail.head)
+
+    async def position_before(self, moment: Moment) -> int:
+        """The last position that is older than a time, or than a span such as "24h"; 0 if none is."""
+        now = await self._engine.views.current()
+        at_ms, low, high = moment_ms(moment, "since", now.now_ms), 0, now.mark.position
+        while low < high:
+            middle = (low + high + 1) // 2
+            found = await self._entries.at([middle])
+            low, high = (middle, high) if found and found[0].at < at_ms else (low, middle - 1)
+        return low
 
     async def follow(self, after: int | None = None) -> AsyncIterator[Entry]:
         """Every entry past `after`, or from now, for ever."""

@@ -1,15 +1,15 @@
-"""Which agents exist, so that mail to a misspelt name is caught."""
+"""Which agents and people exist, so that mail to a misspelt name is caught."""
 
 import asyncio
 import difflib
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import NoReturn
 
 from pydantic_core import from_json
 
 from acmi_bus.bus.core import Capability, Draft, Engine, Entry, Projection
-from acmi_bus.bus.redis import each, reads
+from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import WindowOpened
 from acmi_bus.schemas.errors import InvalidArgument
@@ -24,6 +24,7 @@ from acmi_bus.schemas.events import (
 )
 
 AGENTS = "acmi-bus:agents"  # set: every agent that has written, subscribed, bootstrapped or has a profile
+PEOPLE = "acmi-bus:people"  # set: everyone who has acted as `user:<name>`, or been written to
 
 _CAPITALISED = "acmi-bus:agents:capitalised"  # hash: a name in lower case -> the agent, if that has capitals
 
@@ -35,7 +36,7 @@ known_agents = Projection()
 
 
 def _know(view: Draft, agent: str) -> None:
-    view.add(AGENTS, agent)
+    view.add(PEOPLE if ids.is_person(agent) else AGENTS, agent)
     if not agent.islower() and agent != agent.lower():
         view.put(_CAPITALISED, agent.lower(), agent)
 
@@ -50,6 +51,8 @@ def _author(view: Draft, entry: Entry) -> None:
 def _source(view: Draft, entry: Entry) -> None:
     if agent := ids.agent_of(entry.data["event"]["source"]):
         _know(view, agent)
+    for person in filter(ids.is_person, entry.data.get("recipients", ())):
+        _know(view, person)
 
 
 @known_agents.on(WindowOpened)
@@ -75,22 +78,29 @@ def _remembered(engine: Engine) -> set[str]:
 
 class Directory(Capability):
     async def meant_by(self, names: Sequence[str], *, as_mentions: bool) -> dict[str, str]:
-        """The known agent that each of these unknown names means, where one does."""
+        """The known agent, or else person, that each of these unknown names means, where one does."""
         readings = {
             name: ids.readings(name) if as_mentions else [name.lower()] for name in names[:_NAMES_READ]
         }
         candidates = list(dict.fromkeys(chain(*readings.values())))
-        capitalised = await self._get(reads.fields(_CAPITALISED, candidates, from_json))
-        agents = {name: agent for name, agent in zip(candidates, capitalised, strict=True) if agent}
+        if not candidates:
+            return {}
+        people = [ids.PERSON + name for name in candidates]
+        capitalised, are_people = await self._get(
+            together(reads.fields(_CAPITALISED, candidates, from_json), reads.are_members(PEOPLE, people))
+        )
+        agents = dict(compress(zip(candidates, people, strict=True), are_people))
+        agents |= {name: agent for name, agent in zip(candidates, capitalised, strict=True) if agent}
         agents |= {name: name for name in set(candidates).difference(await self.unknown(candidates))}
         meant = {name: next(filter(None, map(agents.get, own)), None) for name, own in readings.items()}
         return {name: agent for name, agent in meant.items() if agent}
 
     async def unknown(self, names: Sequence[str]) -> list[str]:
+        """A person need not have appeared: theirs is the one name that nobody else can take."""
         known = self._engine.shared(_remembered)
         if len(known) > _REMEMBERED_NAMES:
             known.clear()
-        unsure = [name for name in names if name not in known]
+        unsure = [name for name in names if name not in known and not ids.is_person(name)]
         if not unsure:
             return []
         # An agent that only acmi-mcp has met is in the list, or has a profile.

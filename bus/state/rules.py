@@ -25,6 +25,10 @@ class PostRule:
     def applies_to(self, post: TimelineAppended, /) -> bool:
         raise NotImplementedError
 
+    def decides(self, post: TimelineAppended, /) -> bool:
+        """Whether `before` sets conditions, so that the rules must be asked within the write's decision."""
+        return False
+
     async def before(self, post: TimelineAppended, /) -> Change[PostNotes]:
         """What else must be stored with the post, whose missing fields it may also fill in."""
         return Change([])

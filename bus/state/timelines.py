@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Unpack, cast
 
 from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions, keys
+from acmi_bus.bus.core.change import Decision
 from acmi_bus.bus.legacy import members
 from acmi_bus.bus.redis import OtherType, Read, reads
 from acmi_bus.bus.state import posts
@@ -26,7 +27,7 @@ from acmi_bus.schemas.views import MergedEvent, TimelineEvent
 
 timelines = Projection()
 
-_OPTIONAL = ("ts", "correlationId", "parentCorrelationId", "tags", "to", "due", "payload")
+_OPTIONAL = ("ts", "correlationId", "parentCorrelationId", "tags", "to", "due", "payload", "choices")
 _NONE_GIVEN = (None,) * len(_OPTIONAL)
 _SCANNED_BYTES = 16 * limits.MIB
 
@@ -84,14 +85,16 @@ class Timelines(Capability):
         ts: float | None = None,
         to: Sequence[str] | None = None,
         due: Moment | None = None,
+        choices: Sequence[str] | None = None,
         project: str | None = None,
         extra: dict[str, Any] | None = None,
         session_id: str | None = None,
         **options: Unpack[WriteOptions],
     ) -> Posted:
-        """Post an event. Subscribers of `entity` get it; so does each agent in `to`, or @mentioned.
+        """Post an event. Subscribers of `entity` get it; so does whoever is in `to`, or @mentioned.
 
         It belongs to the caller's project, or to `project`; "*" reaches all.
+        A question for a person, of the kind `hitl-required`, may offer `choices`.
         `extra` holds further fields to keep. Two identical calls are two events, unless they give `ts`.
         """
         entity = ids.entity(entity)
@@ -99,7 +102,7 @@ class Timelines(Capability):
         self._caller.check_key(key)
         source = self._caller.source(source)
         given: dict[str, Any] = {"source": source, "kind": kind, "summary": summary}
-        optional = (ts, correlation_id, parent_correlation_id, tags, to, due, payload)
+        optional = (ts, correlation_id, parent_correlation_id, tags, to, due, payload, choices)
         if optional != _NONE_GIVEN:
             given |= {
                 name: value for name, value in zip(_OPTIONAL, optional, strict=True) if value is not None
@@ -111,30 +114,46 @@ class Timelines(Capability):
         elif project is not None and ids.project(project):
             given["project"] = project
         event = self._checked_event(key, given)
-        events: list[Event] = [event]
+        beside: list[Event] = []
         if session_id is not None:
-            events.append(WorkSessionAdded(key=ids.slot_key(entity, "sessions"), session_id=session_id))
-        change = Change(events, adopt=[key], author=ids.agent_of(source))
-
+            beside.append(WorkSessionAdded(key=ids.slot_key(entity, "sessions"), session_id=session_id))
         unknown = await self._resolve_names(event) if event.recipients else []
-        request, notes, rules = (key, given, session_id), PostNotes(), []
-        for rule in self._handle.rules(PostRule):  # in turn, since one may add recipients for the next
-            if rule.applies_to(event):
-                rules.append(rule)
-                also = await rule.before(event)
-                change, notes = Change.join([change, replace(also, result=None)]), notes | (also.result or {})
+        request, rules = (key, given, session_id), self._handle.rules(PostRule)
+
+        async def decide() -> Change[PostNotes]:
+            # The rules fill a post in, so each attempt starts from a copy.
+            return await self._ruled(event.model_copy(update={"event": {**event.event}}), beside, rules)
+
+        plan = (
+            decide if any(rule.decides(event) for rule in rules) else await self._ruled(event, beside, rules)
+        )
         if event.digest is None:
-            entry = (await self._write(change, request, options)).entries[0]
+            receipt = await self._write(plan, request, options)
+            entry, notes = receipt.entries[0], receipt.result
         else:
-            entry = await self._append_once(change, event.key, event.digest, request, options)
-        posted = Posted(key, entry.position, posts.event_of(entry), unknown, notes)
+            entry, notes = await self._append_once(plan, event.key, event.digest, request, options)
+        notes = plan.result if isinstance(plan, Change) else notes
+        posted = Posted(key, entry.position, posts.event_of(entry), unknown, notes or PostNotes())
         for rule in rules:
-            posted.notes |= await rule.after(posted.event)
+            if rule.applies_to(event):
+                posted.notes |= await rule.after(posted.event)
         return posted
+
+    async def _ruled(
+        self, post: TimelineAppended, beside: Sequence[Event], rules: Sequence[PostRule]
+    ) -> Change[PostNotes]:
+        author, notes = ids.agent_of(post.event["source"]), PostNotes()
+        change: Change[PostNotes] = Change([post, *beside], adopt=[post.key], author=author)
+        for rule in rules:  # in turn, since one may add recipients for the next
+            if rule.applies_to(post):
+                also = await rule.before(post)
+                change, notes = Change.join([change, also]), notes | (also.result or {})
+        change.result = notes
+        return change
 
     async def _resolve_names(self, event: TimelineAppended) -> list[str]:
         """Replaces each unknown name with the agent that it means. Returns those that mean none."""
-        recipients, named = event.recipients or [], {ids.agent(name) for name in event.event.get("to", ())}
+        recipients, named = event.recipients or [], {ids.member(name) for name in event.event.get("to", ())}
         if not (unknown := await self._directory.unknown(recipients)):
             return []
         meant = await self._directory.meant_by([name for name in unknown if name in named], as_mentions=False)
@@ -154,12 +173,13 @@ class Timelines(Capability):
         post = dict(given)
         if isinstance(post["source"], str) and (speaker_type := ids.actor_type(post["source"])):
             post.setdefault("speaker_type", speaker_type)
+        self._caller.check_speaker(post.get("speaker_type"))
         if "due" in post:
             post["due"] = moment_ms(post["due"], "due", self._engine.views.now_ms(), forward=True)
         event = TimelineAppended(key=key, event=post)  # type: ignore[arg-type]
         if "to" in post or "@" in post["summary"] or "＠" in post["summary"]:
-            author = ids.agent_of(post["source"])
-            named = [ids.agent(name, "to") for name in event.event.get("to", ())]
+            author = ids.member_of(post["source"])
+            named = [ids.member(name, "to") for name in event.event.get("to", ())]
             mentioned = [name for name in ids.mentions(post["summary"]) if name != author]
             event.recipients = list(dict.fromkeys(named + mentioned)) or None
             if len(event.recipients or ()) > limits.RECIPIENTS:
@@ -172,18 +192,26 @@ class Timelines(Capability):
         return event
 
     async def _append_once(
-        self, change: Change, key: str, event_digest: str, request: Any, options: WriteOptions
-    ) -> Entry:
+        self,
+        plan: Change[PostNotes] | Decision[PostNotes],
+        key: str,
+        event_digest: str,
+        request: Any,
+        options: WriteOptions,
+    ) -> tuple[Entry, PostNotes | None]:
         subject = f"the same event on {key} ({event_digest})"
 
-        async def decide() -> Change[int]:
+        async def decide() -> Change[int | PostNotes]:
             snapshot = await self._read(reads.position(_dated_key(key), event_digest))
             if earlier := snapshot.value:
                 return Change([], result=earlier)
+            change = plan if isinstance(plan, Change) else await plan()
             return Change.join([change, Change([], [snapshot.unchanged(subject)], [subject])])
 
         receipt = await self._write(decide, request, options)
-        return (await self._entries.at([receipt.result]) if receipt.result else receipt.entries)[0]
+        if isinstance(receipt.result, int):
+            return (await self._entries.at([receipt.result]))[0], None
+        return receipt.entries[0], receipt.result
 
     async def at(self, position: int) -> StoredPost:
         """The whole post at a position of the log, whatever its project."""

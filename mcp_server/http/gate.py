@@ -67,7 +67,7 @@ class Gate:
         if exchange.credential is not None:
             token = exchange.token = await self.verifier.verify(*exchange.credential)
             if token is not None:
-                caller = Caller(token.agent, token.id, bound=True, read_only=token.read_only or for_page)
+                caller = token.caller(read_only=for_page)
                 exchange.bus = await _as_named(self._tenants.bus(token.tenant).as_caller(caller), exchange)
                 return
             if exchange.credential[0] != "cookie":  # one can be left over from another server on this host

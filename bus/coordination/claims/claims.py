@@ -234,8 +234,8 @@ class ResourceClaims(Capability):
 
     async def free(self, resource: str, *, by: str, project: str | None = None) -> Sequence[ClaimRow]:
         """End the claims in the way of a resource, and tell their holders. `by` is `user:<name>`."""
-        self._caller.check_operator()
         resource, by = resources.normalised(resource), ids.label(by, "by")
+        self._caller.check_person(by, f"free a claim as {by}")
 
         async def decide() -> Change[Sequence[ClaimRow]]:
             snapshot = await self._search.rivals(resource, self._project(project))

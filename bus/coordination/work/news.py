@@ -19,6 +19,7 @@ from acmi_bus.bus.mail.notices import Notices, notice
 from acmi_bus.bus.mail.rules import InboxRule
 from acmi_bus.bus.redis import Read
 from acmi_bus.bus.state.directory import Directory
+from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import RequestAnswered, WorkAnnounced
 from acmi_bus.schemas.events import SignalsWritten, TimelineAppended
 
@@ -69,7 +70,12 @@ class WorkNews(Capability, InboxRule):
             return Change([])
         summary, payload = _SUMMARIES[kind].format(resources.WORK + work_id), {"work_id": work_id}
         told = notice(
-            f"agent:{agent}", [agent], item.project, kind=f"work-{kind}", summary=summary, payload=payload
+            ids.entity_of_member(agent),
+            [agent],
+            item.project,
+            kind=f"work-{kind}",
+            summary=summary,
+            payload=payload,
         )
         await self._groups.before(cast(TimelineAppended, told.events[0]))
         return told

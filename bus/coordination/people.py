@@ -1,0 +1,95 @@
+"""People: what waits for them, and their answers."""
+
+from typing import Any, Unpack
+
+from acmi_bus.bus.coordination import handoffs
+from acmi_bus.bus.coordination.answers import POSITION_FIELD
+from acmi_bus.bus.coordination.work.news import WorkNews
+from acmi_bus.bus.core import Capability, Entries, Part, WriteOptions
+from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
+from acmi_bus.bus.redis import reads
+from acmi_bus.bus.state import posts
+from acmi_bus.bus.state.directory import PEOPLE
+from acmi_bus.bus.state.timelines import Posted, Timelines
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.coordination import RequestRow
+from acmi_bus.schemas.errors import InvalidArgument, NotFound, quoted
+from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.values import check_count, check_position
+
+
+class OpenRequests(Capability):
+    async def page(self, family: str, *, limit: int, cursor: str | None = None) -> Page[RequestRow]:
+        found = await self._get(rows_between(handoffs.open_key(family), row_after(cursor), None, limit + 1))
+        snapshot = await self._read(handoffs.read_requests(found))
+        rows = [handoffs.request_row(request, snapshot.now_ms) for request in snapshot.value]
+        return page_of(found, rows, limit).where(lambda row: self._caller.sees(row.get("project")))
+
+
+class People(Capability):
+    """The questions that wait for a person. `Bus.as_person` gives a handle that can answer them."""
+
+    _entries = Part(Entries)
+    _news = Part(WorkNews)
+    _requests = Part(OpenRequests)
+    _timelines = Part(Timelines)
+
+    async def names(self) -> list[str]:
+        """Those who have acted on this bus, or been written to; at most 1,000."""
+        return sorted(await self._get(reads.names("SRANDMEMBER", PEOPLE, limits.PAGE_ROWS)))
+
+    async def questions(self, *, limit: int = 50, cursor: str | None = None) -> Page[RequestRow]:
+        """The open ones, soonest due first. In a project, follow `next_cursor` even after an empty page."""
+        await self._news.announce()  # that of a failed item may be waiting to be posted
+        return await self._requests.page(handoffs.HUMAN, limit=check_count(limit, "limit"), cursor=cursor)
+
+    async def request(self, position: int) -> RequestRow | None:
+        """The question or handoff at this position, with its whole summary; None unless it is open."""
+        snapshot = await self._read(handoffs.read_request(check_position(position, "position")))
+        if row := handoffs.request_row(snapshot.value, snapshot.now_ms):
+            row["summary"] = (await self._asked_at(position))["summary"]
+        return row
+
+    async def answer(
+        self,
+        position: int,
+        text: str | None = None,
+        *,
+        choice: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Posted:
+        """Close the question or handoff at this position, and no other. Its asker gets direct mail.
+
+        Give `text`, one of the question's choices, or both. Raises Conflict if it is closed already.
+        """
+        asked = await self._asked_at(check_position(position, "position"))
+        offered = {name.casefold(): name for name in asked["choices"]}
+        text = (text or "").strip()
+        if choice is None and text.casefold() in offered:
+            choice, text = text, ""
+        if choice is not None:
+            if choice.strip().casefold() not in offered:
+                offers = ", ".join(map(quoted, offered.values())) or "no choices"
+                raise InvalidArgument(f"this request offers {offers}", field="choice")
+            choice = offered[choice.strip().casefold()]
+        elif not text:
+            raise InvalidArgument("say what the answer is", field="text")
+        return await self._timelines.append(
+            ids.entity_of(asked["key"]),
+            kind=handoffs.RESOLVES if asked["kind"] == handoffs.QUESTION else handoffs.COMPLETES,
+            summary=": ".join(filter(None, (choice, text))),
+            project=ids.project_in(asked.get("project")) or ids.ALL_PROJECTS,
+            extra={POSITION_FIELD: position} | ({"choice": choice} if choice else {}),
+            **options,
+        )
+
+    async def _asked_at(self, position: int) -> dict[str, Any]:
+        is_stored = 0 < position <= await self._engine.log.head()
+        for entry in await self._entries.undeleted_at([position]) if is_stored else ():
+            if entry.data.get("event", {}).get("kind") in handoffs.ASKS:
+                return {
+                    **posts.event_of(entry),
+                    "key": entry.data["key"],
+                    "choices": entry.data.get("choices", ()),
+                }
+        raise NotFound(f"there is no question or handoff at position {position}", field="position")
