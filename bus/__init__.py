@@ -70,6 +70,7 @@ from acmi_bus.schemas.errors import (
     InvalidArgument,
     NotFound,
     Protected,
+    StoreFull,
     TooLarge,
     Unavailable,
     UpgradeRequired,

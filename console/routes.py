@@ -1,4 +1,10 @@
-"""The page's files, and the reads behind it. The server puts the caller's bus in `request.state.bus`."""
+"""The page's files, and the calls behind it.
+
+The server decides who is calling, and puts it in `request.state`: `bus`, `person` (`user:<name>`, or None for
+an agent's token), `may_write` and `signed_in`. A GET's bus only reads. A POST gets here only from this
+server's own origin and from a person who may write, and its bus writes as that person. The page must send
+the header `X-Acmi-Key: localStorage.getItem("acmi-bus-key") ?? ""` with it; the sign-in form sets that.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -58,7 +64,8 @@ async def _read(request: Request) -> Response:
             if (after := pages.position(query, "after")) is not None:
                 request.state.exchange.is_waiting = True
                 await bus.log.wait(after, _WAIT_S)
-            return _json(await pages.pulse(bus) | {"signed_in": request.state.signed_in})
+            viewer = {name: getattr(request.state, name) for name in ("signed_in", "person", "may_write")}
+            return _json(await pages.pulse(bus) | viewer)
         if name not in pages.PAGES:
             return _json({"error": "the console has no such page"}, 404)
         # The server's own ACMI_PROJECT must not hide anything from a person.

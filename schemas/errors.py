@@ -86,6 +86,10 @@ class Unavailable(BusError):
     code = "unavailable"
 
 
+class StoreFull(Unavailable):
+    """Redis has reached its `maxmemory`, and refuses whatever would add to it."""
+
+
 class UpgradeRequired(Unavailable):
     """The store holds an event or a view that only a newer acmi-bus understands."""
 

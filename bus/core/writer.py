@@ -18,7 +18,7 @@ from acmi_bus.bus.core.log import Append, Refusal, entries_from
 from acmi_bus.bus.core.registry import AdoptionRule, FenceRule
 from acmi_bus.bus.redis import reads
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.errors import BusError, Conflict, InvalidArgument, Unavailable
+from acmi_bus.schemas.errors import BusError, Conflict, InvalidArgument, StoreFull
 from acmi_bus.schemas.events import Erased
 from acmi_bus.schemas.values import check_size, digest
 
@@ -109,7 +109,7 @@ class Writer:
                 return self._receipts(change, *appended)
             attempts += 1
             if appended.outcome == Refusal.FULL:
-                raise Unavailable(
+                raise StoreFull(
                     "Redis is full, so nothing was written; raise its maxmemory, "
                     "or delete what is not needed and run `acmi-bus purge`"
                 )

@@ -16,7 +16,7 @@ from redis.asyncio.connection import AbstractConnection
 from acmi_bus.bus.redis.reads import Read, raise_if_our_mistake
 from acmi_bus.bus.redis.settings import Settings
 from acmi_bus.bus.redis.topology import topology_of
-from acmi_bus.schemas.errors import Unavailable
+from acmi_bus.schemas.errors import StoreFull, Unavailable
 
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
@@ -162,7 +162,8 @@ class Store:
             ) from error
         raise_if_our_mistake(error)
         if not _may_pass(error):
-            raise Unavailable(f"{label} refused: {error}") from error
+            refusal = StoreFull if isinstance(error, redis_errors.OutOfMemoryError) else Unavailable
+            raise refusal(f"{label} refused: {error}") from error
 
     async def close(self) -> None:
         while self._idle:

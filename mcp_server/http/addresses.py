@@ -90,6 +90,12 @@ class Addresses:
         is_ours = authority == host.lower() or (is_loopback(authority) and is_loopback(host))
         return origin.lower() in self._origins or (is_ours and scheme in ("http", "https"))
 
+    def is_own_origin(self, origin: str, host: str) -> bool:
+        """Of a page that this server sent: not another port's, nor one from --allow-origin."""
+        if origin == self.public_url or self._is_public(host):
+            return origin == self.public_url
+        return origin.lower() in (f"http://{host.lower()}", f"https://{host.lower()}")
+
     def issuer(self, host: str) -> str | None:
         """This server's URL for OAuth, if it has one that can be trusted."""
         return self.public_url or (f"http://{host.lower()}" if _is_local(host) else None)

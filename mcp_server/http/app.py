@@ -1,30 +1,27 @@
 """Routes each request. Whatever is not named here as public is behind the gate."""
 
-import logging
 from collections.abc import Sequence
 from functools import lru_cache
 
 from pydantic_core import to_json
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.routing import BaseRoute, Router
 from starlette.types import Receive, Scope, Send
 
-from acmi_bus.bus import Bus, BusError, Unavailable
+from acmi_bus.bus import Bus, BusError
 from acmi_bus.mcp_server.http import oauth, pages
 from acmi_bus.mcp_server.http.endpoint import Endpoint, refuse
 from acmi_bus.mcp_server.http.exchange import HttpExchange, Refusal
 from acmi_bus.mcp_server.http.gate import Gate
 from acmi_bus.mcp_server.http.rate_limiter import RateLimiter
 from acmi_bus.mcp_server.http.sign_in import sign_in_routes
-
-logger = logging.getLogger(__name__)
+from acmi_bus.schemas import limits
 
 MCP_PATHS = ("/mcp", "/mcp/")
 _FORM_BYTES = 65_536
 _PUBLIC_REQUESTS_PER_SECOND = 50
-# Whoever asked has not been identified, so this does not say where the store is.
-_NO_STORE = "the server cannot reach its store; try again shortly"
+_PAGE_WRITE_BYTES = 2 * limits.DOCUMENT_BYTES  # the largest document, with room for JSON's escapes
+_FORM_PATHS = ("/sign-in", "/sign-out", "/consent")
 
 
 def _stopping() -> Refusal:
@@ -37,7 +34,7 @@ class App:
         self._home = home
         self._gate = gate
         self._endpoint = endpoint
-        self._pages = Starlette(routes=routes)
+        self._pages = Router(routes)
         self._sign_in = Router(sign_in_routes(gate))
         self._oauth = lru_cache(16)(lambda issuer: Router(oauth.oauth_routes(gate.verifier, issuer)))
         self._public_rate_limiter = RateLimiter(_PUBLIC_REQUESTS_PER_SECOND)
@@ -50,13 +47,8 @@ class App:
             await self._refuse(exchange, refusal)
         except HTTPException as error:
             await self._refuse(exchange, Refusal(error.status_code, "invalid_argument", error.detail))
-        except Unavailable as error:
-            logger.warning("refused a request: %s", error)
-            await self._refuse(exchange, Refusal.for_now(503, _NO_STORE))
         except BusError as error:
-            await self._refuse(
-                exchange, Refusal(403 if error.code == "forbidden" else 400, error.code, str(error))
-            )
+            await self._refuse(exchange, Refusal.of(error))
 
     def end_waits(self) -> None:
         """The server is stopping. Requests that have work to finish go on."""
@@ -70,7 +62,7 @@ class App:
             return await self._report_health(exchange, path)
         self._gate.check_host(exchange)
         if path not in oauth.CROSS_ORIGIN_PATHS:
-            self._gate.check_origin(exchange)
+            self._gate.check_origin(exchange, own_only=path in _FORM_PATHS)
         if path in oauth.PATHS and self._endpoint:
             return await self._serve_public(exchange, await self._oauth_router(exchange))
         if path in ("/sign-in", "/sign-out"):
@@ -100,10 +92,18 @@ class App:
         await router(exchange.scope, exchange.receive, exchange.send)
 
     async def _serve_page(self, exchange: HttpExchange) -> None:
-        if exchange.method not in ("GET", "HEAD"):
-            raise Refusal(405, "invalid_argument", "pages are read-only", {"Allow": "GET, HEAD"})
-        signed_in = exchange.credential is not None and exchange.credential[0] == "cookie"
-        exchange.scope["state"] = {"bus": exchange.bus, "signed_in": signed_in, "exchange": exchange}
+        if exchange.method == "POST":
+            await self._gate.allow_write(exchange)
+            await exchange.read_body(_PAGE_WRITE_BYTES)
+        elif exchange.method not in ("GET", "HEAD"):
+            raise Refusal(405, "invalid_argument", "pages take GET and POST", {"Allow": "GET, HEAD, POST"})
+        exchange.scope["state"] = {
+            "bus": exchange.bus,
+            "person": exchange.bus.caller.person,
+            "may_write": exchange.may_write,
+            "signed_in": exchange.has_session,
+            "exchange": exchange,
+        }
         await self._pages(exchange.scope, exchange.receive, exchange.send)
 
     async def _refuse(self, exchange: HttpExchange, refusal: Refusal) -> None:
@@ -112,8 +112,11 @@ class App:
                 await exchange.send({"type": "http.response.body"})
         elif exchange.scope["path"] in MCP_PATHS:
             await refuse(exchange, refusal)
-        elif refusal.status == 401 and "text/html" in exchange.headers.get("accept", ""):
-            page = pages.sign_in()
+        elif "text/html" in exchange.headers.get("accept", ""):
+            if refusal.status == 401:
+                page = pages.sign_in(refusal if exchange.credential else None)
+            else:
+                page = pages.refused(refusal, can_reload=exchange.method == "GET")
             page.headers.update(refusal.headers)
             await page(exchange.scope, exchange.receive, exchange.send)
         else:

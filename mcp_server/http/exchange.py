@@ -1,17 +1,23 @@
 """One HTTP request, from its first byte to its last."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import anyio
 from starlette.types import Message, Receive, Scope, Send
 
-from acmi_bus.bus import Bus
+from acmi_bus.bus import Bus, BusError, StoreFull, Unavailable
 from acmi_bus.bus.access.tokens import Token
 from acmi_bus.bus.access.verifier import Kind
 
+logger = logging.getLogger(__name__)
+
 _UPLOAD_S = 60
+# Whoever asked may not have been identified, so these do not say where the store is.
+_NO_STORE = "the server cannot reach its store, or is refused by it; its log says which. Try again shortly"
+_FULL_STORE = "the server's store is full; its operator must raise Redis's maxmemory or free some room"
 
 
 @dataclass
@@ -24,6 +30,13 @@ class Refusal(Exception):
     @classmethod
     def for_now(cls, status: int, reason: str, retry_after_s: int = 1) -> Refusal:
         return cls(status, "unavailable", reason, {"Retry-After": str(retry_after_s)})
+
+    @classmethod
+    def of(cls, error: BusError) -> Refusal:
+        if isinstance(error, Unavailable):
+            logger.warning("refused a request: %s", error)
+            return cls.for_now(503, _FULL_STORE if isinstance(error, StoreFull) else _NO_STORE)
+        return cls(403 if error.code == "forbidden" else 400, error.code, str(error))
 
 
 class HttpExchange:
@@ -38,6 +51,7 @@ class HttpExchange:
         self.host = self.headers.get("host", "")
         self.credential: tuple[Kind, str] | None = None
         self.token: Token | None = None
+        self.may_write = False  # through the pages
         self.body: bytes | None = None
         self.received_bytes = 0
         self.on_received: Callable[[int], None] = lambda size: None  # of the body; it may raise a Refusal
@@ -53,6 +67,10 @@ class HttpExchange:
     def account(self) -> str:
         """Whose limits it counts against. All the clients of an open server share one."""
         return self.token.id if self.token else ""
+
+    @property
+    def has_session(self) -> bool:
+        return self.credential is not None and self.credential[0] == "cookie"
 
     async def read_body(self, max_bytes: int) -> bytes:
         chunks, declared = [], int(self.headers.get("content-length", 0))

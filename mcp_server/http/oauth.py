@@ -117,13 +117,13 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         fields, state = {name: asked[name] for name in _REQUEST_FIELDS if name in asked}, asked.get("state")
         client = await self.get_client(fields.get("client_id", ""))
         if client is None or not _S256_CHALLENGE.fullmatch(fields.get("code_challenge", "")):
-            return pages.dead_end("This request is incomplete, or its application is not registered.")
+            return pages.dead_end("this request is incomplete, or its application is not registered")
         try:
             is_explicit = "redirect_uri" in fields
             redirect = client.validate_redirect_uri(AnyUrl(fields["redirect_uri"]) if is_explicit else None)
             may_write = _WRITE in (client.validate_scope(fields.get("scope")) or (client.scope or "").split())
         except ValidationError, InvalidRedirectUriError, InvalidScopeError:
-            return pages.dead_end("The application did not register this redirect or scope.")
+            return pages.dead_end("the application did not register this redirect or scope")
 
         def go_back(**outcome: str) -> Response:
             url = construct_redirect_uri(str(redirect), state=state, iss=self._issuer, **outcome)
@@ -135,8 +135,9 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         if answers is None or token is None:
             name = (client.client_name or "(no name)")[:_NAME_CHARACTERS]
             destination = f"{redirect.scheme}://{redirect.host or ''}"
-            problem = pages.WRONG_TOKEN if answers else ""
-            return pages.consent(name, destination, fields, may_write=may_write, problem=problem)
+            applicant = pages.Applicant(name, None, destination, is_loopback(redirect.host or ""), may_write)
+            problem = pages.WRONG_TOKEN if answers else None
+            return pages.consent(applicant, fields, read_only="read_only" in asked, problem=problem)
         await self._keep(client, token.id)
         code = await self._grants.begin(
             token,

@@ -42,7 +42,7 @@ async def serve_http(
     requests_per_second: int = REQUESTS_PER_SECOND,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
-    """Until cancelled. `routes` are served read-only behind the gate, and `work` runs for each tenant."""
+    """Until cancelled. `routes` are served behind the gate, and `work` runs for each tenant."""
     if requests_per_second < 1:
         raise InvalidArgument("must be 1 or more", field="--rate-limit")
     _allow_many_connections()

@@ -175,7 +175,7 @@ async def test_a_token_that_expires_ends_its_wait(service, http, token_for):
 
 
 async def test_a_browser_trades_a_token_for_a_cookie_that_only_opens_pages(
-    service, replica, operator, http, token_for
+    service, operator, http, token_for
 ):
     token = await token_for("coder")
     form = await http.get(service.url, headers={"Accept": "text/html"})
@@ -188,15 +188,15 @@ async def test_a_browser_trades_a_token_for_a_cookie_that_only_opens_pages(
 
     signed_in = await http.post(f"{service.url}/sign-in", data={"token": f" {token}\n"})
     assert (signed_in.status_code, "HttpOnly" in signed_in.headers["set-cookie"]) == (303, True)
-    cookie = http.cookies["acmi-bus"]
+    ((name, cookie),) = http.cookies.items()
     assert token not in cookie
-    assert (await http.get(f"{replica.url}/metrics")).status_code == 200
-    assert (await http.post(f"{service.url}/metrics")).status_code == 405
+    assert (await http.get(f"{service.url}/metrics")).status_code == 200
+    assert (await http.post(f"{service.url}/metrics")).status_code == 403
     assert await status_of_ping(http, service) == 401
     assert await status_of_ping(http, service, cookie) == 401
 
     await http.post(f"{service.url}/sign-out")
-    assert (await http.get(service.url, headers={"Cookie": f"acmi-bus={cookie}"})).status_code == 401
+    assert (await http.get(service.url, headers={"Cookie": f"{name}={cookie}"})).status_code == 401
 
     await http.post(f"{service.url}/sign-in", data={"token": token})
     await operator.tokens.revoke(token)

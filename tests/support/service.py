@@ -1,14 +1,21 @@
-"""`acmi-bus serve` as a real process, on a free port."""
+"""`acmi-bus serve` on a free port: as a real process, or inside the test's own."""
 
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import anyio
+
+from acmi_bus.bus import Bus
+from acmi_bus.mcp_server.http.addresses import Addresses, listening
+from acmi_bus.mcp_server.http.service import serve_http
+
+from .background import in_background  # noqa: TID252
 from .processes import run_cli, running  # noqa: TID252 (benchmarks import this as `tests.support`)
 
 
@@ -42,6 +49,19 @@ def serving(env, *options):
             yield Service(started[1].replace("0.0.0.0", "127.0.0.1"), process, log_path)
         finally:
             sys.stderr.write(log_path.read_text().replace(f"acmi-bus: {started[0]}\n", ""))
+
+
+@asynccontextmanager
+async def serving_here(settings, routes, **address_options):
+    """The URL of a server with no workers, inside the test's process and on connections of its own."""
+    with listening("127.0.0.1", 0) as sockets:
+        addresses, ready = Addresses(sockets, **address_options), anyio.Event()
+        async with (
+            Bus.connect(settings=settings) as home,
+            in_background(serve_http(home, addresses, routes=routes, on_ready=ready.set)),
+        ):
+            await ready.wait()
+            yield addresses.url
 
 
 def create_token(env, agent, *options):
