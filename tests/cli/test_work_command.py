@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from acmi_bus.bus import InvalidArgument, NotFound
+from acmi_bus.bus import Fenced, Forbidden, InvalidArgument, NotFound
 from support.processes import cli_json, run_cli
 
 PLAN = [
@@ -98,3 +98,19 @@ async def test_paths_are_claimed_together_and_an_operator_frees_them_in_their_ow
     item = await bus.work.get("a")
     assert (item.failed_attempts, item.timeline[0]["summary"]) == (1, "no database")
     assert not (await bus.claims.list()).rows
+
+
+async def test_a_person_who_cancels_a_claimed_item_stops_its_holder(bus):
+    await bus.work.create("a", {"title": "A"})
+    claim = await bus.claims.acquire_paths(["a.py"], work_id="a", agent="coder")
+    await bus.as_person("ops").work.update("a", priority=0)
+    assert (await bus.work.get("a")).state == "claimed"
+
+    await bus.as_person("ops").work.update("a", status="cancelled", title="Not A")
+    (mail,) = (await bus.inbox("coder").read()).messages
+    assert "user:ops freed your claim on work:a, and set its status to 'cancelled'" in mail.event["summary"]
+    assert not (await bus.claims.list()).rows
+    with pytest.raises(Fenced):
+        await bus.work.update("a", status="done", fence=claim.fence)
+    with pytest.raises(Forbidden):
+        await bus.as_agent("coder").claims.free("b.py", by="user:ops")

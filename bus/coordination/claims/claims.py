@@ -232,26 +232,17 @@ class ResourceClaims(Capability):
         receipt = await self._write(decide, ("release", holder, project), options)
         return [Released(entry.data["resource"], True, entry.position) for entry in receipt.entries]
 
-    async def free(self, resource: str, *, by: str, project: str | None = None) -> Sequence[ClaimRow]:
-        """End the claims in the way of a resource, and tell their holders. `by` is `user:<name>`."""
-        resource, by = resources.normalised(resource), ids.label(by, "by")
-        self._caller.check_person(by, f"free a claim as {by}")
+    async def free(
+        self, resource: str, *, by: str | None = None, project: str | None = None
+    ) -> Sequence[ClaimRow]:
+        """End the claims in the way of a resource, and tell their holders. `by` is a person; by default the caller."""
+        self._caller.check_person(by and ids.person(by, "by"), "free a claim that is not their own")
+        resource, person = resources.normalised(resource), ids.person(by or self._caller.person or "", "by")
 
         async def decide() -> Change[Sequence[ClaimRow]]:
             snapshot = await self._search.rivals(resource, self._project(project))
             live = [claim for claim in snapshot.value if claim.expires_at > snapshot.now_ms]
-            changes = [claim.ending(snapshot, "given_back", by) for claim in live]
-            for claim in live:
-                summary = f"{by} freed your claim on {claim.resource}. Stop work on it."
-                changes.append(
-                    notice(
-                        f"agent:{claim.holder}",
-                        [claim.holder],
-                        source=by,
-                        kind="claim-freed",
-                        summary=summary,
-                    )
-                )
+            changes = [claim.taken_away(snapshot, person) for claim in live]
             return replace(Change.join(changes), essential=True, result=[claim.row() for claim in live])
 
         return (await self._write(decide)).result or []

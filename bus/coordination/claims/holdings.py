@@ -137,6 +137,14 @@ class Holding:
         events = [ClaimLapsed(**self.identity, outcome="lapsed" if is_work else None), *mail.events]
         return Change(events, conditions, [self.subject], mail.adopt, essential=True)
 
+    def taken_away(self, snapshot: Snapshot[Any], person: str, why: str = "") -> Change:
+        """A person ends it, and its holder is told."""
+        summary = f"{person} freed your claim on {self.resource}{why}. Stop work on it."
+        mail = notice(
+            f"agent:{self.holder}", [self.holder], source=person, kind="claim-freed", summary=summary
+        )
+        return Change.join([self.ending(snapshot, "given_back", person), mail])
+
 
 def read_holding(name: str) -> Read[Holding | None]:
     """Lapsed or not, as in the reads below."""

@@ -46,7 +46,7 @@ def hints(document: Any) -> list[str]:
 
 
 class StatusRule(Capability, DocumentRule):
-    """Only its holder changes the status of a claimed item, and finishing it ends the claim."""
+    """Only its holder, or a person, changes the status of a claimed item. Finishing it ends the claim."""
 
     key_prefix = KEY_PREFIX
     _queue = Part(WorkQueue)
@@ -87,8 +87,11 @@ class StatusRule(Capability, DocumentRule):
     ) -> Change:
         if claim is None:
             return Change([], [snapshot.unchanged(subject_of(resources.WORK + work_id))])
+        person, is_live = self._caller.person, snapshot.now_ms < claim.expires_at
+        if person and is_live and fence != claim.fence and after.status != before.status:
+            return claim.taken_away(snapshot, person, f", and set its status to {quoted(after.status)}")
         is_another = self._caller.agent not in (None, claim.holder) and fence != claim.fence
-        if is_another and snapshot.now_ms < claim.expires_at:
+        if is_another and is_live:
             if after.status != before.status:
                 raise Conflict(
                     f"{claim.resource} is claimed by {claim.holder!r} until {iso(claim.expires_at)}; "
