@@ -99,8 +99,12 @@ class BlockingEntities:
     list = _waits(Entities.list)
 
 class BlockingFleet:
+    agents = _waits(Fleet.agents)
+    claims = _waits(Fleet.claims)
     counts = _waits(Fleet.counts)
     get = _waits(Fleet.get)
+    handoffs = _waits(Fleet.handoffs)
+    needs_human = _waits(Fleet.needs_human)
     note_exit = _waits(Fleet.note_exit)
     sweep = _waits(Fleet.sweep)
     until_sweep_is_due = _waits(Fleet.until_sweep_is_due)

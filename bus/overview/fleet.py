@@ -1,24 +1,32 @@
 """The fleet at a glance: who is alive, who holds what, what waits on whom, and what has stalled."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, cast, get_args
 
 from pydantic import Field
 
-from acmi_bus.bus.coordination import handoffs
 from acmi_bus.bus.coordination.claims.holdings import DEADLINES, EXPIRIES, live_row, read_holdings_in_order
 from acmi_bus.bus.coordination.claims.lapses import Lapses
 from acmi_bus.bus.coordination.escalation import Escalations
-from acmi_bus.bus.coordination.handoffs import HANDOFF, HUMAN, open_key, request_row
+from acmi_bus.bus.coordination.handoffs import (
+    HANDOFF,
+    HUMAN,
+    UNESCALATED,
+    open_key,
+    read_requests,
+    request_row,
+)
 from acmi_bus.bus.coordination.presence import WAITS, WRITES, Presence
 from acmi_bus.bus.coordination.window_names import seats_of
 from acmi_bus.bus.coordination.work import items
 from acmi_bus.bus.coordination.work.news import WorkNews
 from acmi_bus.bus.coordination.work.queue import WorkQueue
 from acmi_bus.bus.core import Capability, Part
+from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.indexes import IndexRow, first_number, padded, page_of, row_after, rows_between
-from acmi_bus.bus.redis import Read, Scored, each, reads, together
+from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.coordination import STALLED_AFTER, AgentRow, ClaimRow, FleetCounts, RequestRow, WorkRow
 from acmi_bus.schemas.errors import InvalidArgument
@@ -52,6 +60,22 @@ class Swept(NamedTuple):
     stalled_work: int
 
 
+class _Listed(NamedTuple):
+    """A stretch of an index, and how to read what its rows stand for."""
+
+    key: str
+    first: str
+    end: str | None
+    values: Callable[[Sequence[IndexRow]], Read[list[Any]]]
+
+    def rows(self, after: str, count: int) -> Read[list[IndexRow]]:
+        return rows_between(self.key, max(after, self.first), self.end, count)
+
+    @property
+    def size(self) -> Read[int]:
+        return reads.number("ZLEXCOUNT", self.key, f"({self.first}", f"({self.end}" if self.end else "+")
+
+
 class Fleet(Capability):
     """Who is alive, who holds what, and what is waiting."""
 
@@ -74,70 +98,49 @@ class Fleet(Capability):
         await self._news.announce()  # a failed item's request for a person may be waiting to be posted
         if section not in (None, *SECTIONS) or (cursor and section is None):
             raise InvalidArgument(f"must be one of {', '.join(SECTIONS)}; a cursor needs it", field="section")
-        offset = decode_cursor(cursor, _Offset) if cursor and section == "agents" else 0
-        # The indexes hold every project's rows, so a caller with a project looks through more of them.
-        wanted, limit = limit, limits.PAGE_ROWS if self._caller.project else limit
-        after = {section: "" if section == "agents" else row_after(cursor)}
-
-        def first_rows(now_ms: int) -> Read[tuple[list[list[IndexRow]], list[list[Scored]], FleetCounts]]:
-            now, silent = _bounds(now_ms, stalled_after)
-            indexes = [
-                rows_between(EXPIRIES, max(after.get("claims", ""), now), None, limit + 1),
-                rows_between(open_key(HANDOFF), after.get("handoffs", ""), None, limit + 1),
-                rows_between(open_key(HUMAN), after.get("needs_human", ""), None, limit + 1),
-                rows_between(items.SILENT, after.get("stalled_work", ""), silent, limit + 1),
-            ]
-            seen = each(reads.scored(key, 0, offset + limit, "REV") for key in (WRITES, WAITS))
-            return together(each(indexes), seen, _counts(now_ms, stalled_after))
-
-        (claims, asked, humans, silent), (writes, waits), counts = (
-            await self._engine.views.read_now(first_rows)
-        ).value
-        silent_ids = [row.last for row in silent]
-        second = await self._read(
-            together(
-                read_holdings_in_order([row.after_number for row in claims]),
-                handoffs.read_requests(asked),
-                handoffs.read_requests(humans),
-                items.read_items(silent_ids),
-            )
+        now_ms, cursors = (await self._engine.views.current()).now_ms, {section: cursor}
+        lists = _lists(now_ms, stalled_after)
+        agents, alive, found = await asyncio.gather(
+            self.agents(limit=limit, cursor=cursors.get("agents")),
+            self._presence.alive(),
+            asyncio.gather(*(self._page(rows, limit, cursors.get(name)) for name, rows in lists.items())),
         )
-        now_ms, (held, of_agents, of_humans, stalled) = second.now_ms, second.value
-        overview = Overview(
-            now_ms,
-            counts,
-            await self._agents(writes + waits, offset, limit),
-            page_of(claims, [live_row(claim, now_ms) for claim in held], limit, counts["claims"]),
-            page_of(
-                asked, [request_row(request, now_ms) for request in of_agents], limit, counts["handoffs"]
-            ),
-            page_of(
-                humans, [request_row(request, now_ms) for request in of_humans], limit, counts["needs_human"]
-            ),
-            page_of(
-                silent,
-                list(map(items.unfinished_row, silent_ids, stalled, strict=True)),
-                limit,
-                counts["stalled_work"],
-            ),
+        pages: dict[str, Any] = dict(zip(lists, found, strict=True))
+        counts: Any = {name: page.total for name, page in pages.items()}
+        counts["agents_alive"] = sum(map(self._caller.sees, alive.values()))
+        return Overview(now_ms, counts, agents, **{name: pages[name] for name in SECTIONS[1:]})
+
+    async def agents(
+        self, *, alive: bool | None = None, limit: int = 50, cursor: str | None = None
+    ) -> Page[AgentRow]:
+        """Most recently seen first. With `alive`, only those that are or are not, and their `total`."""
+        limit, offset = check_count(limit, "limit"), decode_cursor(cursor, _Offset) if cursor else 0
+        is_narrowed = alive is not None or self._caller.project is not None
+        depth = max(offset + limit + 1, limits.SCANNED_ROWS if is_narrowed else 0)
+        writes, waits = await self._get(
+            each(reads.scored(key, 0, depth - 1, "REV") for key in (WRITES, WAITS))
         )
-        counts["agents_alive"] = len(await self._presence.alive())
-        return self._narrowed(overview, wanted) if self._caller.project else overview
-
-    def _narrowed(self, whole: Overview, limit: int) -> Overview:
-        pages: dict[str, Any] = {
-            name: getattr(whole, name).where(lambda row: self._caller.sees(row.get("project")))
-            for name in SECTIONS
-        }
-        counts: Any = {name: len(page.rows) for name, page in pages.items() if name != "agents"}
-        counts["agents_alive"] = sum(row["alive"] for row in pages["agents"].rows)
-        counts["overdue_handoffs"] = sum(row["overdue"] for row in pages["handoffs"].rows)
-        return Overview(whole.now, counts, **{name: page.first(limit) for name, page in pages.items()})
-
-    async def _agents(self, scored: list[Scored], offset: int, limit: int) -> Page[AgentRow]:
-        seen = {reads.text(name): int(at) for name, at in sorted(scored, key=lambda row: row.score)}
+        seen = {reads.text(name): int(at) for name, at in sorted(writes + waits, key=lambda row: row.score)}
         ranked = sorted(seen, key=lambda agent: (seen[agent], agent), reverse=True)
-        names = ranked[offset : offset + limit]
+        if alive is not None:
+            present = await self._presence.alive()
+            ranked = [name for name in ranked if (name in present) == alive]
+        if self._caller.project:
+            seats = await self._in_chunks(seats_of, ranked)
+            ranked = [
+                name
+                for name, seat in zip(ranked, seats, strict=True)
+                if self._caller.sees(seat and seat.project)
+            ]
+        return Page.of(
+            await self._agent_rows({name: seen[name] for name in ranked[offset : offset + limit]}),
+            len(ranked) > offset + limit,
+            lambda count: encode_cursor(offset + count),
+            len(ranked) if is_narrowed else None,
+        )
+
+    async def _agent_rows(self, seen: dict[str, int]) -> list[AgentRow]:
+        names = list(seen)
         seats, absent = await asyncio.gather(
             self._get(seats_of(names), fresh=False), self._presence.absent(names)
         )
@@ -146,7 +149,55 @@ class Fleet(Capability):
             | {field: value for field, value in (seat._asdict() if seat else {}).items() if value}
             for name, seat in zip(names, seats, strict=True)
         ]
-        return Page.of(rows, len(ranked) > offset + limit, lambda count: encode_cursor(offset + count))
+        return rows
+
+    async def claims(self, *, limit: int = 50, cursor: str | None = None) -> Page[ClaimRow]:
+        """That section of `get` by itself."""
+        return await self._section("claims", limit, cursor)
+
+    async def handoffs(self, *, limit: int = 50, cursor: str | None = None) -> Page[RequestRow]:
+        """That section of `get` by itself."""
+        return await self._section("handoffs", limit, cursor)
+
+    async def needs_human(self, *, limit: int = 50, cursor: str | None = None) -> Page[RequestRow]:
+        """That section of `get` by itself."""
+        await self._news.announce()
+        return await self._section("needs_human", limit, cursor)
+
+    async def _section(self, name: FleetSection, limit: int, cursor: str | None) -> Page[Any]:
+        lists = _lists((await self._engine.views.current()).now_ms, STALLED_AFTER)
+        return await self._page(lists[name], check_count(limit, "limit"), cursor)
+
+    async def _page(self, listed: _Listed, limit: int, cursor: str | None) -> Page[Any]:
+        after = row_after(cursor)
+        if self._caller.project is None:
+            found, total = await self._get(together(listed.rows(after, limit + 1), listed.size), fresh=False)
+            return page_of(found, await self._get(listed.values(found), fresh=False), limit, total)
+        # An index holds every project's rows, so one project's are counted by reading them all.
+        found = await self._get(listed.rows("", limits.SCANNED_ROWS), fresh=False)
+        own = await self._visible(listed, found)
+        total = len(own)
+        if len(found) == limits.SCANNED_ROWS and after:  # too many to count, but paging still reaches each
+            found = await self._get(listed.rows(after, limits.SCANNED_ROWS), fresh=False)
+            own = await self._visible(listed, found)
+        rest = {row: value for row, value in own.items() if row > after}
+        page = page_of(list(rest), list(rest.values()), limit, total)
+        if len(found) == limits.SCANNED_ROWS:
+            page.next_cursor = page.next_cursor or encode_cursor(found[-1])
+        return page
+
+    async def _visible(self, listed: _Listed, found: Sequence[IndexRow]) -> dict[IndexRow, Any]:
+        values = zip(found, await self._in_chunks(listed.values, found), strict=True)
+        return {row: value for row, value in values if value and self._caller.sees(value.get("project"))}
+
+    async def _in_chunks[K, V](
+        self, read: Callable[[Sequence[K]], Read[list[V]]], keys: Sequence[K]
+    ) -> list[V]:
+        return [
+            value
+            for some in slices(keys, limits.PAGE_ROWS)
+            for value in await self._get(read(some), fresh=False)
+        ]
 
     async def counts(self, *, stalled_after: Moment = STALLED_AFTER) -> FleetCounts:
         """Of every project."""
@@ -171,7 +222,7 @@ class Fleet(Capability):
 
     async def until_sweep_is_due(self) -> None:
         """Returns once `sweep` has something to announce."""
-        indexes = (EXPIRIES, handoffs.UNESCALATED, items.UNESCALATED, items.NEWS)
+        indexes = (EXPIRIES, UNESCALATED, items.UNESCALATED, items.NEWS)
         with self._engine.listener.watch() as watch:
             while True:
                 snapshot = await self._read(each(map(first_number, indexes)))
@@ -186,18 +237,33 @@ class Fleet(Capability):
                     await asyncio.sleep(_CALM_S)
 
 
-def _bounds(now_ms: int, stalled_after: Moment) -> tuple[str, str]:
-    """Index rows before the first have fallen due, and those before the second have stalled."""
-    return padded(now_ms + 1), padded(moment_ms(stalled_after, "stalled_after", now_ms) + 1)
+def _lists(now_ms: int, stalled_after: Moment) -> dict[Any, _Listed]:
+    """By the names of their counts."""
+    now, silent = padded(now_ms + 1), padded(moment_ms(stalled_after, "stalled_after", now_ms) + 1)
+
+    def claims(rows: Sequence[IndexRow]) -> Read[list[Any]]:
+        held = read_holdings_in_order([row.after_number for row in rows])
+        return held.then(lambda found: [live_row(claim, now_ms) for claim in found])
+
+    def requests(rows: Sequence[IndexRow]) -> Read[list[Any]]:
+        return read_requests(rows).then(lambda found: [request_row(request, now_ms) for request in found])
+
+    def work(rows: Sequence[IndexRow]) -> Read[list[Any]]:
+        names = [row.last for row in rows]
+        return items.read_items(names).then(
+            lambda found: list(map(items.unfinished_row, names, found, strict=True))
+        )
+
+    return {
+        "claims": _Listed(EXPIRIES, now, None, claims),
+        "handoffs": _Listed(open_key(HANDOFF), "", None, requests),
+        "overdue_handoffs": _Listed(open_key(HANDOFF), "", now, requests),
+        "needs_human": _Listed(open_key(HUMAN), "", None, requests),
+        "stalled_work": _Listed(items.SILENT, "", silent, work),
+    }
 
 
 def _counts(now_ms: int, stalled_after: Moment) -> Read[FleetCounts]:
-    now, silent = _bounds(now_ms, stalled_after)
-    counts = {
-        "claims": reads.number("ZLEXCOUNT", EXPIRIES, f"({now}", "+"),
-        "handoffs": reads.number("ZCARD", open_key(HANDOFF)),
-        "overdue_handoffs": reads.number("ZLEXCOUNT", open_key(HANDOFF), "-", f"({now}"),
-        "needs_human": reads.number("ZCARD", open_key(HUMAN)),
-        "stalled_work": reads.number("ZLEXCOUNT", items.SILENT, "-", f"({silent}"),
-    }
-    return each(counts.values()).then(lambda found: cast(FleetCounts, dict(zip(counts, found, strict=True))))
+    lists = _lists(now_ms, stalled_after)
+    sizes = each(listed.size for listed in lists.values())
+    return sizes.then(lambda found: cast(FleetCounts, dict(zip(lists, found, strict=True))))
