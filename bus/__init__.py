@@ -28,7 +28,7 @@ from acmi_bus.bus.memory.forgetting import Forgotten
 from acmi_bus.bus.memory.graph import MemoryThread, Unlinked
 from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection
 from acmi_bus.bus.overview.fleet import FleetSection, Overview, Swept
-from acmi_bus.bus.overview.history import Slot
+from acmi_bus.bus.overview.history import FieldChange, Slot
 from acmi_bus.bus.overview.log_reader import LogSlice
 from acmi_bus.bus.overview.measures import Activity, Card, ThreadRow
 from acmi_bus.bus.overview.search import Found
@@ -40,7 +40,7 @@ from acmi_bus.bus.state.document_writes import Mode
 from acmi_bus.bus.state.documents import Profiles, Signals, Versioned, Written
 from acmi_bus.bus.state.keyspace import Deleted, Stored
 from acmi_bus.bus.state.posts import StoredPost, event_of
-from acmi_bus.bus.state.timelines import Posted
+from acmi_bus.bus.state.timelines import Merged, Posted
 from acmi_bus.bus.tenants import Tenants
 from acmi_bus.schemas.coordination import (
     AgentRow,

@@ -99,6 +99,7 @@ class BlockingEntities:
     list = _waits(Entities.list)
 
 class BlockingFleet:
+    absent = _waits(Fleet.absent)
     agents = _waits(Fleet.agents)
     claims = _waits(Fleet.claims)
     counts = _waits(Fleet.counts)
@@ -111,6 +112,8 @@ class BlockingFleet:
 
 class BlockingHistory:
     changes = _waits(History.changes)
+    differences = _waits(History.differences)
+    said = _waits(History.said)
     state = _waits(History.state)
 
 class BlockingKeyspace:
@@ -147,6 +150,7 @@ class BlockingGraph:
     unlink = _waits(Graph.unlink)
 
 class BlockingMemories:
+    browse = _waits(Memories.browse)
     citing = _waits(Memories.citing)
     confirm_delete = _waits(Memories.confirm_delete)
     consolidate = _waits(Memories.consolidate)
@@ -160,6 +164,7 @@ class BlockingMemories:
     import_polypack = _waits(Memories.import_polypack)
     preview_delete = _waits(Memories.preview_delete)
     recall = _waits(Memories.recall)
+    retire = _waits(Memories.retire)
     stats = _waits(Memories.stats)
     store = _waits(Memories.store)
     store_linked = _waits(Memories.store_linked)
@@ -253,6 +258,7 @@ class BlockingWork:
     graph = _waits(Work.graph)
     list = _waits(Work.list)
     plan = _waits(Work.plan)
+    unused_id = _waits(Work.unused_id)
     update = _waits(Work.update)
 
 class TypedParts:

@@ -107,7 +107,8 @@ async def work(bus: Bus, query: Query) -> Row:
 
 
 async def threads(bus: Bus, query: Query) -> Row:
-    recent, total = await bus.measures.recent_threads(_THREADS)
+    found = await bus.measures.recent_threads(_THREADS)
+    recent, total = found.rows, found.total
     listed = {"threads": [thread._asdict() for thread in recent], "total": total}
     if not (name := query.get("entity") or next((thread.entity for thread in recent), None)):
         return listed

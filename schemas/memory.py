@@ -84,11 +84,11 @@ class MemoryJudged(Event, type="memory.judged"):
 
 
 class MemoryRetired(Event, type="memory.retired"):
-    """Another memory took this one's place for good."""
+    """It is no longer recalled, for good. Unless it was `withdrawn`, another memory took its place."""
 
     memory: str
-    by: str
-    reason: Literal["superseded", "consolidated"]
+    by: str | None = None
+    reason: Literal["superseded", "consolidated", "withdrawn"]
 
 
 class EdgeEvent(Event):
@@ -166,6 +166,7 @@ Memory = TypedDict(
         "project": NotRequired[str],
         "supersededBy": NotRequired[str],
         "consolidatedInto": NotRequired[str],
+        "withdrawn": NotRequired[bool],
     },
 )
 

@@ -23,6 +23,10 @@ def to_member(position: int, value: Any) -> bytes:
     return _PREFIX % position + to_json(value)[1:]
 
 
+def position_in(member: bytes) -> int | None:
+    return int(member[_PREFIX_BYTES - 14 : _PREFIX_BYTES - 1]) if _OURS.match(member) else None
+
+
 def event_in(member: bytes, score: float) -> TimelineEvent:
     if _OURS.match(member):
         return cast(TimelineEvent, from_json(b"{" + member[_PREFIX_BYTES:]))

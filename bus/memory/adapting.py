@@ -96,8 +96,21 @@ class Adapting(Capability):
 
         return (await self._write(decide, ("supersede", new_id, old_id), options)).last_position
 
+    async def retire(self, memory_id: str, **options: Unpack[WriteOptions]) -> int:
+        """Withdraw a memory for good, with none in its place. Returns the position as of which that holds."""
+
+        async def decide() -> Change:
+            snapshot, subject = await self._read(records.existing(memory_id)), keys.subject(memory_id)
+            if "retired" in snapshot.value:
+                return Change([])
+            event = schema.MemoryRetired(memory=memory_id, reason="withdrawn")
+            return Change([event], [snapshot.unchanged(subject)], [subject])
+
+        return (await self._write(decide, ("retire", memory_id), options)).last_position
+
 
 def _check_current(record: Record, field: str, way_out: str) -> None:
     if "retired" in record:
         reason, successor = record["retired"]
-        raise Conflict(f"this memory was already {reason}, by {quoted(successor)}; {way_out}", field=field)
+        advice = f", by {quoted(successor)}; {way_out}" if successor else "; store a new one"
+        raise Conflict(f"this memory was already {reason}{advice}", field=field)

@@ -145,6 +145,14 @@ class Memories(Adapting, Forgetting):
             Scope.checked(context, strict_context, limit, token_budget, self._caller.project)
         )
 
+    async def browse(
+        self, context: str | None = None, *, limit: int = 50, cursor: str | None = None
+    ) -> Page[Memory]:
+        """Every memory, or those of one context, newest first: also the suppressed and the retired."""
+        from acmi_bus.bus.memory.browsing import Browsing  # and with it numpy
+
+        return await Browsing(self._handle).page(records.checked_context(context), limit, cursor)
+
     async def embed(self) -> int:
         """Load the embedding model, and return once every current memory has a vector: how many do."""
         return await self._retrieval.embed()

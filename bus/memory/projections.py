@@ -62,7 +62,7 @@ def _update(view: Draft, entry: Entry) -> None:
 @memories.on(events.MemoryRetired)
 def _retire(view: Draft, entry: Entry) -> None:
     if old := view.get(keys.RECORDS, entry.data["memory"]):
-        retired = [entry.data["reason"], entry.data["by"]]
+        retired = [entry.data["reason"], entry.data.get("by") or ""]
         _replace(view, entry, old, old | {"retired": retired, "fingerprint": None})
 
 

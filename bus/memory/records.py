@@ -128,6 +128,8 @@ def as_memory(record: Record, now_ms: int) -> Memory:
         reason, successor = record["retired"]
         if reason == "superseded":
             memory["supersededBy"] = successor
+        elif reason == "withdrawn":
+            memory["withdrawn"] = True
         else:
             memory["consolidatedInto"] = successor
     return memory

@@ -151,6 +151,10 @@ class Fleet(Capability):
         ]
         return rows
 
+    async def absent(self, agents: Sequence[str]) -> list[str]:
+        """Those of these agents that have gone, or fallen silent."""
+        return await self._presence.absent(agents)
+
     async def claims(self, *, limit: int = 50, cursor: str | None = None) -> Page[ClaimRow]:
         """That section of `get` by itself."""
         return await self._section("claims", limit, cursor)

@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple, cast
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict, cast
 
 from pydantic import Field
 from pydantic_core import from_json, to_json
@@ -17,13 +17,15 @@ from acmi_bus.bus.redis import Read, each, reads
 from acmi_bus.bus.redis.reads import FeedRow
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.document_writes import apply_write
+from acmi_bus.bus.state.posts import StoredPost
+from acmi_bus.bus.state.timelines import authored
 from acmi_bus.schemas import coordination, events, ids, limits
 from acmi_bus.schemas.coordination import ChangeRow, PastState
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.events import DocumentWritten, KeyDeleted, TimelineAppended, ValueAdopted
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.times import Moment, moment_ms
-from acmi_bus.schemas.values import check_choice, check_count, check_position
+from acmi_bus.schemas.values import check_choice, check_count, check_position, digest
 
 Slot = Literal["profile", "signals", "rollup", "timeline", "claims"]
 
@@ -97,6 +99,27 @@ def _deleted(view: Draft, entry: Entry) -> None:
         _note(view, ids.slot_key(entity, "deletions"), entry)
 
 
+class FieldChange(TypedDict):
+    """A new field has no `before`, and a removed one no `after`. A bare value is the field ""."""
+
+    field: str
+    before: NotRequired[Any]
+    after: NotRequired[Any]
+
+
+def _compared(before: Any, after: Any) -> list[FieldChange]:
+    old, new = (
+        each if isinstance(each, dict) else {} if each is None else {"": each} for each in (before, after)
+    )
+    changes: list[Any] = [
+        {"field": name}
+        | {side: fields[name] for side, fields in (("before", old), ("after", new)) if name in fields}
+        for name in old | new
+        if name not in old or name not in new or digest(old[name]) != digest(new[name])
+    ]
+    return changes
+
+
 class _Change(NamedTuple):
     position: int
     at: int
@@ -144,6 +167,30 @@ class History(Capability):
         rows = list(map(_row, await self._entries.undeleted(entries)))
         following = encode_cursor(positions[len(entries)]) if len(positions) > len(entries) else None
         return Page(rows, following, lambda count: encode_cursor(rows[count - 1]["position"] - 1))
+
+    async def differences(self, entity: str, changes: Sequence[ChangeRow]) -> dict[int, list[FieldChange]]:
+        """By position, what each write among a page of `changes` did to its document's fields."""
+        entity, found = ids.entity(entity), {}
+        documents: dict[str, Any] = {}
+        for change in reversed(changes):
+            if "value" not in change or "slot" not in change:
+                continue
+            key = ids.slot_key(entity, _stored_as(change["slot"]))
+            before = (
+                documents[key] if key in documents else await self._value(key, change["position"] - 1, None)
+            )
+            documents[key] = apply_write(before, {"mode": "replace", **change, "key": key})
+            found[change["position"]] = _compared(before, documents[key])
+        return found
+
+    async def said(self, agent: str, *, limit: int = 50, cursor: str | None = None) -> Page[StoredPost]:
+        """An agent's posts on every timeline but its own, newest first."""
+        limit, last = check_count(limit, "limit"), decode_cursor(cursor, _Position) if cursor else 10**13
+        positions = await self._get(authored(ids.agent(agent), limit + 1, last))
+        entries = await self._entries.at(positions[:limit])
+        rows = list(filter(None, map(posts.post_in, await self._entries.undeleted(entries))))
+        following = encode_cursor(positions[len(entries)]) if len(positions) > len(entries) else None
+        return Page(rows, following, lambda count: encode_cursor(rows[count - 1].position - 1))
 
     async def state(
         self, entity: str, *, as_of: Moment | None = None, position: int | None = None

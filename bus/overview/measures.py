@@ -12,14 +12,15 @@ from acmi_bus.bus.coordination.work.board import STATES, Boards
 from acmi_bus.bus.coordination.work.queue import WorkQueue
 from acmi_bus.bus.core import Capability, Draft, Entry, Handle, Part, Projection
 from acmi_bus.bus.core.caller import Caller
+from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.projection import VIEWS, read_checkpoint
 from acmi_bus.bus.mail.feeds import Feeds
-from acmi_bus.bus.redis import each, reads, together
+from acmi_bus.bus.redis import Scored, each, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.catalog import EVENT_TYPES
 from acmi_bus.schemas.coordination import STALLED_AFTER, AgentRow, BoardRow, ClaimRow, WorkState
 from acmi_bus.schemas.events import Erased, KeyDeleted, MemberAdopted, TimelineAppended
-from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.paging import Page, encode_cursor, offset_and_limit
 from acmi_bus.schemas.times import moment_ms
 from acmi_bus.schemas.values import check_choice, check_count
 
@@ -27,7 +28,13 @@ _COUNTS = "acmi-bus:counts"  # hash: event type -> how many; posts are the remai
 _RECENT_TIMELINES = "acmi-bus:recent:timelines"  # sorted set: entity, by the time of its last event
 _RECENT_THREADS = "acmi-bus:recent:threads"  # the same, of threads alone
 
+_NO_PROJECT = "*"
+
 counts = Projection()
+
+
+def _projects_key(thread: str) -> str:
+    return f"acmi-bus:recent:projects:{thread}"  # sorted set: the projects of its posts
 
 
 # Posts are not counted, since each count costs a read. Their number is the position less all the others.
@@ -46,6 +53,8 @@ def _touch(view: Draft, entry: Entry) -> None:
         view.index(_RECENT_TIMELINES, entity, entry.at)
         if entity.startswith("thread:"):
             view.index(_RECENT_THREADS, entity, entry.at)
+            project = ids.project_in(entry.data.get("event", {}).get("project"))
+            view.index(_projects_key(entity), project or _NO_PROJECT)
 
 
 @counts.on(KeyDeleted)
@@ -54,6 +63,7 @@ def _forget(view: Draft, entry: Entry) -> None:
     if entity and slot == "timeline":
         view.unindex(_RECENT_TIMELINES, entity)
         view.unindex(_RECENT_THREADS, entity)
+        view.drop(_projects_key(entity))
 
 
 class ThreadRow(NamedTuple):
@@ -113,13 +123,30 @@ class Measures(Capability):
         """The entities that were last posted on, latest first."""
         return await self._get(reads.names("ZRANGE", _RECENT_TIMELINES, 0, limit - 1, "REV"))
 
-    async def recent_threads(self, limit: int) -> tuple[list[ThreadRow], int]:
-        """The threads that were last posted on, and how many threads there are."""
-        latest = reads.scored(_RECENT_THREADS, 0, limit - 1, "REV")
-        found, total = await self._get(together(latest, reads.number("ZCARD", _RECENT_THREADS)))
+    async def recent_threads(self, limit: int, cursor: str | None = None) -> Page[ThreadRow]:
+        """Latest first. For a caller with a project, those of the latest 10,000 that hold a post for it."""
+        offset, limit = offset_and_limit(cursor, limit)
+        if project := self._caller.project:
+            own = await self._threads_of(project)
+            found, total = own[offset : offset + limit], len(own)
+        else:
+            latest = reads.scored(_RECENT_THREADS, offset, offset + limit - 1, "REV")
+            found, total = await self._get(together(latest, reads.number("ZCARD", _RECENT_THREADS)))
         times = {reads.text(entity): int(at) for entity, at in found}
         sizes = each(reads.number("ZCARD", ids.slot_key(entity, "timeline")).or_else(0) for entity in times)
-        return list(map(ThreadRow, times, times.values(), await self._get(sizes), strict=True)), total
+        rows = list(map(ThreadRow, times, times.values(), await self._get(sizes), strict=True))
+        return Page.of(rows, offset + limit < total, lambda count: encode_cursor(offset + count), total)
+
+    async def _threads_of(self, project: str) -> list[Scored]:
+        own: list[Scored] = []
+        latest = await self._get(reads.scored(_RECENT_THREADS, 0, limits.SCANNED_ROWS - 1, "REV"))
+        for some in slices(latest, limits.PAGE_ROWS):
+            sets = (_projects_key(reads.text(row.member)) for row in some)
+            held = await self._get(
+                each(reads.are_scored(key, [project, _NO_PROJECT]) for key in sets), fresh=False
+            )
+            own += [row for row, holds in zip(some, held, strict=True) if any(holds)]
+        return own
 
     async def board(
         self, limit: int, *, state: WorkState | None = None, cursor: str | None = None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Unpack, cast
 
 from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions, keys
@@ -63,6 +63,11 @@ class Posted:
     event: TimelineEvent
     unknown_mentions: list[str]  # their mail waits until they appear
     notes: PostNotes
+
+
+@dataclass(slots=True)
+class Merged(Page[MergedEvent]):
+    positions: list[int | None] = field(default_factory=list)  # of each row; None if another program wrote it
 
 
 class Timelines(Capability):
@@ -264,7 +269,7 @@ class Timelines(Capability):
         cursor: str | None = None,
         reverse: bool = True,
         max_bytes: int = limits.MAX_REPLY_BYTES,
-    ) -> Page[MergedEvent]:
+    ) -> Merged:
         """Several timelines as one, newest first. An event must hold every word of `query`.
 
         A call looks at a bounded number of events, so follow `next_cursor` even after an empty page.
@@ -303,10 +308,11 @@ class Timelines(Capability):
                         max_bytes -= len(row.member)
                 if more:
                     break
-        return Page(
+        return Merged(
             events,
             scan.cursor_after(seen) if more else None,
             lambda count: scan.cursor_after(seen[: ends[count - 1]]),
+            positions=[members.position_in(seen[end - 1].member) for end in ends],
         )
 
     def _scan(
@@ -324,7 +330,7 @@ class Timelines(Capability):
         return Scan(self._engine, sources, reverse=reverse, since=low, until=high, cursor=cursor)
 
 
-def authored(agent: str, count: int) -> Read[list[int]]:
+def authored(agent: str, count: int, last: int | str = "+") -> Read[list[int]]:
     """The positions of an agent's latest posts on other entities, newest first."""
-    latest = reads.feed(_authored_key(agent), 0, "+", count, reverse=True)
+    latest = reads.feed(_authored_key(agent), 0, last, count, reverse=True)
     return latest.then(lambda rows: [row.position for row in rows])

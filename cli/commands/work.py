@@ -1,7 +1,5 @@
 import argparse
-import re
 from dataclasses import asdict, replace
-from itertools import count
 from typing import Any, get_args
 
 from acmi_bus.bus import Bus, InvalidArgument, NotFound, WorkState
@@ -11,7 +9,6 @@ from acmi_bus.cli.projects import connect_here
 
 _UNFINISHED = [state for state in get_args(WorkState) if state not in ("done", "cancelled")]
 _FIELDS = ("title", "description", "priority", "owner", "not_before", "tags", "depends_on")
-_ID_CHARACTERS = 40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -105,7 +102,7 @@ async def _add(bus: Bus, args: argparse.Namespace) -> None:
         if not (title or args.work_id):
             raise InvalidArgument('give a title, as in: acmi-bus work add "Fix the login"')
         fields["title"], needed = title or args.work_id, fields.pop("depends_on", ())
-        work_ids = [args.work_id if title and args.work_id else await _free_id(bus, fields["title"])]
+        work_ids = [args.work_id if title and args.work_id else await bus.work.unused_id(fields["title"])]
         planned = [await bus.work.create(work_ids[0], fields, depends_on=needed)]
     warnings = {work_id: each.warning for work_id, each in zip(work_ids, planned, strict=True)}
     if args.json:
@@ -125,16 +122,6 @@ def _read_plan(file: str) -> Any:
     if not isinstance(items, list):
         raise InvalidArgument("must hold a list of items, each with an id and a title", field="plan")
     return items
-
-
-async def _free_id(bus: Bus, title: str) -> str:
-    """From the title's first words. A title may well be used again, so a taken id gets a number."""
-    stem = "-".join(re.findall(r"\w+", title.lower()))[:_ID_CHARACTERS].rstrip("-") or "item"
-    for number in count(1):
-        work_id = stem if number == 1 else f"{stem}-{number}"
-        if await bus.profile.get(f"work:{work_id}") is None:
-            break
-    return work_id
 
 
 async def _show(bus: Bus, args: argparse.Namespace) -> None:

@@ -40,8 +40,11 @@ async def test_no_count_falls_through_deletion_purge_and_rebuild(bus):
 async def test_a_deleted_thread_leaves_the_recent_lists(bus):
     await populate(bus)
     await bus.keys.delete("acmi:thread:secret:timeline")
-    threads, total = await bus.measures.recent_threads(10)
-    assert ([(thread.entity, thread.size) for thread in threads], total) == ([("thread:kept", 1)], 1)
+    threads = await bus.measures.recent_threads(10)
+    assert ([(thread.entity, thread.size) for thread in threads.rows], threads.total) == (
+        [("thread:kept", 1)],
+        1,
+    )
     assert await bus.measures.recent_timelines(10) == ["thread:kept"]
 
 

@@ -1,8 +1,10 @@
 """Work items: entities of the `work` namespace, with their dependencies and sessions."""
 
 import asyncio
+import re
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any, Unpack
 
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holding
@@ -31,6 +33,7 @@ from acmi_bus.schemas.times import Moment, iso, moment_ms
 from acmi_bus.schemas.values import check_count, digest
 from acmi_bus.schemas.views import TimelineEvent
 
+_ID_CHARACTERS = 40
 _EVENTS_PER_CREATION = 5  # profile, signals, the end of a claim with its mail, and WorkCreated
 
 work_sessions = Projection()
@@ -125,6 +128,15 @@ class Work(Capability):
 
         receipt = await self._write(decide, (vars(created), profile, signals), options)
         return await self._planned(profile_key, receipt.position, needed, [*hints(profile), *hints(signals)])
+
+    async def unused_id(self, title: str) -> str:
+        """An id from a title's first words. A title may well be used again, so a taken id gets a number."""
+        stem = "-".join(re.findall(r"\w+", title.lower()))[:_ID_CHARACTERS].rstrip("-") or "item"
+        for number in count(1):
+            work_id = stem if number == 1 else f"{stem}-{number}"
+            if await self._profiles.get(f"work:{work_id}") is None:
+                break
+        return work_id
 
     async def plan(
         self, items: Sequence[Mapping[str, Any]], **options: Unpack[WriteOptions]
