@@ -4,7 +4,6 @@ import argparse
 import importlib
 import os
 import sys
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -87,13 +86,9 @@ def _take_tenant_from_git() -> None:
     """So that every worktree, host and command agrees on the tenant that `setup --project` recorded."""
     from acmi_bus.mcp_server.window.repository import repository_of
 
-    with suppress(FileNotFoundError):  # the folder has been removed
-        if (
-            not os.environ.get("ACMI_TENANT_ID", "").strip()
-            and (found := repository_of(Path.cwd()))
-            and found.tenant
-        ):
-            os.environ["ACMI_TENANT_ID"] = found.tenant
+    is_named = os.environ.get("ACMI_TENANT_ID", "").strip()
+    if not is_named and (found := repository_of(Path.cwd())) and found.tenant:
+        os.environ["ACMI_TENANT_ID"] = found.tenant
 
 
 def dispatch(words: list[str]) -> int:

@@ -1,12 +1,20 @@
 """The `acmi-bus` command. A host waits for each hook, so one goes to its window's server before all else."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        os.getcwd()  # noqa: PTH109 (pathlib is slow to import)
+    except FileNotFoundError:  # as after `git worktree remove`
+        if words[:1] != ["hook"]:
+            print("acmi-bus: the current folder has been removed; change to another", file=sys.stderr)
+            return 1
+        os.chdir("/")  # a hook finds its window by its parent
     if (
         words[:1] == ["hook"]
         and words[2:3] == ["--config"]

@@ -32,13 +32,18 @@ class Peers(Capability):
         rows: list[dict[str, Any]] = [
             {
                 "agent_id": name,
-                "claims": [held.partition("\t")[0] for held in claims],
+                "claims": self._in_view(claims),
                 "focus": focus,
                 "editing": list(edits),
             }
             for name, (claims, focus, edits) in zip(names, await self._get(found, fresh=False), strict=False)
         ]
         return [cast(PeerRow, {field: value for field, value in row.items() if value}) for row in rows]
+
+    def _in_view(self, claims: list[str]) -> list[str]:
+        """An agent with no project of its own may hold paths in several."""
+        parts = (name.partition("\t") for name in claims)
+        return [resource for resource, _, project in parts if self._caller.sees(ids.project_in(project))]
 
 
 def _focus(stored: bytes | None) -> str:

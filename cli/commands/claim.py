@@ -11,7 +11,8 @@ from acmi_bus.cli.commands.fleet import TABLES
 from acmi_bus.cli.output import add_json_flag, local_time, plain, show_json, show_table, warn
 from acmi_bus.cli.projects import connect_here, in_project_of
 from acmi_bus.mcp_server.window.hook_socket import hand_over
-from acmi_bus.mcp_server.window.repository import Repository, from_root, repository_of
+from acmi_bus.mcp_server.window.paths import as_claimed, by_repository
+from acmi_bus.mcp_server.window.repository import Repository, repository_of
 from acmi_bus.schemas.coordination import CLAIM_SECONDS
 
 NOT_GRANTED = 3
@@ -63,7 +64,7 @@ async def run(args: argparse.Namespace) -> int:
         return await _check(args)
     own = repository_of(Path.cwd())
     for name in vars(args).keys() & {"resource", "paths"}:
-        setattr(args, name, from_root(getattr(args, name), own))
+        setattr(args, name, as_claimed(getattr(args, name), own, Path.cwd()))
     # A person's list shows every project's claims.
     async with Bus.connect() if args.action == "list" else connect_here(writes=True) as bus:
         renews_all = args.action == "renew" and args.resource is None and args.fence is None
@@ -94,15 +95,11 @@ async def run(args: argparse.Namespace) -> int:
 
 
 async def _check(args: argparse.Namespace) -> int:
-    from acmi_bus.mcp_server.window.edit_check import by_repository
-
     here, blocked = Path.cwd(), dict[str, ClaimRow]()
     own = repository_of(here) or Repository(here, here.name, str(here))
     async with Bus.connect() as connected:
         agent = args.agent or connected.caller.agent or _window_around()
-        for repository, paths in by_repository(
-            [Path(os.path.realpath(path)) for path in args.paths], own
-        ).items():
+        for repository, paths in by_repository(args.paths, own).items():
             bus = await in_project_of(connected, repository, writes=False)
             blocked |= await bus.in_project(args.project).claims.blocking(paths, agent=agent)
     if args.json:

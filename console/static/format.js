@@ -1,4 +1,4 @@
-// Times, numbers and addresses as the page writes them.
+// Times and numbers as the page writes them.
 
 let clockOffsetMs = 0;
 
@@ -34,29 +34,11 @@ export function date(ms) {
 
 export const number = NUMBER.format;
 
-export function plural(count, noun) {
-  return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export function plural(count, one, many = `${one}s`) {
+  return `${number(count)} ${count === 1 ? one : many}`;
 }
 
 export function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-}
-
-/** The page and the query that the address bar holds. */
-export function here() {
-  const [, page = "overview", search] = location.hash.match(/^#\/(\w+)\??(.*)$/) ?? [];
-  return { page, query: Object.fromEntries(new URLSearchParams(search)) };
-}
-
-/** This page, from its start, for another project. */
-export function inProject(project) {
-  const { page, query } = here();
-  return address(page, { ...query, cursor: null, project });
-}
-
-/** Every link keeps the project that is chosen. */
-export function address(page, query = {}) {
-  const given = Object.entries({ project: here().query.project, ...query }).filter(([, value]) => value !== null && value !== undefined && value !== "");
-  return `#/${page}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
 }

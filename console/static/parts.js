@@ -1,7 +1,10 @@
 // The pieces that several pages share.
 
+import { address, amended, entityAddress, filtered, here } from "./address.js";
 import { h } from "./dom.js";
-import { address, age, date, inProject, now, number, span } from "./format.js";
+import { age, date, number } from "./format.js";
+import { turnsPageOf } from "./place.js";
+import { literal } from "./text.js";
 
 const HUES = 12;
 const TONES = [
@@ -10,33 +13,73 @@ const TONES = [
   [/^handoff/, "accent"],
   [/decision|review/, "warn"],
 ];
+const BRANCH = "M3.5 2v8a2.5 2.5 0 0 0 2.5 2.5h7M3.5 6H13";
+
+export function heading(text, ...rest) {
+  return h("div.heading", h("h1", { tabindex: -1, dir: "auto" }, literal(text)), rest);
+}
 
 export function panel(title, note, ...body) {
-  return h("section.panel", { "aria-label": title, "data-key": title },
-    h("header", h("h2", title), note && h("span.note", note)),
-    h("div.body", body));
+  return h("section.panel", { key: title, "aria-label": title, tabindex: -1 },
+    h("header", h("h2", title), note && h("div.note", note)), ...body);
 }
 
 export function empty(text) {
   return h("p.empty", text);
 }
 
-/** A list that says so when it holds only some of `total`. */
-export function list(rows, whenEmpty, total = rows.length) {
-  return [
-    h("ul.rows", { "data-live": "" }, rows),
-    !rows.length && empty(whenEmpty),
-    total > rows.length && h("p.more", `and ${number(total - rows.length)} more`),
-  ];
+export function list(rows, whenEmpty, attributes = {}) {
+  return rows.length ? h("ul.rows", attributes, rows) : empty(whenEmpty);
 }
 
-export function tile(label, value, detail, tone, ...extra) {
-  return h("div.tile", { "data-tone": tone || null, "data-key": label },
+/** Links to the other pages of a list, whose cursor is the query's `name`. */
+export function pager({ rows, total, next_cursor }, name = "cursor", [first, next] = ["First", "Next"]) {
+  const isLater = Boolean(here().query[name]);
+  const link = (cursor, text) => h("a", { href: amended({ [name]: cursor }), onClick: (event) => turnsPageOf(event.target) }, text);
+  return (next_cursor || isLater) && h("div.pager",
+    isLater && link(null, `← ${first}`),
+    total > 0 && h("span", `${number(rows.length)} of ${number(total)}`),
+    next_cursor && link(next_cursor, `${next} →`));
+}
+
+/** For a list that is shown only in part here, and whole at `href`. */
+export function more({ rows, total }, href) {
+  return total > rows.length && h("a.more", { href }, `and ${number(total - rows.length)} more`);
+}
+
+/** Links that each set the query's `name`. */
+export function chips(label, name, options, chosen = "") {
+  return h("nav.chips", { "aria-label": label, "data-filter": true }, options.map(([value, text]) =>
+    h("a", { key: value, href: filtered({ [name]: value }), "aria-current": value === chosen && "true" }, text)));
+}
+
+export function searchForm(label, fields) {
+  const onSubmit = (event) => {
+    event.preventDefault();
+    location.assign(filtered(Object.fromEntries(new FormData(event.target))));
+  };
+  return h("form.search", { role: "search", "aria-label": label, "data-filter": true, onSubmit },
+    fields.map(({ name, placeholder, value = "" }) => h("input", {
+      name, placeholder, type: "search", autocomplete: "off", "aria-label": placeholder,
+      // It follows the address when that changes, and is otherwise left as it was typed.
+      ref: (input) => {
+        if (input && input.dataset.shown !== value) input.value = input.dataset.shown = value;
+      },
+    })),
+    h("button", "Search"));
+}
+
+export function tile(label, value, detail, { tone, href, extra } = {}) {
+  return h(href ? "a.tile" : "div.tile", { "data-tone": tone || null, href },
     h("span.label", label), h("strong", value), h("span.detail", detail), extra);
 }
 
 export function badge(text, tone = TONES.find(([pattern]) => pattern.test(text))?.[1]) {
-  return h("span.badge", { "data-tone": tone || null, title: text }, text);
+  return h("span.badge", { "data-tone": tone || null }, text);
+}
+
+export function icon(path) {
+  return h("svg.glyph", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: path }));
 }
 
 /** The filter offers these, beside the projects that have a window open. */
@@ -45,14 +88,14 @@ export const projectsShown = new Set();
 export function project(name) {
   if (!name) return null;
   projectsShown.add(name);
-  return h("a.tag.project", { href: inProject(name), title: `Only the project ${name}`, dir: "auto" }, name);
+  return h("a.tag.project", { href: filtered({ project: name }), title: `Only the project ${name}`, dir: "auto" }, name);
 }
 
 export function when(ms) {
   return ms ? h("time", { title: date(ms) }, age(ms)) : null;
 }
 
-function bare(source) {
+export function bare(source) {
   return source.replace(/^agent:/, "");
 }
 
@@ -69,97 +112,30 @@ export function avatar(source) {
 }
 
 export function who(source) {
-  const name = bare(source);
+  const name = bare(source) || "unknown";
   const entity = name.includes(":") ? name : `agent:${name}`;
   return h("a.who", { href: address("entity", { entity }), "data-hue": hue(name) }, name);
 }
 
+export function shortName(entity) {
+  return entity.replace(/^thread:/, "#");
+}
+
 export function entityLink(entity) {
-  const isThread = entity.startsWith("thread:");
-  return h("a.entity", { href: address(isThread ? "threads" : "entity", { entity }), title: entity },
-    isThread ? `#${entity.slice("thread:".length)}` : entity);
+  return h("a.entity", { href: entityAddress(entity) }, shortName(entity));
 }
 
 export function chainLink(id) {
   return h("a.chain", { href: address("chain", { id }), title: `The chain of ${id}` },
-    h("svg", { viewBox: "0 0 12 12", "aria-hidden": "true" }, h("path", { d: "M2.5 1v6.5a2 2 0 0 0 2 2H10M2.5 4H10" })),
-    h("span", id));
-}
-
-export function prose(text) {
-  // An odd index is what the pattern captured.
-  const pieces = text.split(/((?<![\w.+@/-])@[\w-]+(?:\.[\w-]+)*)/);
-  return h("p.prose", { dir: "auto" }, pieces.map((piece, index) => (index % 2 ? h("b.mention", piece) : piece)));
+    icon(BRANCH), h("span", /^evt-\d+-/.test(id) ? "chain" : id));
 }
 
 export function json(title, text) {
-  return text ? h("details", h("summary", title), h("pre", text)) : null;
-}
-
-export function post(event, { showEntity = true } = {}) {
-  return h("li.post", { "data-key": `${event.entity} ${event.ts} ${event.correlation}` },
-    avatar(event.source),
-    h("div.content",
-      h("div.line",
-        who(event.source),
-        event.to.length > 0 && h("span.to", "→ ", event.to.map(bare).join(", ")),
-        badge(event.kind),
-        when(event.ts)),
-      prose(event.summary),
-      h("div.line.meta",
-        project(event.project),
-        showEntity && entityLink(event.entity),
-        event.chained && chainLink(event.correlation),
-        event.tags.map((tag) => h("span.tag", tag))),
-      json("payload", event.payload)));
-}
-
-export function waiting(item) {
-  const left = item.due - now();
-  return h("li.waiting", { "data-key": item.correlation },
-    h("div.line",
-      who(item.source),
-      item.to.length > 0 && h("span.to", "→ ", item.to.map(bare).join(", ")),
-      item.due && left < 0 ? badge(`overdue ${span(-left)}`) : null,
-      when(item.ts)),
-    prose(item.summary),
-    h("div.line.meta", project(item.project), entityLink(item.entity), chainLink(item.correlation)));
-}
-
-function doing(text, verb = "") {
-  return text ? h("p.focus", { dir: "auto", title: text }, verb, text) : null;
-}
-
-export function agent(member) {
-  return h("li.agent", { "data-key": member.name, "data-alive": member.alive },
-    avatar(member.name),
-    h("div.content",
-      h("div.line",
-        who(member.name),
-        member.is_window ? badge(member.alive ? "open" : "gone", member.alive ? "good" : "") : !member.alive && badge("silent"),
-        when(member.seen_at)),
-      h("div.line",
-        project(member.project),
-        member.unread > 0 && badge(`${member.unread}${member.unread >= 100 ? "+" : ""} unread`, ""),
-        doing(member.focus)),
-      doing(member.claims.join(", "), "holds "),
-      member.alive && doing(member.editing.join(", "), "edits ")));
-}
-
-export function hold(claim) {
-  return h("span.hold", { title: `Claimed until ${date(claim.expires_at)}` },
-    avatar(claim.holder), who(claim.holder), h("span.left", `${span(claim.expires_at - now())} left`));
-}
-
-export function searchForm(page, fields, hidden = {}) {
-  return h("form.search", { "data-page": page, role: "search" },
-    Object.entries(hidden).map(([name, value]) => h("input", { type: "hidden", name, value })),
-    fields.map((field) => h("input", { type: "search", autocomplete: "off", "aria-label": field.placeholder, ...field })),
-    h("button", "Search"));
+  return text ? h("details", h("summary", title), h("pre", literal(text))) : null;
 }
 
 export function table(headings, rows) {
   return h("table",
-    h("thead", h("tr", headings.map((heading) => h("th", { scope: "col" }, heading)))),
+    h("thead", h("tr", headings.map((text) => h("th", { scope: "col" }, text)))),
     h("tbody", rows.map((cells) => h("tr", cells.map((cell) => h("td", cell))))));
 }

@@ -1,16 +1,18 @@
-// A correlation chain, drawn as a tree.
+// A correlation chain, drawn as a tree. The rows are one flat list, so that no depth is too deep to draw.
 
+import { reply } from "./controls.js";
 import { h } from "./dom.js";
 import { date, span } from "./format.js";
-import { badge, entityLink, json, project, prose, who } from "./parts.js";
+import { badge, entityLink, json, project, who } from "./parts.js";
+import { permalink, recipients, words } from "./rows.js";
 
-// Deeper than this, branches stop moving right and state their depth.
-const INDENTED_LEVELS = 10;
+const LEVELS_ON_A_PHONE = 4; // as in parts.css; a deeper row states its depth
 
-export function tree({ root, events }, { marked, compact = false } = {}) {
+/** Each id with its events, in the order of a walk from the root. */
+function walk({ root, rows }) {
   const nodes = new Map();
   const node = (id) => nodes.get(id) ?? nodes.set(id, { id, events: [], children: [] }).get(id);
-  for (const event of events) {
+  for (const event of rows) {
     const own = node(event.correlation);
     own.events.push(event);
     if (event.parent && event.parent !== own.id && own.id !== root && !own.parent) {
@@ -18,23 +20,32 @@ export function tree({ root, events }, { marked, compact = false } = {}) {
       own.parent.children.push(own);
     }
   }
-  const startMs = events[0]?.ts;
+  const order = [];
+  const pending = [...nodes.values()].filter((each) => !each.parent).reverse();
+  while (pending.length) {
+    const next = pending.pop();
+    const below = next.children[0]?.events[0]?.depth ?? 1;
+    next.depth = next.parent ? next.parent.depth + 1 : next.events[0]?.depth ?? below - 1;
+    order.push(next);
+    pending.push(...next.children.toReversed());
+  }
+  return order;
+}
 
-  const step = (event) => h("div.step", { "data-key": event.ts },
+export function tree(chain, { marked, compact = false } = {}) {
+  const startMs = chain.started_at ?? chain.rows[0]?.ts;
+  const step = (event) => h("div.step", { key: event.position },
     h("div.line",
-      who(event.source), badge(event.kind), project(event.project), !compact && entityLink(event.entity),
-      h("time", { title: date(event.ts) }, `+${span(event.ts - startMs)}`)),
-    prose(event.summary),
-    !compact && json("payload", event.payload));
+      who(event.source), !compact && recipients(event), badge(event.kind),
+      permalink(event, h("time", { title: date(event.ts) }, `+${span(event.ts - startMs)}`))),
+    words(event),
+    !compact && [h("div.line.meta", project(event.project), entityLink(event.entity), reply(event)), json("payload", event.payload)]);
 
-  const branch = ({ id, events: own, children }, depth) => h("li", { "data-key": id },
-    h("div.node", { "aria-current": id === marked && "true" },
-      own.length ? own.map(step) : h("p.absent", compact ? id : "No event on this page has this id."),
-      !compact && h("code.id", id, depth > INDENTED_LEVELS && ` · depth ${depth}`)),
-    children.length > 0 && h(depth < INDENTED_LEVELS ? "ul" : "ul.flat", children.map((child) => branch(child, depth + 1))));
-
-  const tops = [...nodes.values()].filter((each) => !each.parent);
-  return h("ul.tree", { "data-key": root }, tops.map((top) => branch(top, top.events[0]?.depth ?? 0)));
+  return h("ol.tree", { "data-compact": compact }, walk(chain).map(({ id, events, depth }) =>
+    h("li", { key: id, style: { "--depth": depth } },
+      h("div.node", { "aria-current": id === marked && "true", "data-landing": id === marked, tabindex: -1 },
+        events.length ? events.map(step) : h("p.absent", compact ? id : "No event on this page has this id."),
+        !compact && h("code.id", id, depth > LEVELS_ON_A_PHONE && ` · depth ${depth}`)))));
 }
 
 /** Of these posts, newest first, the largest group that parent ids link. It asks the server for nothing. */
@@ -49,5 +60,5 @@ export function busiestChain(posts) {
   const [busiest] = [...Map.groupBy(posts, rootOf)]
     .filter(([, events]) => events.some((event) => event.parent))
     .sort(([, some], [, others]) => others.length - some.length);
-  return busiest && { root: busiest[0], events: busiest[1].toReversed() };
+  return busiest && { root: busiest[0], rows: busiest[1].toReversed() };
 }

@@ -1,30 +1,19 @@
 """Before an edit: whether another agent holds the file, or another window has just been at it."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from acmi_bus.mcp_server.window import notice
 from acmi_bus.mcp_server.window.link import ask
-from acmi_bus.mcp_server.window.repository import Repository, repository_of
+from acmi_bus.mcp_server.window.paths import by_repository
 from acmi_bus.mcp_server.window.window import Window
 
 
 class Verdict(NamedTuple):
     refusal: str = ""
     warning: str = ""
-
-
-def by_repository(files: Sequence[Path], own: Repository | None) -> dict[Repository, list[str]]:
-    """A file in a submodule or a nested worktree can be claimed from there, and also from our own root."""
-    paths = defaultdict(list)
-    for file in files:
-        for repository in dict.fromkeys([repository_of(file.parent), own]):
-            if repository and file.is_relative_to(repository.root):
-                paths[repository].append(file.relative_to(repository.root).as_posix())
-    return paths
 
 
 async def check_edit(window: Window, files: Sequence[Path]) -> Verdict:

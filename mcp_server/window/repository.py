@@ -6,11 +6,14 @@ import subprocess
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _URL = re.compile(
     r"(?:[a-z+]+://(?:[^/]*@)?([^/:]+)(?::\d*)?/|(?:[^/@]*@)?([^/:]{2,}):(?!//))/?(.*)", re.IGNORECASE
 )
+# What code hosts put into only some of a repository's URLs: GitHub and GitLab, Bitbucket, Azure DevOps.
+_HOST_PREFIX = re.compile(r"^(?:www|ssh|altssh)\.(?=.+\.)")
+_PATH_FILLER = re.compile(r"^(?:scm|v3)/(?=.+/)|(?<=/)_git/")
 _LOCAL_CLONES = 5  # how many are followed back to the original
 
 
@@ -48,9 +51,12 @@ def _read(root: Path, hops: int = _LOCAL_CLONES) -> Repository:
     url = config.get("remote.origin.url") or next(
         (url for key, url in config.items() if key.endswith(".url")), ""
     )
+    if re.match(r"[\w-]+:(?!//)", url):  # perhaps a shorthand from git's `insteadOf`; this contacts nobody
+        url = _git(root, "ls-remote", "--get-url", "--", url).strip() or url
     if address := _URL.fullmatch(url):
-        path = address[3].rstrip("/").removesuffix(".git")
-        own = own._replace(name=path.rpartition("/")[2], remote=f"{address[1] or address[2]}/{path}".lower())
+        host = _HOST_PREFIX.sub("", (address[1] or address[2]).lower())
+        path = _PATH_FILLER.sub("", address[3].rstrip("/").removesuffix(".git").rstrip("/"))
+        own = own._replace(name=path.rpartition("/")[2], remote=f"{host}/{path.lower()}")
     elif url and hops:
         original = _read((main / url.removeprefix("file://")).resolve(), hops - 1)
         own = own._replace(name=original.name, remote=original.remote or original.folder)
@@ -69,17 +75,3 @@ def _git(folder: Path, *arguments: str) -> str:
         )
         return os.fsdecode(ran.stdout)
     return ""
-
-
-def from_root(resource: Any, own: Repository | None) -> Any:
-    """A resource, or a list of them, with an absolute path in the repository made relative to its root."""
-    if isinstance(resource, list):
-        return [from_root(each, own) if isinstance(each, str) else each for each in resource]
-    if own is None or not isinstance(resource, str) or not resource.removeprefix("path:").startswith("/"):
-        return resource
-    with suppress(ValueError):  # it is elsewhere, and the bus will say so
-        file = Path(os.path.realpath(resource.removeprefix("path:")))
-        nearest = repository_of(file)
-        root = nearest.root if nearest and nearest.folder == own.folder else own.root  # another worktree's
-        return f"path:{file.relative_to(root).as_posix()}"
-    return resource

@@ -19,7 +19,8 @@ from acmi_bus.mcp_server.window.dialects import DIALECTS, HookEvent
 from acmi_bus.mcp_server.window.hook_socket import HOOK_TOOL
 from acmi_bus.mcp_server.window.hooks import HookAnswer, Hooks
 from acmi_bus.mcp_server.window.link import Link, Who
-from acmi_bus.mcp_server.window.repository import from_root, repository_of
+from acmi_bus.mcp_server.window.paths import as_claimed
+from acmi_bus.mcp_server.window.repository import repository_of
 from acmi_bus.mcp_server.window.window import Launch, Window
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Windows:
     def __init__(self, link: Link, launch: Launch) -> None:
         self._link = link
         self._launch = launch
+        self._folder = Path.cwd()
         self._is_shared = launch.host == "codex" and launch.is_leased
         self._open: dict[str, Hooks] = {}
         variable = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
@@ -56,9 +58,9 @@ class Windows:
             return await self._hook_call(arguments, meta)
         window = self._hooks(_session_in(meta)).window
         if tool == "acmi_claim":
-            own = self._launch.repository or repository_of(Path.cwd())
+            own = self._launch.repository or repository_of(self._folder)
             arguments = {
-                name: from_root(value, own) if name in _PATH_ARGUMENTS else value
+                name: as_claimed(value, own, self._folder) if name in _PATH_ARGUMENTS else value
                 for name, value in arguments.items()
             }
         try:

@@ -14,6 +14,7 @@ is_present() {
 
 with_apt() {
     case $1 in
+        firefox) package=firefox-esr ;;
         promtool) package=prometheus ;;
         node) package=nodejs ;;
         rpmbuild) package=rpm ;;
@@ -48,8 +49,8 @@ with_micromamba() {
 for program in "$@"; do
     is_present "$program" && continue
     echo "Installing $program" >&2
-    # Debian 12's docker-compose is version 1, which predates the Compose specification.
-    if [ "$program" = docker-compose ] && has micromamba; then
+    # Debian 12 has no geckodriver, and its docker-compose predates the Compose specification.
+    if { [ "$program" = docker-compose ] || [ "$program" = geckodriver ]; } && has micromamba; then
         with_micromamba "$program"
     elif [ "$program" = redis-server ] && has micromamba && [ "$(id -u)" != 0 ]; then
         with_micromamba "$program"

@@ -141,6 +141,18 @@ def test_a_claim_covers_just_the_files_that_it_names(claimed, path, is_covered):
         "export DB_PASSWORD={0}",
         '{{"apiKey": "{0}"}}',
         "The password is `{0}`.",
+        "**Password:** {0}",
+        "| token | {0} |",
+        "DB_PASS={0}",
+        "SECRET_KEY_BASE={0}",
+        "STRIPE_KEY: {0}",
+        "deploy --api-token {0}",
+        "curl -u admin:{0} https://example.com",
+        "mysql -u root -p{0} shop",
+        "postgres://shop:a/b@{0}@db/shop",
+        "https://{0}{0}@example.com/team/shop.git",
+        "https://example.com/report?a=1&sig={0}",
+        "Cookie: theme=dark; session={0}",
         "-----BEGIN RSA PRIVATE KEY-----\n{0}\n-----END RSA PRIVATE KEY-----",
     ],
 )
@@ -150,5 +162,21 @@ def test_secrets_are_masked(text):
 
 def test_talk_about_secrets_is_not():
     text = "The token is refreshed in auth/token.py; see commit 4f2a9c1d0e and https://example.com:8080/a@b."
+    text += " First pass: 120000 rows, with max_tokens=4096 and primary_key=user_id; docker run -u 1000:1000."
 
     assert masked(text) == text
+
+
+async def test_a_file_whose_name_is_too_long_to_claim_is_still_under_its_folders_claim(bus):
+    await bus.claims.acquire("path:deep", agent="holder")
+
+    assert await bus.claims.blocking(["deep/" + "folder/" * 200 + "a.py"], agent="editor")
+
+
+async def test_a_bootstrap_leaves_out_the_paths_that_a_peer_holds_in_other_projects(bus):
+    for project in ("shop", "blog"):
+        await bus.claims.acquire(f"path:{project}.py", agent="script", project=project)
+
+    briefing = await bus.in_project("shop").sessions.bootstrap("coder")
+
+    assert briefing.peers == [{"agent_id": "script", "claims": ["path:shop.py"]}]

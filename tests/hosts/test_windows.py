@@ -2,11 +2,13 @@
 
 import json
 import signal
+import subprocess
 
 import httpx
 import pytest
 
 from acmi_bus.bus.coordination.window_names import OPEN
+from acmi_bus.mcp_server.window.repository import repository_of
 from support.processes import eventually
 from support.redis_server import RedisServer
 from support.service import create_token, serving
@@ -101,6 +103,26 @@ def test_clones_of_one_remote_agree_and_namesakes_do_not(laptop, server, shop):
         "web",
         None,
     ]
+
+
+@pytest.mark.parametrize(
+    "urls",
+    [
+        ["https://www.example.com/team/shop", "ssh://git@ssh.example.com:443/team/shop.git", "ex:team/shop"],
+        ["git@ssh.dev.azure.com:v3/team/web/shop", "https://team@dev.azure.com/team/web/_git/shop"],
+        ["ssh://git@example.com:7999/team/shop.git", "https://example.com/scm/team/shop.git"],
+        ["build:/srv/shop/.git", "ssh://build/srv/shop"],
+    ],
+)
+def test_each_way_to_write_a_remote_names_the_same_repository(laptop, urls):
+    found = set()
+    for number, url in enumerate(urls):
+        clone = laptop.repository(f"clone {number}")
+        laptop.git(clone, "remote", "add", "origin", url)
+        laptop.git(clone, "config", "url.git@example.com:.insteadOf", "ex:")
+        found.add((repository_of(clone).name, repository_of(clone).remote))
+
+    assert [name for name, _ in found] == ["shop"]
 
 
 def test_a_repositorys_tenant_is_that_of_every_worktree_host_and_command(open_window, laptop, shop):
@@ -201,6 +223,7 @@ async def test_what_the_plain_name_had_not_read_reaches_its_first_window(open_wi
         ),
         ("gemini", "BeforeTool", "replace", {"file_path": "SRC/a.py"}),
         ("copilot", "PreToolUse", "Edit", {"path": "src/../src/a.py"}),
+        ("copilot", "PreToolUse", "Edit", "*** Begin Patch\n*** Delete File: src/a.py\n*** End Patch"),
     ],
 )
 def test_an_edit_of_anothers_path_is_refused(open_window, shop, host, event, tool, arguments):
@@ -230,6 +253,46 @@ def test_claim_check_makes_the_same_test(open_window, laptop, shop):
         and "b.py" not in refused.stdout
     )
     laptop.run("claim", "check", "src/a.py", "--agent", "ci", cwd=laptop.repository("blog"))
+    assert (
+        "holds path:src" in laptop.run("claim", "check", ".", "--agent", "ci", cwd=shop, check=False).stdout
+    )
+
+
+def test_a_claim_protects_the_file_that_its_holder_meant(open_window, laptop, shop):
+    for name in ("AGENTS.md", "README.md", "web/README.md", "web/src/cart.py"):
+        laptop.write(f"shop/{name}", "")
+    (shop / "CLAUDE.md").symlink_to("AGENTS.md")
+    holder, editor = open_window(shop / "web"), open_window()
+
+    granted = holder.acmi_claim(
+        action="acquire", paths=["CLAUDE.md", "README.md", "src/*.py", "~/shop/new.py"]
+    )
+
+    assert sorted(granted["paths"]) == [
+        "path:AGENTS.md",
+        "path:README.md",
+        "path:new.py",
+        "path:web/src/*.py",
+    ]
+    assert all('"deny"' in editor.edit(name) for name in ("CLAUDE.md", "AGENTS.md", "web/src/cart.py"))
+    assert holder.claim("src")["resource"] == "src"  # no path, though a folder has that name
+    assert holder.acmi_claim(action="release", resource="path:CLAUDE.md")["released"]
+    assert editor.edit("CLAUDE.md") == ""
+    viewing = {"command": "view", "path": "README.md"}
+    assert editor.hook("PreToolUse", tool_name="str_replace_editor", tool_input=viewing) == ""
+
+
+def test_a_removed_folder_stops_a_command_with_a_reason_but_not_a_hook(open_window, laptop, shop):
+    window = open_window(shop, "gemini")
+
+    def in_removed_folder(*words):
+        script = 'mkdir gone && cd gone && rmdir ../gone && exec "$@"'
+        event = json.dumps({"hook_event_name": "SessionStart", "session_id": window.session})
+        command = ["sh", "-c", script, "sh", laptop.program, *words]
+        return subprocess.run(command, cwd=shop, env=laptop.env, input=event, capture_output=True, text=True)
+
+    assert "gemini-shop-1" in in_removed_folder("hook", "gemini", "--config", "unread.json").stdout
+    assert "folder has been removed" in in_removed_folder("post", "t", "hello").stderr
 
 
 async def test_two_windows_that_edit_one_file_are_each_told_once(open_window, laptop, shop):

@@ -10,6 +10,7 @@ import pytest
 import tomlkit
 
 from acmi_bus.bus.coordination.window_names import OPEN
+from support.hosts.copilot import CopilotWithGpt
 from support.hosts.script import Call, Edit, Say, Shell, Write
 from support.processes import ACMI_BUS, cli_json, run_cli
 from support.redis_server import RedisServer
@@ -267,3 +268,16 @@ def test_windows_through_a_shared_server(desk, host, env, server):
         until(lambda: open_names(server) == {"ada-shop-2"})
         two.turn("Try again.", [write])
         assert (shop / "src/cart.py").exists()
+
+
+@pytest.mark.hosts("copilot")
+def test_a_patch_by_copilot_is_refused_too(desk):
+    desk.set_up("copilot")
+    shop = desk.repository("shop")
+    run_cli(desk.env, "claim", "acquire", "path:cart.py", "--agent", "holder", "--project", "shop")
+    window = desk.new_window("copilot", shop, {}, CopilotWithGpt)
+
+    turn = window.run_headless("Start.", [Write("cart.py", "total = 0"), Write("notes.md", "free")], None)
+
+    assert '"holder" holds' in turn.results[0].text
+    assert not (shop / "cart.py").exists() and (shop / "notes.md").exists()

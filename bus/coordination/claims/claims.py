@@ -166,15 +166,18 @@ class ResourceClaims(Capability):
         return min((max(ms, 0) / 1000 for ms in left_ms), default=None)
 
     async def blocking(self, paths: Sequence[str], *, agent: str | None = None) -> dict[str, ClaimRow]:
-        """Of these files, those under another agent's claim. Paths are from the repository's root."""
+        """Of these files, those under another agent's claim.
+
+        Paths are from the repository's root. One that ends in a slash is a folder, with all that is in it.
+        """
         agent = self._caller.named(agent) if agent else self._caller.agent
 
         async def claim_on(path: str) -> ClaimRow | None:
             file = resources.of_file(path)
             snapshot = await self._search.rivals(file, self._caller.project)
-            live = (claim for claim in snapshot.value if claim.expires_at > snapshot.now_ms)
+            others = (c for c in snapshot.value if c.expires_at > snapshot.now_ms and c.holder != agent)
             return next(
-                (c.row() for c in live if c.holder != agent and resources.covers(c.resource, path)), None
+                (c.row() for c in others if path.endswith("/") or resources.covers(c.resource, path)), None
             )
 
         found = await asyncio.gather(*map(claim_on, paths))

@@ -77,6 +77,8 @@ def includes(resource: str, other: str) -> bool:
 
 def of_file(path: str) -> str:
     """A resource that overlaps every claim that could cover this file."""
+    if len(path) > (longest := limits.KEY_CHARACTERS - len(PATH) - 1):
+        path = f"{path[:longest]}*"
     return normalised(PATH + re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", path))
 
 

@@ -1,6 +1,6 @@
 """Copilot CLI, in a terminal. Through the Agent Client Protocol it would end the session after each turn."""
 
-from support.hosts.model_apis import AnthropicModel
+from support.hosts.model_apis import AnthropicModel, ResponsesModel
 from support.hosts.script import HostTool
 from support.hosts.terminal import TerminalWindow
 
@@ -44,3 +44,19 @@ class Copilot(TerminalWindow):
 
     def shell_tool(self, command):
         return HostTool("bash", {"command": command, "description": "Run a command"})
+
+
+class CopilotWithGpt(Copilot):
+    """OpenAI's models get other editing tools."""
+
+    model_api = ResponsesModel
+
+    def variables(self):
+        return super().variables() | {
+            "COPILOT_PROVIDER_TYPE": "openai",
+            "COPILOT_PROVIDER_WIRE_API": "responses",
+            "COPILOT_MODEL": "gpt-5.3-codex",
+        }
+
+    def write_tool(self, path, text):
+        return HostTool("apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch\n")

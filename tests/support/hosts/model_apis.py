@@ -93,7 +93,7 @@ class ResponsesModel(ScriptedModel):
         return _event_stream(
             {"type": "response.created", "response": response},
             {"type": "response.output_item.done", "item": item},
-            {"type": "response.completed", "response": response | {"usage": usage}},
+            {"type": "response.completed", "response": response | {"output": [item], "usage": usage}},
         )
 
 
