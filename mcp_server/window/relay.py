@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+import logging
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import anyio
 from mcp.client.streamable_http import streamable_http_client
@@ -11,11 +12,20 @@ from mcp.shared import inbound
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp_types import PROTOCOL_VERSION_META_KEY, JSONRPCMessage, JSONRPCResponse
 
+from acmi_bus.bus import Unavailable
 from acmi_bus.mcp_server.pipes import Outgoing, piped_stdio
 from acmi_bus.mcp_server.plain_call import tool_result
-from acmi_bus.mcp_server.window.link import ServerLink
+from acmi_bus.mcp_server.server import build_server
+from acmi_bus.mcp_server.toolbox import Toolbox
+from acmi_bus.mcp_server.toolsets import configured_tools
+from acmi_bus.mcp_server.window.hook_socket import HOOK_TOOL
+from acmi_bus.mcp_server.window.link import ServerLink, Who
 from acmi_bus.mcp_server.window.window import Launch
 from acmi_bus.mcp_server.window.windows import Windows
+
+logger = logging.getLogger(__name__)
+
+_FIRST_ANSWER_S = 3  # Codex gives a server 10 seconds to start
 
 
 class _ToolCalls:
@@ -55,6 +65,30 @@ class _ToolCalls:
 
 async def relay(link: ServerLink, launch: Launch) -> None:
     """Returns when the host closes stdin."""
+    windows = Windows(link, launch)
+    async with link.client, piped_stdio() as (from_host, to_host), windows.serving():
+        from_host.intercept = _ToolCalls(windows, link, to_host).take
+        await (_pass_on if await _answers(link) else _stand_in)(link, from_host, to_host)
+
+
+async def _answers(link: ServerLink) -> bool:
+    with anyio.move_on_after(_FIRST_ANSWER_S):
+        return not (await link.call(Who(), HOOK_TOOL, {})).failed
+    return False
+
+
+async def _stand_in(link: ServerLink, from_host: Any, to_host: Any) -> None:
+    """Answer the handshake ourselves, or Codex would not start. Tools work as soon as the server does."""
+
+    def no_bus(_: object) -> NoReturn:
+        raise Unavailable(f"{link.url} did not serve when this window opened; reconnect to read resources")
+
+    logger.warning("%s does not serve this window yet; if that lasts, run `acmi-bus doctor`", link.url)
+    server = build_server(Toolbox(configured_tools()), no_bus)
+    await server.run(from_host, to_host, server.create_initialization_options())
+
+
+async def _pass_on(link: ServerLink, from_host: Any, to_host: Any) -> None:
     agreed = None  # the revision, if the host began with a handshake
 
     async def pass_answers() -> None:
@@ -65,16 +99,11 @@ async def relay(link: ServerLink, launch: Launch) -> None:
                     agreed = agreed or item.message.result.get("protocolVersion")
                 await to_host.send(item)
 
-    windows = Windows(link, launch)
     async with (
-        link.client,
-        piped_stdio() as (from_host, to_host),
         streamable_http_client(link.url, http_client=link.client, keep_open_on_network_error=True) as streams,
-        windows.serving(),
         anyio.create_task_group() as tasks,
     ):
         from_server, to_server = streams
-        from_host.intercept = _ToolCalls(windows, link, to_host).take
         tasks.start_soon(pass_answers)
         async for item in from_host:
             metadata = ClientMessageMetadata(headers=_headers(item.message, agreed))

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import subprocess
 
 import httpx
@@ -441,6 +442,20 @@ async def test_windows_work_through_a_shared_server(open_window, laptop, shop, e
         }
         refusal = httpx.post(service.url, json=request, headers=stranger, trust_env=False)
         assert refusal.status_code == 403
+
+
+async def test_a_window_opens_while_the_shared_server_is_down_and_joins_later(laptop, shop, env):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    entry = {"command": str(laptop.program), "args": ["mcp", "--host", "claude-code", "--url"]}
+    entry["args"].append(f"http://127.0.0.1:{port}")
+
+    async with laptop.tools(entry, {"ACMI_PROJECT": "shop"}) as tools:
+        assert "acmi_inbox" in [tool.name for tool in (await tools.client.list_tools()).tools]
+        assert (await tools.call("acmi_inbox"))["code"] == "unavailable"
+
+        with serving(env, "--no-workers", "--port", str(port)):
+            assert (await tools.acmi_bootstrap())["agent_id"] == "claude-code-shop-1"
 
 
 async def test_a_server_that_copilot_kills_unused_takes_no_name(open_window, laptop, shop):
