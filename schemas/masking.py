@@ -1,51 +1,147 @@
-"""Hides the secrets in a text that nobody has read before it is stored."""
+"""Hides the secrets in a text that nobody has read before it is stored.
+
+A secret is known by its issuer's prefix, or by the name before it. Randomness alone is no sign of one, or
+commit hashes and UUIDs would go too.
+"""
 
 import re
+from typing import Any, cast
 
-_MASK = "[secret]"
+MASK = "[secret]"
 
-_WHOLE = re.compile(
-    "|".join(
-        [
-            r"-----BEGIN [A-Z ]{0,40}PRIVATE KEY(?: BLOCK)?-----.*?(?:-----END [A-Z ]{0,50}-----|\Z)",
-            r"\b(?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|pypi-|xox[abeprs]-|xapp-|whsec_|ntn_)[\w+/=-]{16,}",
-            r"\b(?:sk-|[sr]k_(?:live|test)_|AIza|ya29\.|SG\.|dop_v1_|shpat_|gsk_|xai-|GOCSPX-|hvs\.|AGE-SECRET-KEY-)[\w.-]{16,}",
-            r"\bacmi_(?:[a-z]+_)?[0-9a-f]{64}",
-            r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-            r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",  # a JSON Web Token
-            r"(?:(?<=hooks\.slack\.com/services/)|(?<=discord\.com/api/webhooks/))[\w/-]+",
-            r"(?<!\d)\d{8,10}:AA[\w-]{30,}",  # a Telegram bot's
-            r"(?<=://)[\w-]{20,200}(?=@)",  # a token in place of a user
-        ]
-    ),
+_ISSUED = {
+    "GitHub": r"gh[pousr]_[A-Za-z0-9]{16,}|github_pat_\w{16,}",
+    "GitLab": r"gl(?:pat|dt|rt|ptt|ft|cbt|oas|soat|imt|agent)-[\w-]{16,}(?:\.[\w-]+)*",
+    "OpenAI, Anthropic and others": r"sk-(?=[\w-]{0,200}[A-Z0-9])(?:[a-z0-9]{1,10}-){0,3}\w{8}[\w-]{8,}"
+    r"|sk-(?:ant|proj|svcacct|admin|or)-[\w-]{16,}|sk-[a-z]{20,}",
+    "other model hosts": r"(?:hf_|gsk_|xai-|pplx-|r8_)[A-Za-z0-9]{20,}|(?:nvapi-|lsv2_|pcsk_)[\w-]{30,}",
+    "AWS": r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}\b|ABSK[A-Za-z0-9+/]{100,}=*",
+    "Google": r"(?:AIza|GOCSPX-|ya29\.|1//0)[\w-]{16,}(?:\.[\w-]+)*",
+    "Slack": r"(?:xox[abeprs]|xapp)-[\w-]{10,}",
+    "Stripe": r"[sr]k_(?:live|test|prod)_\w{10,}|whsec_[\w+/=]{16,}",
+    "registries": r"npm_[A-Za-z0-9]{30,}|pypi-AgE[\w-]{16,}|rubygems_[0-9a-f]{48}|dckr_(?:pat|oat)_[\w-]{20,}",
+    "mail and chat": r"SG\.[\w-]{16,}\.[\w-]{16,}|xkeysib-[\w-]{40,}|SK[0-9a-f]{32}\b|[0-9]{8,10}:AA[\w-]{30,}",
+    "clouds": r"(?:do[opr]_v1_|sbp_|sb_secret_|pscale_(?:tkn|pw|oauth)_|nfp_|HRKU-|tskey-[a-z]+-)[\w-]{24,}"
+    r"|dapi[0-9a-f]{32}(?:-\d)?|pul-[0-9a-f]{40}|\w{14}\.atlasv1\.[\w=-]{40,}|[\w~.]{3}\dQ~[\w~.-]{31,34}",
+    "vaults": r"hv[sbr]\.[\w-]{24,}|dp\.(?:pt|st|sa|ct)\.[\w.-]{39,}\w|ops_eyJ[\w+/=-]{40,}"
+    r"|AGE-SECRET-KEY-1[A-Z0-9]{58}",
+    "trackers and shops": r"(?:ntn_|lin_api_|shp(?:at|ss|ca|pa)_)[A-Za-z0-9]{16,}|secret_[A-Za-z0-9]{43}\b"
+    r"|(?:ATATT3|PMAK-|sntry[su]_|glsa_|glc_|figd_|sq0(?:atp|csp)-)[\w+/=-]{20,}",
+    "ours": r"acmi_(?:[a-z]+_)?[0-9a-f]{64}",
+    "JSON Web Tokens": r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+}
+# A token may follow an escape, as in `\nghp_…` or `%3Dghp_…`.
+_TOKEN = re.compile(rf"(?:(?<![\w-])|(?<=\\[nt])|(?<=%3D)|(?<=:-))(?:{'|'.join(_ISSUED.values())})", re.ASCII)
+_LONG_RUN = re.compile(r"[\w+/~.-]{15}", re.ASCII)  # every token has one, and most texts have none
+_KEY_BLOCK = re.compile(
+    r"-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----(?=.{0,200}?[\w+/]{16})"
+    r".*?(?:-----END [A-Z0-9 ]{0,50}-----|\Z)",
     re.DOTALL,
 )
-_KEY = r"(?:api|access|account|secret|private)[_ -]?key"
-_WORD = rf"(?:password|passwd|passphrase|pwd|secret|token|credentials?|{_KEY})"
-# In a variable's name, short words count too, and more may follow: DB_PASS, SECRET_KEY_BASE.
-_VARIABLE = r"(?-i:_(?:PASS|KEY|AUTH)|(?:PASSWORD|SECRET|TOKEN)_[A-Z_]{1,30})"
-_NAME = rf"(?:{_WORD}|{_VARIABLE})"
-# In prose, only what does not look like a word.
-_NO_WORD = r"""(?:(?=[^\s"'`]{0,40}[0-9!@#$%^&*])[^\s"'`]{6,}|[a-z_-]{16,})"""
+
+_NAME = (
+    r"password|passwd|passphrase|pwd|[_-]pass|secret|token"
+    r"|(?:api|access|secret|private|account|signing|encryption)[_ -]?key"
+)
+_ENDS_IN_NAME = re.compile(rf"(?:{_NAME})\Z", re.IGNORECASE)
+_ASSIGNED = re.compile(
+    rf"""(?P<name>{_NAME})["'`*]{{0,3}}(?P<sign>=(?!=)| ?:?= | ?:\*{{0,2}} ?| is:? | (?=[^\s"'`]{{12}}))"""
+    r"""(?=(?P<quote>["'`])(?P<quoted>[^"'`\n]{4,500})(?P=quote)|["'`]?(?P<bare>[^\s"'`]{4,500}))""",
+    re.IGNORECASE,
+)
 # The first group says that a secret follows, and stays.
-_ANNOUNCED = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"(://[^\s/:@]{0,200}:)(?!\d+/)\S{1,500}(?=@)",
-        r"(\b(?:Bearer|Authorization: (?:Basic|token)) )[\w.~+/=-]{12,}",
-        r"""((?:\s-u|--user)[ =]["']?[^\s:]{1,200}:)(?!\d+\b)[^\s"'`]{4,}""",
-        r"(\bmysql\w{0,5} [^\n]{0,200}?(?<= )-p)\S{4,}",
-        r"(\bCookie: )[\w-]{1,200}=[^\n\"'`]+",
-        r"([?&](?:sig|signature|x-amz-signature|key)=)[\w%+/=-]{12,}",
-        rf"""({_NAME}["'`*]{{0,3}} ?[:=] ?["'`]|pass(?:word|phrase) is ["`])[^"'`\n]{{4,}}""",
-        rf"""({_NAME}["'`*]{{0,3}}=|(?-i:PASSWORD|SECRET)(?::| =) )[^\s"'`&]{{4,}}""",
-        rf"""({_NAME}["'`*]{{0,3}}(?::\**| =| is| \|) ["'`]?|--[a-z-]{{0,20}}{_WORD} ["']?){_NO_WORD}""",
-    )
-]
+_ANNOUNCED = re.compile(
+    r"(://[^\s/:@]{0,200}:(?=[^\s/]{1,500}@))([^\s/]+)(?=@)"
+    r"|(\b(?:Bearer|Authorization: (?:Basic|Token)) )((?=[\w.~+/=-]{0,40}?(?-i:[0-9A-Z]))[\w.~+/=-]{11,}[\w=])"
+    r"|(hooks\.slack\.com/(?:services|workflows|triggers)/|discord(?:app)?\.com/api/webhooks/)([\w/-]{16,})"
+    r"|([?&](?:sig|X-Amz-Signature|X-Goog-Signature)=)([\w%+/=-]{20,})",
+    re.IGNORECASE,
+)
+_HINTS = ("pass", "pwd", "secret", "token", "key", "://", "bearer", "authorization", "hooks", "sig")
+
+# Where the secret is to be found, which is what a note should say in its place.
+_REFERENCE = re.compile(
+    r"""\$\{.*|\$\(.*|\$[A-Z_][A-Z0-9_]*\W*|\$[a-z_]+\W*|<.*|\{.*|%\w+%|[*x.…]+|\[secret\].*
+    |[~.]{0,2}/[a-z0-9_./-]*|[a-z]+://.*|[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+
+    |[A-Za-z_.]+[(\[].*|[A-Za-z_]+(?:[./][A-Za-z_]+)+|(?i:none|null|true|false|string|password|secret)""",
+    re.VERBOSE,
+)
+_HASH_OR_UUID = re.compile(r"[0-9a-f]{7,64}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_END_OF_QUALIFIER = re.compile(r"(?:\w|(?:api|auth|access) )\Z", re.IGNORECASE)
+_END_OF_VALUE = re.compile(r"[&;]\w+=.*|[.,;:)}]{1,5}\Z")
+_UNLIKE_A_WORD = re.compile(r"[0-9!@#$%^&*]")
+_JUMBLED = re.compile(r"[0-9][A-Za-z]|[A-Za-z][0-9]")
+
+
+class Masking:
+    """Masks any number of values, and counts the secrets that it has hidden."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def text(self, text: str) -> str:
+        if _LONG_RUN.search(text):
+            for pattern in (_KEY_BLOCK, _TOKEN):
+                text, found = pattern.subn(MASK, text)
+                self.count += found
+        if any(map(text.lower().__contains__, _HINTS)):
+            text = self._without_assigned(_ANNOUNCED.sub(self._announced, text))
+        return text
+
+    def json[T](self, value: T, name: str = "") -> T:
+        """A value that has passed `check_json`. A field's name can show that its value is a secret."""
+        found: Any = value
+        if isinstance(value, dict):
+            found = {self.text(field): self.json(part, field) for field, part in value.items()}
+        elif isinstance(value, list | tuple):
+            found = [self.json(part, name) for part in value]
+        elif isinstance(value, str):
+            named = _ENDS_IN_NAME.search(name)
+            if named and _is_secret(value, named[0], named.start() > 0, is_literal=True):
+                self.count += 1
+                return cast(T, MASK)
+            found = self.text(value)
+        return cast(T, found)
+
+    def _announced(self, found: re.Match[str]) -> str:
+        before, value = filter(None, found.groups())
+        if _REFERENCE.fullmatch(value):
+            return found[0]
+        self.count += 1
+        return before + MASK
+
+    def _without_assigned(self, text: str) -> str:
+        kept, done = [], 0
+        for found in _ASSIGNED.finditer(text):
+            group = "quoted" if found["quoted"] else "bare"
+            value = found["quoted"] or _END_OF_VALUE.sub("", found["bare"])
+            if found.start() >= done and _gives_secret(found, value):
+                self.count += 1
+                kept += [text[done : found.start(group)], MASK]
+                done = found.start(group) + len(value)
+        return "".join([*kept, text[done:]])
+
+
+def _gives_secret(found: re.Match[str], value: str) -> bool:
+    name, sign = found["name"], found["sign"].strip()
+    if not sign and (len(_JUMBLED.findall(value)) < 3 or _HASH_OR_UUID.fullmatch(value)):
+        return False
+    is_compound = bool(_END_OF_QUALIFIER.search(found.string, max(0, found.start() - 7), found.start()))
+    # In prose, and as an argument in code, a word is only a word.
+    is_literal = sign not in ("", "is") and bool(found["quoted"] or (sign == "=" and name.isupper()))
+    return _is_secret(value, name, is_compound, is_literal=is_literal)
+
+
+def _is_secret(value: str, name: str, is_compound: bool, *, is_literal: bool) -> bool:
+    if len(value) < 4 or _REFERENCE.fullmatch(value):
+        return False
+    if name.lower() != "token":
+        return is_literal or (len(value) >= 6 and bool(_UNLIKE_A_WORD.search(value)))
+    # Parsers, models and pages have tokens too.
+    if _HASH_OR_UUID.fullmatch(value) and not (is_compound and len(value) >= 32):
+        return False
+    return (len(value) >= 8 and bool(_JUMBLED.search(value))) or (is_literal and name.isupper())
 
 
 def masked(text: str) -> str:
-    text = _WHOLE.sub(_MASK, text)
-    for pattern in _ANNOUNCED:
-        text = pattern.sub(rf"\1{_MASK}", text)
-    return text
+    return Masking().text(text)

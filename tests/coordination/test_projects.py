@@ -4,7 +4,6 @@ import pytest
 
 from acmi_bus.bus import Bus, Conflict
 from acmi_bus.bus.coordination.claims.resources import covers
-from acmi_bus.schemas.masking import masked
 
 THREAD = "thread:agent-coordination"
 
@@ -129,42 +128,6 @@ async def test_deleting_a_timeline_takes_back_mail_that_had_waited(bus):
 )
 def test_a_claim_covers_just_the_files_that_it_names(claimed, path, is_covered):
     assert covers(f"path:{claimed}", path) is is_covered
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "pushed with ghp_{0}{0}",
-        "the key is sk-ant-api03-{0}{0}",
-        "redis://default:{0}@db.example.com:6379",
-        "curl -H 'Authorization: Bearer {0}'",
-        "export DB_PASSWORD={0}",
-        '{{"apiKey": "{0}"}}',
-        "The password is `{0}`.",
-        "**Password:** {0}",
-        "| token | {0} |",
-        "DB_PASS={0}",
-        "SECRET_KEY_BASE={0}",
-        "STRIPE_KEY: {0}",
-        "deploy --api-token {0}",
-        "curl -u admin:{0} https://example.com",
-        "mysql -u root -p{0} shop",
-        "postgres://shop:a/b@{0}@db/shop",
-        "https://{0}{0}@example.com/team/shop.git",
-        "https://example.com/report?a=1&sig={0}",
-        "Cookie: theme=dark; session={0}",
-        "-----BEGIN RSA PRIVATE KEY-----\n{0}\n-----END RSA PRIVATE KEY-----",
-    ],
-)
-def test_secrets_are_masked(text):
-    assert "x9Kq" not in masked(text.format("x9KqT2mVb7Lw4Rz1"))
-
-
-def test_talk_about_secrets_is_not():
-    text = "The token is refreshed in auth/token.py; see commit 4f2a9c1d0e and https://example.com:8080/a@b."
-    text += " First pass: 120000 rows, with max_tokens=4096 and primary_key=user_id; docker run -u 1000:1000."
-
-    assert masked(text) == text
 
 
 async def test_a_file_whose_name_is_too_long_to_claim_is_still_under_its_folders_claim(bus):

@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from acmi_bus.schemas.masking import Masking, masked
+
+JUMBLE = "x9KqT2mVb7Lw4Rz1"
+TOKEN = f"ghp_{JUMBLE * 2}abcd"
+HASH, UUID = "4f2a9c1d0e" * 4, "550e8400-e29b-41d4-a716-446655440000"
+
+
+@pytest.mark.parametrize(
+    ("before", "secret", "after"),
+    [
+        *(
+            ("Use ", prefix + JUMBLE * 3, ".")
+            for prefix in "ghp_ github_pat_ glpat- sk- sk-ant-api03- sk-proj- hf_ gsk_ AIza xoxb- sk_live_ "
+            "whsec_ npm_ pypi-AgE dckr_pat_ dop_v1_ hvs. lin_api_ ATATT3 123456789:AA".split()
+        ),
+        ("id ", "AKIA" + "J7QX" * 4, ","),
+        ("(", f"eyJ{JUMBLE}.eyJ{JUMBLE}.{JUMBLE}", ")"),
+        ("令牌是", TOKEN, "。"),
+        (r"line\n", TOKEN, ""),
+        ("https://", TOKEN, "@github.com/a/b"),
+        ("key:\n", f"-----BEGIN RSA PRIVATE KEY-----\n{JUMBLE}\n-----END RSA PRIVATE KEY-----", "\nin 1P"),
+        ("redis://default:", "p@ss", "@db.example.com:6379"),
+        ("curl -H 'Authorization: Bearer ", JUMBLE, "'"),
+        ("https://hooks.slack.com/services/", f"T01/B02/{JUMBLE}", " posts"),
+        ("export DB_PASSWORD=", "hunter", " first"),
+        ("aws_secret_access_key = ", f"wJalr/{JUMBLE}+{JUMBLE}", ""),
+        ("DD_API_KEY=", HASH[:32], ""),
+        ("GITHUB_TOKEN=", HASH, ""),
+        ('{"apiKey": "', JUMBLE, '"}'),
+        ("password: '", "correct horse", "'"),
+        ("The password is `", JUMBLE, "`."),
+        ("The admin password is ", "hunter22", "."),
+        ("**Password:** ", "hunter22", ""),
+        ("login --token ", JUMBLE, " works"),
+        ("/a?token=none&password=", "hunter22", "&page=2"),
+        ("AccountName=a;AccountKey=", f"{JUMBLE}==", ";EndpointSuffix=b"),
+    ],
+)
+def test_a_secret_is_masked_and_the_words_around_it_stay(before, secret, after):
+    masking = Masking()
+    assert masking.text(before + secret + after) == f"{before}[secret]{after}"
+    assert masking.text(f"{before}[secret]{after}") == f"{before}[secret]{after}"
+    assert masking.count == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The token is refreshed in auth/token.py; see commit 4f2a9c1d0e and https://example.com:8080/a@b.",
+        f"Fixed in {HASH}, for the order {UUID}; the image is sha256:{HASH}{HASH[:24]}",
+        f"The commit that broke the token is {HASH[:10]}, and the idempotency token: {UUID}",
+        f"Rotate the secret {HASH}",
+        "Call client(token=next_token, password=settings.DB_PASSWORD, api_key=os.environ['KEY'])",
+        "Set API_KEY=$OPENAI_KEY, TOKEN=${CI_TOKEN} or PASSWORD=<yours>, with PWD=/srv/app2",
+        "postgres://app:${DB_PASSWORD}@db/app takes max_token=4096 and token='identifier'",
+        "npm_config_registry_mirror, hf_hub_download_timeout and sk-learn-compatible-estimators",
+        "It uses Bearer authentication. The password is hashed, and the API key is OPENAI_API_KEY_2.",
+        "A key file starts with -----BEGIN PRIVATE KEY----- and has no passphrase.",
+        "if password == 'none': the secret is in vault://team/db2",
+    ],
+)
+def test_hashes_code_and_talk_about_secrets_are_left_alone(text):
+    assert masked(text) == text
+
+
+@pytest.mark.parametrize("unit", ["token=", "sk-", "eyJ", "://a:", "-----BEGIN PRIVATE KEY----- ", "a"])
+def test_a_large_repetitive_text_is_masked_to_its_end(unit):
+    assert JUMBLE not in masked(f"{unit * (60_000 // len(unit))} {TOKEN}")
+
+
+async def test_no_way_of_writing_a_memory_lets_a_secret_reach_redis(tools, bus, server):
+    fields = {"provenance": {"from": [f"log {TOKEN}"]}, "metadata": {"db": {"password": JUMBLE}, TOKEN: 1}}
+    first = await tools.memory_store(content=f"CI pushes with {TOKEN}", context=TOKEN, **fields)
+    assert (first["content"], first["masked"]) == ("CI pushes with [secret]", 5)
+    assert "masked" not in await tools.memory_store(content=f"Fixed in {HASH}")
+    replies = [
+        await tools.memory_store(content="cited", work_id=TOKEN),
+        *(await tools.memory_store_batch(memories=[{"content": f"a {TOKEN}"}]))["items"],
+        (await tools.memory_store_with_link(content=f"b {TOKEN}", target_memory_id=first["id"]))["memory"],
+        await tools.memory_update(memory_id=first["id"], patch={"metadata": {"note": TOKEN}}),
+        await tools.memory_consolidate(source_ids=[first["id"]], content=f"c {TOKEN}"),
+    ]
+    assert [reply["masked"] for reply in replies] == [1] * 5
+    await tools.refused("memory_store_batch", "invalid_argument", memories=[{"content": "d", "id": TOKEN}])
+    assert JUMBLE not in json.dumps([entry.data for entry in (await bus.log.read()).entries])
