@@ -8,7 +8,7 @@ from acmi_bus.bus.core.registry import Registry
 from acmi_bus.bus.custody import reconciliation
 from acmi_bus.bus.legacy import adoption, layout
 from acmi_bus.bus.mail import fanout, subscriptions
-from acmi_bus.bus.memory import briefing
+from acmi_bus.bus.memory import briefing, credit
 from acmi_bus.bus.memory import projections as memory
 from acmi_bus.bus.overview import history, measures, sessions
 from acmi_bus.bus.state import chains, directory, document_writes, entities, keyspace, timelines
@@ -49,6 +49,7 @@ REGISTRY = Registry(
         status_rule.StatusRule,
         news.WorkNews,
         briefing.Citations,
+        credit.Credit,
         handoffs.Requests,
         answers.Answers,
         answers.Replies,

@@ -19,8 +19,10 @@ _ISSUED = {
     "Google": r"(?:AIza|GOCSPX-|ya29\.|1//0)[\w-]{16,}(?:\.[\w-]+)*",
     "Slack": r"(?:xox[abeprs]|xapp)-[\w-]{10,}",
     "Stripe": r"[sr]k_(?:live|test|prod)_\w{10,}|whsec_[\w+/=]{16,}",
-    "registries": r"npm_[A-Za-z0-9]{30,}|pypi-AgE[\w-]{16,}|rubygems_[0-9a-f]{48}|dckr_(?:pat|oat)_[\w-]{20,}",
-    "mail and chat": r"SG\.[\w-]{16,}\.[\w-]{16,}|xkeysib-[\w-]{40,}|SK[0-9a-f]{32}\b|[0-9]{8,10}:AA[\w-]{30,}",
+    "registries": r"npm_[A-Za-z0-9]{30,}|pypi-AgE[\w-]{16,}|rubygems_[0-9a-f]{48}"
+    r"|dckr_(?:pat|oat)_[\w-]{20,}",
+    "mail and chat": r"SG\.[\w-]{16,}\.[\w-]{16,}|xkeysib-[\w-]{40,}|SK[0-9a-f]{32}\b"
+    r"|[0-9]{8,10}:AA[\w-]{30,}",
     "clouds": r"(?:do[opr]_v1_|sbp_|sb_secret_|pscale_(?:tkn|pw|oauth)_|nfp_|HRKU-|tskey-[a-z]+-)[\w-]{24,}"
     r"|dapi[0-9a-f]{32}(?:-\d)?|pul-[0-9a-f]{40}|\w{14}\.atlasv1\.[\w=-]{40,}|[\w~.]{3}\dQ~[\w~.-]{31,34}",
     "vaults": r"hv[sbr]\.[\w-]{24,}|dp\.(?:pt|st|sa|ct)\.[\w.-]{39,}\w|ops_eyJ[\w+/=-]{40,}"
@@ -52,7 +54,8 @@ _ASSIGNED = re.compile(
 # The first group says that a secret follows, and stays.
 _ANNOUNCED = re.compile(
     r"(://[^\s/:@]{0,200}:(?=[^\s/]{1,500}@))([^\s/]+)(?=@)"
-    r"|(\b(?:Bearer|Authorization: (?:Basic|Token)) )((?=[\w.~+/=-]{0,40}?(?-i:[0-9A-Z]))[\w.~+/=-]{11,}[\w=])"
+    r"|(\b(?:Bearer|Authorization: (?:Basic|Token)) )"
+    r"((?=[\w.~+/=-]{0,40}?(?-i:[0-9A-Z]))[\w.~+/=-]{11,}[\w=])"
     r"|(hooks\.slack\.com/(?:services|workflows|triggers)/|discord(?:app)?\.com/api/webhooks/)([\w/-]{16,})"
     r"|([?&](?:sig|X-Amz-Signature|X-Goog-Signature)=)([\w%+/=-]{20,})",
     re.IGNORECASE,

@@ -27,7 +27,7 @@ QUERY_CHARACTERS = 20_000
 
 
 class MemoryStored(Event, type="memory.stored"):
-    """A new memory. A later store with the same `fingerprint` reinforces it and adds none."""
+    """A new memory. Only earlier versions wrote a `fingerprint`, and it is no longer read."""
 
     key: str
     content: str
@@ -81,6 +81,12 @@ class MemoryJudged(Event, type="memory.judged"):
     activation_before: float
     activation_after: float
     weights: dict[str, float] | None = None
+
+
+class MemoriesHelped(Event, type="memory.helped"):
+    """These memories were recalled for a work item, which is now done."""
+
+    memories: list[str]
 
 
 class MemoryRetired(Event, type="memory.retired"):
@@ -167,13 +173,25 @@ Memory = TypedDict(
         "supersededBy": NotRequired[str],
         "consolidatedInto": NotRequired[str],
         "withdrawn": NotRequired[bool],
+        "outdatedBy": NotRequired[str],  # a newer memory that seems to state the same fact otherwise
+        "missingFiles": NotRequired[list[str]],
     },
 )
+
+
+class SimilarMemory(TypedDict):
+    id: str
+    content: str  # a long one is cut, and ends with an ellipsis
+    context: NotRequired[str]
+    rival: NotRequired[bool]  # it seems to state the same fact otherwise
 
 
 class WrittenMemory(Memory):
     position: int
     reinforced: NotRequired[bool]
+    masked: NotRequired[int]  # how many secrets were hidden
+    similar: NotRequired[list[SimilarMemory]]
+    superseded: NotRequired[str]
 
 
 class RecalledMemory(Memory, total=False):

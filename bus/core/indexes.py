@@ -40,6 +40,12 @@ def rows_under(key: str, prefix: str, count: int, after: str = "") -> Read[list[
     return rows_between(key, f"{prefix}\t{after}", f"{prefix}\n", count)
 
 
+def last_rows_under(key: str, prefix: str, count: int) -> Read[list[IndexRow]]:
+    return reads.command(
+        _rows, "ZRANGE", key, f"({prefix}\n", f"({prefix}\t", "BYLEX", "REV", "LIMIT", 0, count
+    )
+
+
 def last_rows(key: str, count: int) -> Read[list[IndexRow]]:
     return reads.command(_rows, "ZRANGE", key, 0, count - 1, "REV")
 

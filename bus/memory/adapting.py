@@ -1,9 +1,9 @@
 """How use changes a memory: feedback, suppression and supersession."""
 
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
-from acmi_bus.bus.core import Capability, Change, Part, WriteOptions
+from acmi_bus.bus.core import Capability, Change, Part, Snapshot, WriteOptions
 from acmi_bus.bus.memory import graph, keys, records, storing
 from acmi_bus.bus.memory.graph import Edges
 from acmi_bus.bus.memory.index.weights import learn
@@ -80,7 +80,6 @@ class Adapting(Capability):
         """Retire a memory in favour of another, for good. Returns the position as of which that holds."""
         if new_id == old_id:
             raise InvalidArgument("a memory cannot supersede itself; store a new one first", field="new_id")
-        links = [Link(new_id, schema.SUPERSEDES, old_id), Link(old_id, schema.SUPERSEDED_BY, new_id)]
         both = together(records.existing(new_id, "new_id"), records.existing(old_id, "old_id"))
 
         async def decide() -> Change:
@@ -88,11 +87,9 @@ class Adapting(Capability):
             new, old = snapshot.value
             if old.get("retired") == ["superseded", new_id]:
                 return Change([])
-            _check_current(old, "old_id", "supersede that one")
-            _check_current(new, "new_id", "store the replacement as a new memory")
-            retirement = schema.MemoryRetired(memory=old_id, by=new_id, reason="superseded")
-            events = [retirement, *await self._edges.missing(links)]
-            return Change(events, [snapshot.unchanged(*graph.ends(links))], graph.ends(links))
+            check_current(old, "old_id", "supersede that one")
+            check_current(new, "new_id", "store the replacement as a new memory")
+            return await supersession(self._edges, new_id, old_id, snapshot)
 
         return (await self._write(decide, ("supersede", new_id, old_id), options)).last_position
 
@@ -109,7 +106,14 @@ class Adapting(Capability):
         return (await self._write(decide, ("retire", memory_id), options)).last_position
 
 
-def _check_current(record: Record, field: str, way_out: str) -> None:
+async def supersession(edges: Edges, new_id: str, old_id: str, snapshot: Snapshot[Any]) -> Change:
+    links = [Link(new_id, schema.SUPERSEDES, old_id), Link(old_id, schema.SUPERSEDED_BY, new_id)]
+    retirement = schema.MemoryRetired(memory=old_id, by=new_id, reason="superseded")
+    events = [retirement, *await edges.missing(links)]
+    return Change(events, [snapshot.unchanged(*graph.ends(links))], graph.ends(links))
+
+
+def check_current(record: Record, field: str, way_out: str) -> None:
     if "retired" in record:
         reason, successor = record["retired"]
         advice = f", by {quoted(successor)}; {way_out}" if successor else "; store a new one"

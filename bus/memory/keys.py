@@ -3,7 +3,8 @@
 RECORDS = "acmi-bus:memory:records"  # hash: id -> Record
 ENTRIES = "acmi-bus:memory:entries"  # hash: id -> the memory packed for the index
 CHANGES = "acmi-bus:memory:changes"  # ZSET: id, by the position of its last change or its deletion
-FINGERPRINTS = "acmi-bus:memory:fingerprints"  # hash: digest of a store's arguments -> id
+FINGERPRINTS = "acmi-bus:memory:by-fingerprint"  # rows of current memories: fingerprint, id
+LIKENESS = "acmi-bus:memory:likeness"  # the same: one of its signs, its position, id
 CONTEXTS = "acmi-bus:memory:contexts"  # hash: context, "" for none -> count
 RANKING = "acmi-bus:memory:ranking"  # hash: "weights" -> the learned weights
 EDGES = "acmi-bus:memory:edges"  # hash: [source, type, target] -> epoch ms
@@ -14,6 +15,7 @@ VECTORS = "acmi-bus:cache:vectors"  # hash, a cache: id -> embedding
 IMPRESSIONS = "acmi-bus:cache:impressions"  # hash, a cache: agent and id -> what set it apart in a recall
 
 SUBJECT_PREFIX = "memory:"
+CHANGED = "#memories"  # wakes those who hold an index
 WEIGHTS_SUBJECT = "memory-weights"
 
 
@@ -30,11 +32,19 @@ def fingerprint_subject(fingerprint: str) -> str:
     return f"memory-fingerprint:{fingerprint}"
 
 
+def recalled_by(agent: str) -> str:
+    """ZSET, a cache: the memories that recalls last showed the agent, by epoch ms."""
+    return f"acmi-bus:cache:recalled:{agent}"
+
+
 def edges_of(memory_id: str) -> str:
     """ZSET: [source, type, target] of the edges at either end, by epoch ms."""
     return f"acmi-bus:memory:edges-of:{memory_id}"
 
 
 def topic(name: str) -> str:
-    """ZSET: the current memories of `agent:<id>`, `work:<id>` or `correlation:<id>`, most active last."""
+    """ZSET: the current memories of `agent:<id>`, `work:<id>` or `correlation:<id>`, most active last.
+
+    The procedural ones are also under `conventions:<project>`.
+    """
     return f"acmi-bus:memory:topic:{name}"

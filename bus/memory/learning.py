@@ -29,6 +29,7 @@ _KEPT = 10_000
 _KEPT_S = 24 * 3_600
 _GATHERING_S = 0.1
 _UNSENT_RECALLS = 50
+_CREDITED_PER_RECALL, _CREDITED = 3, 30
 
 _Scores = dict[str, dict[str, float]]
 
@@ -44,6 +45,8 @@ class Impressions:
         self._store = engine.store
         self._key = engine.store.prefix + keys.IMPRESSIONS
         self._unsent = deque[tuple[str | None, _Scores]](maxlen=_UNSENT_RECALLS)
+        self._now_ms = engine.views.now_ms
+        self._unsent_matches: dict[str, dict[str, int]] = {}  # by agent: each memory, and when it was shown
         self._sending: asyncio.Task[None] | None = None
         self._wanted = asyncio.Event()
         engine.closing.push_async_callback(self._flush)
@@ -51,6 +54,9 @@ class Impressions:
     def note(self, agent: str | None, items: Sequence[RecalledMemory]) -> None:
         if scores := {item["id"]: item["scoreComponents"] for item in items if "scoreComponents" in item}:
             self._unsent.append((agent, scores))
+            if agent and (strong := [item["id"] for item in items if item.get("match") == "strong"]):
+                shown = dict.fromkeys(strong[:_CREDITED_PER_RECALL], self._now_ms())
+                self._unsent_matches.setdefault(agent, {}).update(shown)
             self._start()
             if len(self._unsent) > _UNSENT_RECALLS // 2:
                 self._wanted.set()
@@ -62,6 +68,12 @@ class Impressions:
         stored, taken = await self._store.pipeline([("HGET", self._key, field), ("HDEL", self._key, field)])
         evidence: dict[str, float] = from_json(stored) if stored and taken else {}
         return evidence
+
+    async def recalled(self, agent: str, since_ms: int) -> dict[str, float]:
+        """The best matches of the agent's latest recalls, each with when it was last shown."""
+        await self._flush()
+        shown = await self._store.fetch(reads.scored(keys.recalled_by(agent), since_ms, "+inf", "BYSCORE"))
+        return {member.decode(): at_ms for member, at_ms in shown}
 
     async def _flush(self) -> None:
         for _ in range(2):  # a send under way, then what was noted behind it
@@ -84,7 +96,13 @@ class Impressions:
                 for memory_id, evidence in zip(scores, contrasts(list(scores.values())), strict=True)
             }
             self._unsent.clear()
+            matches, self._unsent_matches = self._unsent_matches, {}
             await self._store.call(*_NOTE([self._key], [_KEPT, _KEPT_S, *chain(*fields.items())]))
+            for agent, shown in matches.items():
+                key, scored = self._store.prefix + keys.recalled_by(agent), zip(shown.values(), shown, strict=True)
+                await self._store.pipeline(
+                    [("ZADD", key, *chain(*scored)), ("ZREMRANGEBYRANK", key, 0, -_CREDITED - 1), ("EXPIRE", key, _KEPT_S)]
+                )
         except BusError as error:
             logger.info("could not keep what recalls showed: %s", error)
         self._sending = None

@@ -9,23 +9,28 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 from acmi_bus.bus.core import Change, Entry, Part, WriteOptions, telemetry
 from acmi_bus.bus.core.change import guess_then
 from acmi_bus.bus.memory import graph, keys, records, storing
-from acmi_bus.bus.memory.adapting import Adapting
+from acmi_bus.bus.memory.adapting import Adapting, check_current, supersession
 from acmi_bus.bus.memory.briefing import Topics
 from acmi_bus.bus.memory.forgetting import Forgetting
 from acmi_bus.bus.memory.graph import Graph
 from acmi_bus.bus.memory.index.model_choice import configured_model
 from acmi_bus.bus.memory.learning import WEIGHTS, Impressions
+from acmi_bus.bus.memory.periods import Period
 from acmi_bus.bus.memory.records import Link, Record
 from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection
+from acmi_bus.bus.memory.spelling import folded
 from acmi_bus.bus.memory.storing import Proposal
 from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import Conflict, InvalidArgument
+from acmi_bus.schemas.masking import Masking
 from acmi_bus.schemas.memory import Memory, MemoryClass, MemoryPatch, WrittenMemory
 from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.times import Moment
 
 if TYPE_CHECKING:
     from acmi_bus.bus.memory.retrieval import Retrieval
+    from acmi_bus.bus.memory.similar import Similar
 
 
 class Memories(Adapting, Forgetting):
@@ -33,6 +38,12 @@ class Memories(Adapting, Forgetting):
 
     graph = Part(Graph)
     _topics = Part(Topics)
+
+    @cached_property
+    def _similar(self) -> Similar:
+        from acmi_bus.bus.memory.similar import Similar  # and with it the tokenizer
+
+        return Similar(self._handle)
 
     @cached_property
     def _retrieval(self) -> Retrieval:
@@ -44,16 +55,21 @@ class Memories(Adapting, Forgetting):
         self,
         content: str,
         *,
-        memory_class: MemoryClass = "semantic",
+        memory_class: MemoryClass | None = None,
         context: str | None = None,
         confidence: float = 1.0,
         provenance: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
         correlation_id: str | None = None,
         work_id: str | None = None,
+        supersedes: str | None = None,
         **options: Unpack[WriteOptions],
     ) -> WrittenMemory:
-        """Store a memory; the very same call again reinforces it. The two ids cite where it came from."""
+        """Store a memory, with secrets masked; the same sentence again reinforces it.
+
+        The two ids cite where it came from. `supersedes` is the id of a memory to retire in the same write;
+        the reply's `similar` suggests some. The class is that memory's by default, and otherwise semantic.
+        """
         given = {
             "content": content,
             "memory_class": memory_class,
@@ -64,7 +80,12 @@ class Memories(Adapting, Forgetting):
             "correlation_id": correlation_id,
             "work_id": work_id,
         }
-        return (await self._store([Proposal.of(given, self._caller.project)], options))[0]
+        proposal = Proposal.of(given, self._caller.project)
+        if supersedes is None:
+            storing_it = self._store([proposal], options)
+        else:
+            storing_it = self._store_over(proposal, supersedes, memory_class, options)
+        return await self._similar.named_with(proposal, storing_it)
 
     async def store_many(
         self, memories: Sequence[Mapping[str, Any]], **options: Unpack[WriteOptions]
@@ -87,14 +108,18 @@ class Memories(Adapting, Forgetting):
         async def decide() -> Change:
             snapshot = await self._read(together(storing.lookups([proposal]), existing))
             change = storing.decide([proposal], snapshot.value[0], snapshot.mark)
-            pair = [keys.memory_id(vars(change.events[0])["key"]), target]
+            pair = [storing.stored_id(change), target]
             link = graph.checked_link(pair[reverse], pair[not reverse], relationship)
             events = await self._edges.missing([link])
             linking = Change(events, [snapshot.unchanged(keys.subject(target))], graph.ends([link]))
             return Change.join([change, linking])
 
-        request = ("store_linked", proposal.fingerprint, target, relationship, reverse)
-        return (await self._written((await self._write(decide, request, options)).entries[:1]))[0]
+        request = ("store_linked", proposal.request, target, relationship, reverse)
+
+        async def write() -> list[WrittenMemory]:
+            return await self._written((await self._write(decide, request, options)).entries, [proposal])
+
+        return await self._similar.named_with(proposal, write())
 
     async def get(self, memory_id: str) -> Memory:
         """Any memory that is not deleted, also a suppressed or superseded one."""
@@ -103,9 +128,11 @@ class Memories(Adapting, Forgetting):
 
     async def recall(
         self,
-        query: str,
+        query: str = "",
         *,
         context: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
         limit: int = 10,
         strict_context: bool = False,
         token_budget: int | None = None,
@@ -117,11 +144,13 @@ class Memories(Adapting, Forgetting):
     ) -> Recollection:
         """The memories that best answer a query, and on request those linked to them.
 
+        `since` and `until` bound when they were stored; with no query, the newest come first.
         Without `semantic` it goes by words alone, and does not start to load the embedding model.
         """
         from acmi_bus.bus.memory.retrieval import Reach, Scope
 
         scope = Scope.checked(context, strict_context, limit, token_budget, self._caller.project)
+        scope = scope._replace(period=Period.between(since, until, self._engine.views.now_ms()))
         reach = Reach.checked(edge_types, depth, neighbor_limit)
         started_s = time.perf_counter()
         found = await self._retrieval.recall(query, scope, reach if include_neighbors else None, semantic)
@@ -191,7 +220,7 @@ class Memories(Adapting, Forgetting):
             project = projects.pop() if len(projects) == 1 else None
             proposal = Proposal.of(given | shared | {"provenance": {"derivedFrom": sources}}, project)
             change = await self._decide([proposal])
-            summary = keys.memory_id(vars(change.events[0])["key"])
+            summary = storing.stored_id(change)
             links = [Link(summary, schema.CONSOLIDATED_FROM, source) for source in sources]
             events = await self._edges.missing(links)
             current = [record["id"] for record in found if "retired" not in record]
@@ -200,7 +229,7 @@ class Memories(Adapting, Forgetting):
             return Change.join([change, Change(events, [snapshot.unchanged(*subjects)], subjects)])
 
         receipt = await self._write(decide, ("consolidate", sources, given), options)
-        return (await self._written(receipt.entries[:1]))[0]
+        return (await self._written(receipt.entries, [Proposal.of(given, None)]))[0]
 
     async def update(
         self,
@@ -217,7 +246,8 @@ class Memories(Adapting, Forgetting):
                 "to change the content, store a new memory that supersedes this one",
                 field="patch",
             )
-        checked = storing.validated(MemoryPatch, patch)
+        masking = Masking()
+        checked = masking.json(storing.validated(MemoryPatch, patch))
         if "context" in checked:
             checked["context"] = records.checked_context(checked["context"])
         event = schema.MemoryUpdated(key=keys.subject(records.checked_id(memory_id)), patch=dict(checked))
@@ -231,12 +261,17 @@ class Memories(Adapting, Forgetting):
         receipt = await self._write(decide, ("update", memory_id, checked, expected_revision), options)
         (entry,) = receipt.entries
         memory = records.as_memory(receipt.result, entry.at) if receipt.result else await self.get(memory_id)
-        return cast(WrittenMemory, {**memory, "position": entry.position})
+        return cast(WrittenMemory, {**memory, **_masked(masking.count), "position": entry.position})
 
     async def contexts(self) -> dict[str | None, int]:
         """How many memories each context holds, retired ones included; None stands for the unscoped."""
         counts = await self._get(reads.all_fields(keys.CONTEXTS, int))
-        return {name or None: count for name, count in sorted(counts.items())}
+        # Of the spellings of one context, the commonest stands for all.
+        names = {folded(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
+        totals = dict.fromkeys(sorted(names.values()), 0)
+        for name, count in counts.items():
+            totals[names[folded(name)]] += count
+        return {name or None: count for name, count in totals.items()}
 
     async def stats(self) -> MemoryStats:
         sizes = each(reads.number("HLEN", key) for key in (keys.RECORDS, keys.EDGES, keys.VECTORS))
@@ -258,24 +293,61 @@ class Memories(Adapting, Forgetting):
     async def _store(self, proposed: Sequence[Proposal], options: WriteOptions) -> list[WrittenMemory]:
         guess = partial(storing.if_all_new, self._engine, proposed)
         decide = guess_then(guess, partial(self._decide, proposed))
-        request = ("store", [proposal.fingerprint for proposal in proposed])
-        return await self._written((await self._write(decide, request, options)).entries)
+        request = ("store", [proposal.request for proposal in proposed]) if options else None
+        return await self._written((await self._write(decide, request, options)).entries, proposed)
+
+    async def _store_over(
+        self, proposal: Proposal, old_id: str, memory_class: MemoryClass | None, options: WriteOptions
+    ) -> list[WrittenMemory]:
+        existing = records.existing(old_id, "supersedes")
+
+        async def decide() -> Change:
+            snapshot = await self._read(existing)
+            old = snapshot.value
+            # Those who could recall the old one, in any project or under its topic, must find the new.
+            inherited = {
+                "context": proposal.fields["context"] or old["context"],
+                "project": old.get("project"),
+                "memory_class": memory_class or old["memory_class"],
+            }
+            replacement = proposal.with_fields(inherited)
+            found = await self._read(storing.lookups([replacement]))
+            (twin,) = found.value.twins
+            if twin == old_id and old["content"] != replacement.fields["content"]:
+                twin = None  # it corrects the spelling
+            change = storing.decide([replacement], found.value._replace(twins=[twin]), found.mark)
+            if twin and (twin == old_id or old.get("retired") == ["superseded", twin]):
+                return change
+            check_current(old, "supersedes", "supersede that one")
+            retiring = await supersession(self._edges, storing.stored_id(change), old_id, snapshot)
+            return Change.join([change, retiring])
+
+        receipt = await self._write(decide, ("store", proposal.request, old_id), options)
+        (memory,) = await self._written(receipt.entries, [proposal])
+        if memory["id"] != old_id:
+            memory["superseded"] = old_id
+        return [memory]
 
     async def _decide(self, proposed: Sequence[Proposal]) -> Change:
         snapshot = await self._read(storing.lookups(proposed))
         return storing.decide(proposed, snapshot.value, snapshot.mark)
 
-    async def _written(self, entries: Sequence[Entry]) -> list[WrittenMemory]:
+    async def _written(self, entries: Sequence[Entry], proposed: Sequence[Proposal]) -> list[WrittenMemory]:
+        """The first entries are those of the proposals."""
         repeats = [entry.data["key"] for entry in entries if entry.type == schema.MemoryRepeated.event_type]
         found = await self._get(records.read_all(list(map(keys.memory_id, repeats))))
         known = dict(zip(repeats, found, strict=True))
         written: list[Any] = []
-        for entry in entries:
+        for entry, proposal in zip(entries, proposed, strict=False):
             if entry.type == schema.MemoryStored.event_type:
                 memory, notes = records.as_memory(records.new_record(entry), entry.at), {}
             elif stored := known[entry.data["key"]]:
                 memory, notes = records.as_memory(stored, entry.at), {"reinforced": True}
             else:
                 raise Conflict("repeats a memory that was deleted meanwhile; store it again", field="content")
-            written.append({**memory, **notes, "position": entry.position})
+            written.append({**memory, **notes, **_masked(proposal.masked), "position": entry.position})
         return written
+
+
+def _masked(count: int) -> dict[str, int]:
+    return {"masked": count} if count else {}

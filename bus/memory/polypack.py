@@ -24,6 +24,7 @@ from acmi_bus.schemas import limits
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import BusError, InvalidArgument, quoted
 from acmi_bus.schemas.events import Event
+from acmi_bus.schemas.masking import Masking
 from acmi_bus.schemas.memory import MemoriesLinked, MemoryImported, MemoryRetired
 
 AUTHOR = "polypack"
@@ -112,7 +113,9 @@ class _Conversion:
         self.retirements = list(retired.values())
 
     def _memory(self, node: dict[str, Any]) -> MemoryImported:
-        data = node.get("data") or {}
+        masking = Masking()
+        data = masking.json(node.get("data") or {})
+        self.oddities["secrets, masked"] += masking.count
         content, context = data.get("content") or "", data.get("context")
         confidence = node.get("confidence", data.get("confidence"))
         confidence = 1.0 if confidence is None else confidence

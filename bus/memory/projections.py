@@ -5,7 +5,7 @@ So no handler lets another memory, an edge or the weights depend on whether a re
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from math import log2
 from typing import Any, cast
@@ -20,11 +20,17 @@ from acmi_bus.schemas import memory as events
 from acmi_bus.schemas.events import KeyDeleted
 
 _REMEMBERED_LINKS = 16
+_LISTED_BY = ("position", "revision", "retired")  # unless one of these changes, its `_rows` do not
+
 
 # The tokenizer takes a moment to import, so only a process that meets a memory's event loads it.
-_packing = cache(partial(import_module, "acmi_bus.bus.memory.index.entry"))
+@cache
+def _load_analysis() -> None:
+    for module in ("index.entry", "similar"):
+        import_module(f"acmi_bus.bus.memory.{module}")
 
-memories = Projection(load=_packing)
+
+memories = Projection(load=_load_analysis)
 deletions = Projection()
 
 
@@ -35,7 +41,13 @@ def _store(view: Draft, entry: Entry) -> None:
 
 @memories.on(events.MemoryRepeated)
 def _repeat(view: Draft, entry: Entry) -> None:
-    _adapt(view, entry, keys.memory_id(entry.data["key"]), Standing.reinforced)
+    _adapt(view, entry, keys.memory_id(entry.data["key"]), Standing.reinforced, restated_ms=entry.at)
+
+
+@memories.on(events.MemoriesHelped)
+def _help(view: Draft, entry: Entry) -> None:
+    for memory_id in entry.data["memories"]:
+        _adapt(view, entry, memory_id, Standing.helped, helped_ms=entry.at)
 
 
 @memories.on(events.MemoryJudged)
@@ -55,7 +67,7 @@ def _suppress(view: Draft, entry: Entry) -> None:
 @memories.on(events.MemoryUpdated)
 def _update(view: Draft, entry: Entry) -> None:
     if old := view.get(keys.RECORDS, keys.memory_id(entry.data["key"])):
-        changes = {"revision": old["revision"] + 1, "fingerprint": None}
+        changes = {"revision": old["revision"] + 1}
         _replace(view, entry, old, {"first_context": old["context"]} | old | entry.data["patch"] | changes)
 
 
@@ -63,7 +75,7 @@ def _update(view: Draft, entry: Entry) -> None:
 def _retire(view: Draft, entry: Entry) -> None:
     if old := view.get(keys.RECORDS, entry.data["memory"]):
         retired = [entry.data["reason"], entry.data.get("by") or ""]
-        _replace(view, entry, old, old | {"retired": retired, "fingerprint": None})
+        _replace(view, entry, old, old | {"retired": retired})
 
 
 @deletions.on(KeyDeleted)
@@ -76,6 +88,7 @@ def _delete(view: Draft, entry: Entry) -> None:
     for key in (keys.RECORDS, keys.ENTRIES):
         view.remove(key, memory_id)
     view.index(keys.CHANGES, memory_id, entry.position)
+    view.wake(keys.CHANGED)
 
 
 @memories.on(events.EdgeEvent)
@@ -116,6 +129,7 @@ def _replace(view: Draft, entry: Entry, old: Record | None, new: Record) -> None
     _relist(view, new["id"], old, new)
     view.put(keys.RECORDS, new["id"], new)
     view.index(keys.CHANGES, new["id"], entry.position)
+    view.wake(keys.CHANGED)
     if not view.missing:  # otherwise this pass is thrown away, and packing is most of its cost
         view.put(keys.ENTRIES, new["id"], _packed(new))
 
@@ -127,11 +141,12 @@ def _relist(view: Draft, memory_id: str, old: Record | None, new: Record | None)
         for record, step in ((old, -1), (new, 1)):
             if record:
                 _count(view, keys.CONTEXTS, record["context"] or "", step)
-    if (stale := was.get("fingerprint")) != (fresh := now.get("fingerprint")):
-        if stale:
-            view.remove(keys.FINGERPRINTS, stale)
-        if fresh:
-            view.put(keys.FINGERPRINTS, fresh, memory_id)
+    if not view.missing and any(was.get(name) != now.get(name) for name in _LISTED_BY):
+        stale, fresh = _rows(old), _rows(new)
+        for key, row in stale - fresh:
+            view.unindex(key, row)
+        for key, row in fresh - stale:
+            view.index(key, row)
     for name in records.topics(old) if old else ():
         view.unindex(keys.topic(name), memory_id)
     if new and "retired" not in new:
@@ -139,6 +154,16 @@ def _relist(view: Draft, memory_id: str, old: Record | None, new: Record | None)
             view.index(keys.topic(name), memory_id, _like_new_at_ms(new))
     for target in {*records.responds_to(old)} ^ {*records.responds_to(new)}:
         _diagnose(view, memory_id, target, new)
+
+
+def _rows(record: Record | None) -> set[tuple[str, str]]:
+    """By which a later store finds the memory."""
+    from acmi_bus.bus.memory.similar import likeness_rows
+
+    if record is None or "retired" in record:
+        return set()
+    own = (keys.FINGERPRINTS, f"{records.fingerprint(record)}\t{record['id']}")
+    return {own, *((keys.LIKENESS, row) for row in likeness_rows(record))}
 
 
 def _like_new_at_ms(record: Record) -> int:

@@ -1,6 +1,6 @@
 """A memory as its view stores it, and as callers see it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 from pydantic_core import from_json, to_json
@@ -9,10 +9,12 @@ from acmi_bus.bus.core import Entry
 from acmi_bus.bus.memory import keys
 from acmi_bus.bus.memory.index import activation
 from acmi_bus.bus.memory.index.activation import INITIAL_ACTIVATION, Standing
+from acmi_bus.bus.memory.spelling import folded, plain_sentence
 from acmi_bus.bus.redis import Read, reads
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import Conflict, NotFound, quoted
 from acmi_bus.schemas.memory import Edge, Memory, MemoryClass
+from acmi_bus.schemas.values import digest
 
 ANONYMOUS = "anonymous"
 
@@ -35,7 +37,8 @@ class Record(TypedDict):
     standing: Sequence[Any]  # a Standing
     project: NotRequired[str]
     first_context: NotRequired[str | None]  # once it has been moved: its run stays the same
-    fingerprint: NotRequired[str | None]
+    restated_ms: NotRequired[int]  # when it was last stored again
+    helped_ms: NotRequired[int]  # when work that it was recalled for last got done
     links: NotRequired[list[str]]  # the targets of its latest edges
     held_back: NotRequired[bool]  # its inhibition comes from a suppression, and not only from feedback
     retired: NotRequired[Sequence[str]]  # why, and by which memory
@@ -83,13 +86,19 @@ def new_record(entry: Entry) -> Record:
         "position": entry.position,
         "revision": data.get("revision", 0),
         "standing": (*levels, data.get("at_ms", entry.at)),
-        "fingerprint": data.get("fingerprint"),
     }
     if project := data.get("project"):
         record["project"] = project
     if data.get("inhibition"):
         record["held_back"] = True
     return record
+
+
+def fingerprint(fields: Mapping[str, Any]) -> str:
+    """Of a record, or of a store's fields. A store that has a current memory's reinforces that one."""
+    free_form = [fields["provenance"] or None, fields["metadata"] or None]
+    labels = [fields["memory_class"], folded(fields["context"] or ""), fields.get("project")]
+    return digest([plain_sentence(fields["content"]), float(fields["confidence"]), *labels, *free_form])
 
 
 def standing_at(record: Record, now_ms: int) -> Standing:
@@ -144,6 +153,8 @@ def visible(found: Sequence[Record | None], now_ms: int) -> list[Record]:
 def topics(record: Record) -> set[str]:
     """Its author, what its provenance cites, and its context if that names an agent or a work item."""
     found = {f"agent:{record['author']}"}
+    if record["memory_class"] == "procedural":
+        found.add(conventions_of(record.get("project")))
     if record["context"] and record["context"].startswith(("agent:", "work:")):
         found.add(record["context"])
     if record["provenance"]:
@@ -151,6 +162,10 @@ def topics(record: Record) -> set[str]:
             cited = [name for field in spellings for name in _names(record["provenance"].get(field))]
             found.update(f"{kind}:{name.removeprefix('work:') if kind == 'work' else name}" for name in cited)
     return found
+
+
+def conventions_of(project: str | None) -> str:
+    return f"conventions:{project or ''}"
 
 
 def responds_to(record: Record | None) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from acmi_bus.bus.core import Capability, Part
-from acmi_bus.bus.memory import records
+from acmi_bus.bus.memory import periods, records, rivals
 from acmi_bus.bus.memory.embeddings import Embeddings
 from acmi_bus.bus.memory.graph import Edges
 from acmi_bus.bus.memory.index.arrays import Mask
@@ -16,7 +16,9 @@ from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.search import Search
 from acmi_bus.bus.memory.index.selection import Hit, working_set
 from acmi_bus.bus.memory.index_updater import IndexUpdater
+from acmi_bus.bus.memory.periods import Period
 from acmi_bus.bus.memory.results import Recollection
+from acmi_bus.bus.memory.spelling import same_context
 from acmi_bus.bus.memory.static_embeddings import StaticEmbeddings
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge
@@ -24,6 +26,8 @@ from acmi_bus.schemas.memory import NEIGHBOR_DEPTH, QUERY_CHARACTERS
 from acmi_bus.schemas.values import check_count, check_json
 
 RETRIEVAL_VERSION = "acmi-bus-1"
+
+COMPARED = 8  # however few matches are asked for, this many are looked through for a newer statement
 
 _FRONTIER = 200
 _HISTORY_EDGES = {schema.SUPERSEDES, schema.SUPERSEDED_BY, schema.CONSOLIDATED_FROM}
@@ -36,6 +40,7 @@ class Scope(NamedTuple):
     token_budget: int | None
     limit_requested: int
     project: str | None
+    period: Period | None = None
 
     @classmethod
     def checked(
@@ -47,7 +52,7 @@ class Scope(NamedTuple):
         return cls(records.checked_context(context), strict, applied, token_budget, limit, project)
 
     def admits(self, context: str | None) -> bool:
-        return context == self.context or (not self.strict and None in (context, self.context))
+        return same_context(context, self.context) or (not self.strict and None in (context, self.context))
 
 
 class Reach(NamedTuple):
@@ -79,36 +84,64 @@ class Retrieval(Capability):
     _edges = Part(Edges)
 
     async def recall(self, query: str, scope: Scope, reach: Reach | None, semantic: bool) -> Recollection:
-        if not isinstance(query, str) or not check_json(query, "query").strip():
+        if not isinstance(query, str) or not (check_json(query, "query").strip() or scope.period):
             raise InvalidArgument(
-                "must not be empty; to list the most active memories, ask for a context", field="query"
+                "must not be empty; to list memories, give since, or ask for a context", field="query"
             )
         if len(query) > QUERY_CHARACTERS:
             raise TooLarge(f"has {len(query):,} characters; the limit is {QUERY_CHARACTERS:,}", field="query")
         index, weights = await self._engine.shared(IndexUpdater).current()
-        embeddings = self._engine.shared(Embeddings)
-        vectors = await embeddings.ready(index) if semantic else None
-        if vectors is not None:
-            subject = Search(index, query, scope.context, scope.strict, scope.project).subject()
-            query_vector = await embeddings.embed_query(subject)
-        elif semantic and embeddings.chosen:
-            model, static_vectors = await self._engine.shared(StaticEmbeddings).ready(index)
-        search = Search(index, query, scope.context, scope.strict, scope.project)
-        if vectors is not None:
-            search.add_meaning(vectors, query_vector)
-        elif semantic and embeddings.chosen:
-            search.add_meaning(static_vectors, model.embed(search.subject()))
-        hits = search.select(weights, scope.limit, scope.token_budget, direct=reach is not None)
-        mode = embeddings.describe(index, vectors) if semantic else {"mode": "lexical"}
+        period = scope.period or periods.named_in(query, index.now_ms)
+        if period and not periods.has_subject(query):
+            return await self._by_time(index, scope._replace(period=period))
+        search, mode = await self.search(index, query, scope, semantic)
+        count, direct = max(scope.limit, COMPARED), reach is not None
+        ranked = search.select(weights, count, None, direct=direct)
+        hits = ranked[: scope.limit]
+        if scope.token_budget and sum(hit.tokens for hit in hits) > scope.token_budget:
+            hits = search.select(weights, scope.limit, scope.token_budget, direct=direct)
         metadata = _metadata(index, scope, search.matched) | mode
+        if period and not scope.period:
+            # The words may belong to the subject, as in "who is on call today", so they exclude nothing.
+            timely, _ = await self.search(index, query, scope._replace(period=period), semantic)
+            first = [hit for hit in timely.select(weights, scope.limit, None, direct=direct) if hit.strong]
+            hits = list({hit.memory_id: hit for hit in [*first, *hits]}.values())
         picks, more = list(map(_primary, hits)), False
         if reach is not None:
             picks, more = await self._with_neighbors(index, scope, reach, picks)
             metadata |= {"depthRequested": reach.depth, "depthApplied": min(reach.depth, NEIGHBOR_DEPTH)}
-        found = await self._reply(picks, scope, metadata | {"moreNeighborsAvailable": more})
+        spare = map(_primary, () if direct else ranked[:COMPARED])
+        found = await self._reply(picks, scope, metadata | {"moreNeighborsAvailable": more}, spare)
         if semantic:
-            embeddings.start(index)
+            self._engine.shared(Embeddings).start(index)
         return found
+
+    async def search(
+        self, index: Index, query: str, scope: Scope, semantic: bool
+    ) -> tuple[Search, dict[str, Any]]:
+        """A search to use at once, and what a recall's metadata says of its mode."""
+        within = scope.context, scope.strict, scope.project, scope.period
+        embeddings = self._engine.shared(Embeddings)
+        vectors = await embeddings.ready(index) if semantic else None
+        if vectors is not None:
+            query_vector = await embeddings.embed_query(Search(index, query, *within).subject())
+        elif semantic and embeddings.chosen:
+            model, static_vectors = await self._engine.shared(StaticEmbeddings).ready(index)
+        search = Search(index, query, *within)
+        if vectors is not None:
+            search.add_meaning(vectors, query_vector)
+        elif semantic and embeddings.chosen:
+            search.add_meaning(static_vectors, model.embed(search.subject()))
+        return search, embeddings.describe(index, vectors) if semantic else {"mode": "lexical"}
+
+    async def _by_time(self, index: Index, scope: Scope) -> Recollection:
+        admitted = index.admitted(scope.context, scope.strict, scope.project, scope.period)
+        rows = np.flatnonzero(admitted & (index["tokens"] <= (scope.token_budget or np.inf)))
+        rows = rows[np.argsort(index["created_ms"][rows], kind="stable")[::-1][: scope.limit]]
+        fields = {"retrievalRole": "primary", "match": "strong"}
+        picks = [_Pick(index.ids[row], int(index["tokens"][row]), fields) for row in rows.tolist()]
+        metadata = _metadata(index, scope, admitted) | {"mode": "time", "moreNeighborsAvailable": False}
+        return await self._reply(picks, scope, metadata)
 
     async def similar(self, text: str, scope: Scope) -> list[Similar]:
         """The memories in scope that are most like a text, likest first, always by the built-in model."""
@@ -189,15 +222,29 @@ class Retrieval(Capability):
                 found.append(_Pick(reached, int(index["tokens"][row]), fields))
         return found, all_seen
 
-    async def _reply(self, picks: Sequence[_Pick], scope: Scope, metadata: dict[str, Any]) -> Recollection:
+    async def _reply(
+        self,
+        picks: Sequence[_Pick],
+        scope: Scope,
+        metadata: dict[str, Any],
+        spare: Iterable[_Pick] = (),
+    ) -> Recollection:
+        """One of the `spare` picks comes only if it is the newer statement of what another says."""
         items: list[Any] = []
         if picks:
-            snapshot = await self._read(records.read_all([pick.memory_id for pick in picks]))
-            for pick, record in zip(picks, snapshot.value, strict=True):
-                # Since it was ranked, it may have been deleted or moved to another context.
-                if record and scope.admits(record["context"]):
-                    items.append({**records.as_memory(record, snapshot.now_ms), **pick.fields})
-        own = sum(item["context"] == scope.context for item in items)
+            wanted = {pick.memory_id: pick for pick in [*spare, *picks]}
+            snapshot = await self._read(records.read_all(list(wanted)))
+            # Since it was ranked, it may have been deleted or moved to another context.
+            known = {each["id"]: each for each in snapshot.value if each and scope.admits(each["context"])}
+            ranked = [pick.memory_id for pick in picks if pick.memory_id in known]
+            room = scope.token_budget or float("inf")
+            for memory_id, mark in rivals.newer_first(ranked, known).items():
+                if len(items) < scope.limit and (pick := wanted[memory_id]).tokens <= room:
+                    items.append(
+                        {**records.as_memory(known[memory_id], snapshot.now_ms), **pick.fields, **mark}
+                    )
+                    room -= pick.tokens
+        own = sum(same_context(item["context"], scope.context) for item in items)
         metadata["fallbackAttempted"] = scope.context is not None and not scope.strict and own < scope.limit
         if not items and scope.strict and scope.context is not None and not metadata["candidateCount"]:
             metadata |= {"reason": "no_context_match", "searchedContext": scope.context}
@@ -216,6 +263,7 @@ def _primary(hit: Hit) -> _Pick:
 def _may_follow(index: Index, row: int, scope: Scope, wants_history: bool) -> bool:
     context = int(index["context"][row])
     inside = context == context_hash(scope.context) or (not scope.strict and not (context and scope.context))
+    inside = inside and (not scope.period or scope.period.holds(int(index["created_ms"][row])))
     inside = inside and (not scope.project or int(index["project"][row]) in (0, context_hash(scope.project)))
     return inside and bool(index["visible"][row] or (wants_history and not index["live"][row]))
 
@@ -229,5 +277,6 @@ def _metadata(index: Index, scope: Scope, candidates: Mask) -> dict[str, Any]:
         "excludedCount": len(index.rows) - count,
         "matchedContext": int(np.count_nonzero(own)),
         "budgetRequested": scope.token_budget,
+        **(scope.period.described() if scope.period else {}),
         **({"limitApplied": scope.limit} if scope.limit != scope.limit_requested else {}),
     }

@@ -1,15 +1,15 @@
 """Deciding what a store adds: a new memory, or more activation for the one that it repeats."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
-from pydantic_core import from_json
 
 from acmi_bus.bus.core import Change, Condition, Engine, Mark
+from acmi_bus.bus.core.indexes import rows_under
 from acmi_bus.bus.core.log import HEAD
 from acmi_bus.bus.core.projection import VIEWS, read_checkpoint
 from acmi_bus.bus.memory import keys, records
@@ -17,6 +17,7 @@ from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, TooLarge, quoted
 from acmi_bus.schemas.events import Event
+from acmi_bus.schemas.masking import Masking, masked
 from acmi_bus.schemas.memory import MemoryRepeated, MemoryStored, NewMemory
 from acmi_bus.schemas.values import adapter_for, check_json, check_size, digest
 
@@ -30,6 +31,7 @@ class Proposal:
     fields: dict[str, Any]
     fingerprint: str
     chosen_id: str | None
+    masked: int  # how many secrets were taken out of it
 
     @classmethod
     def of(cls, given: Mapping[str, Any], project: str | None) -> Proposal:
@@ -42,18 +44,30 @@ class Proposal:
             provenance["correlationId"] = new["correlation_id"]
         if "work_id" in new:
             provenance["workId"] = new["work_id"].removeprefix("work:")
+        masking = Masking()
         fields = {
-            "content": check_json(new["content"], "content"),
+            "content": masking.text(check_json(new["content"], "content")),
             "memory_class": new.get("memory_class", "semantic"),
-            "context": records.checked_context(new.get("context")),
+            "context": masking.json(records.checked_context(new.get("context"))),
             "confidence": new.get("confidence", 1.0),
-            "provenance": provenance or None,
-            "metadata": new.get("metadata") or None,
+            "provenance": masking.json(provenance) or None,
+            "metadata": masking.json(new.get("metadata")) or None,
         }
         chosen_id = records.checked_id(new["id"], "id") if "id" in new else None
-        if project:  # only then, so that the fingerprints of other memories stay what they were
+        if chosen_id and masked(chosen_id) != chosen_id:
+            raise InvalidArgument("looks like a secret; choose another, or omit it", field="id")
+        if project:  # only then, so that the digests of other requests stay what they were
             fields["project"] = project
-        return cls(fields, digest([*fields.values(), chosen_id]), chosen_id)
+        return cls(fields, records.fingerprint(fields), chosen_id, masking.count)
+
+    def with_fields(self, changed: Mapping[str, Any]) -> Proposal:
+        fields = self.fields | dict(changed)
+        return replace(self, fields=fields, fingerprint=records.fingerprint(fields))
+
+    @property
+    def request(self) -> str:
+        """What a repeat of an idempotency key must match."""
+        return digest([*self.fields.values(), self.chosen_id])
 
 
 def validated[T](shape: type[T], given: Any) -> T:
@@ -89,8 +103,18 @@ class Known(NamedTuple):
     taken: list[bool]  # for each, whether its chosen id is in use
 
 
+def _twin(proposal: Proposal) -> Read[str | None]:
+    """A memory that is to have a chosen id repeats only the one with that id."""
+    if chosen := proposal.chosen_id:
+        listed = reads.are_scored(keys.FINGERPRINTS, [f"{proposal.fingerprint}\t{chosen}"])
+        return listed.then(lambda found: chosen if found[0] else None)
+    return rows_under(keys.FINGERPRINTS, proposal.fingerprint, 1).then(
+        lambda rows: rows[0].last if rows else None
+    )
+
+
 def lookups(proposed: Sequence[Proposal]) -> Read[Known]:
-    twins = reads.fields(keys.FINGERPRINTS, [proposal.fingerprint for proposal in proposed], from_json)
+    twins = each(map(_twin, proposed))
     chosen_ids = [proposal.chosen_id for proposal in proposed]
     taken = each(records.exists(chosen) if chosen else reads.constant(False) for chosen in chosen_ids)
     return together(twins, taken).then(Known._make)
@@ -115,19 +139,26 @@ async def if_all_new(engine: Engine, proposed: Sequence[Proposal]) -> Change | N
 def decide(proposed: Sequence[Proposal], known: Known, as_of: Mark) -> Change:
     """One event for each proposal, in order."""
     events: list[Event] = []
-    added: dict[str, str] = {}
+    added: dict[tuple[str, str | None], str] = {}
     subjects: set[str] = set()
     for proposal, twin, is_taken in zip(proposed, *known, strict=True):
-        key = keys.subject(twin) if twin else added.get(proposal.fingerprint)
+        key = keys.subject(twin) if twin else added.get((proposal.fingerprint, proposal.chosen_id))
         if key:
             events.append(MemoryRepeated(key=key))
             subjects.add(key)
             continue
-        key = added[proposal.fingerprint] = keys.subject(proposal.chosen_id or str(uuid4()))
+        key = added[proposal.fingerprint, proposal.chosen_id] = keys.subject(
+            proposal.chosen_id or str(uuid4())
+        )
         if proposal.chosen_id:
             if is_taken or key in subjects:
                 raise Conflict(f"another memory has the id {quoted(proposal.chosen_id)}; omit it", field="id")
             subjects.add(key)
-        events.append(MemoryStored(key=key, fingerprint=proposal.fingerprint, **proposal.fields))
-    fingerprints = list(map(keys.fingerprint_subject, added))
+        events.append(MemoryStored(key=key, **proposal.fields))
+    fingerprints = [keys.fingerprint_subject(fingerprint) for fingerprint, _ in added]
     return Change(events, [Condition(as_of, [*subjects, *fingerprints])], fingerprints)
+
+
+def stored_id(change: Change) -> str:
+    """Of the memory that a change from `decide` adds or repeats first."""
+    return keys.memory_id(vars(change.events[0])["key"])

@@ -22,13 +22,14 @@ tools = Tools(camel_case=False)
 async def memory_store(
     bus: Bus,
     content: str,
-    memory_class: MemoryClass = "semantic",
+    memory_class: MemoryClass | None = None,
     context: Annotated[str, doc("A topic or component")] | None = None,
     confidence: float = 1.0,
     provenance: Object | None = None,
     metadata: Object | None = None,
     correlation_id: Annotated[str, doc("The event chain it came from")] | None = None,
     work_id: Annotated[str, doc("The work item it came from")] | None = None,
+    supersedes: Annotated[str, doc("Id of an outdated memory to replace")] | None = None,
     project: Project | None = None,
     **options: Unpack[WriteOptions],
 ) -> Reply:
@@ -43,6 +44,7 @@ async def memory_store(
         metadata=metadata,
         correlation_id=correlation_id,
         work_id=work_id,
+        supersedes=supersedes,
         **options,
     )
     return shortened(memory)
@@ -51,8 +53,10 @@ async def memory_store(
 @tools.that("reads")
 async def memory_recall(
     bus: Bus,
-    query: str,
+    query: str = "",
     context: str | None = None,
+    since: Annotated[str | int, doc("24h, today, ISO 8601 or epoch ms")] | None = None,
+    until: str | int | None = None,
     limit: int = 10,
     strict_context: bool = False,
     include_neighbors: Annotated[bool, doc("Also follow edges, up to depth 3")] = False,
@@ -68,6 +72,8 @@ async def memory_recall(
     found = await bus.in_project(project or None).memory.recall(
         query,
         context=context,
+        since=since,
+        until=until,
         limit=limit,
         strict_context=strict_context,
         token_budget=token_budget,

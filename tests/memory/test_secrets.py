@@ -6,6 +6,8 @@ from acmi_bus.schemas.masking import Masking, masked
 
 JUMBLE = "x9KqT2mVb7Lw4Rz1"
 TOKEN = f"ghp_{JUMBLE * 2}abcd"
+PREFIXES = """ghp_ github_pat_ glpat- sk- sk-ant-api03- sk-proj- hf_ gsk_ AIza xoxb- sk_live_ whsec_ npm_
+pypi-AgE dckr_pat_ dop_v1_ hvs. lin_api_ ATATT3 123456789:AA"""
 HASH, UUID = "4f2a9c1d0e" * 4, "550e8400-e29b-41d4-a716-446655440000"
 
 
@@ -14,8 +16,7 @@ HASH, UUID = "4f2a9c1d0e" * 4, "550e8400-e29b-41d4-a716-446655440000"
     [
         *(
             ("Use ", prefix + JUMBLE * 3, ".")
-            for prefix in "ghp_ github_pat_ glpat- sk- sk-ant-api03- sk-proj- hf_ gsk_ AIza xoxb- sk_live_ "
-            "whsec_ npm_ pypi-AgE dckr_pat_ dop_v1_ hvs. lin_api_ ATATT3 123456789:AA".split()
+            for prefix in PREFIXES.split()
         ),
         ("id ", "AKIA" + "J7QX" * 4, ","),
         ("(", f"eyJ{JUMBLE}.eyJ{JUMBLE}.{JUMBLE}", ")"),

@@ -21,6 +21,7 @@ HIDING_INHIBITION = 0.4
 FAINT_INHIBITION = 0.01
 
 _REINFORCEMENT = 0.4
+_HELP = 0.1
 _DOUBT_STEP = 0.5
 _DOUBT_CEILING = 0.38  # feedback alone never hides a memory
 
@@ -45,6 +46,10 @@ class Standing(NamedTuple):
     def reinforced(self) -> Standing:
         raised = self.activation + _REINFORCEMENT * (1 - self.activation)
         return Standing(raised, self.inhibition / 2, self.at_ms)
+
+    def helped(self) -> Standing:
+        """Far less than feedback, since nobody has said that it was this memory that helped."""
+        return self._replace(activation=self.activation + _HELP * (1 - self.activation))
 
     def doubted(self) -> Standing:
         """Negative feedback also inhibits, or it could not lower a memory whose activation has run out."""

@@ -15,6 +15,7 @@ from typing import Any
 
 from acmi_bus.bus.memory.index.activation import HALF_LIFE_MS, Standing
 from acmi_bus.bus.memory.index.tokenizer import chunk_terms, is_word
+from acmi_bus.bus.memory.spelling import folded
 
 LINK_SLOTS = 4
 HEADER_FIELDS = (
@@ -60,13 +61,13 @@ def term_hash(term: str) -> int:
 
 
 def context_hash(context: str | None) -> int:
-    return 0 if context is None else _digest(context)
+    return 0 if context is None else _digest(folded(context))
 
 
 def pack(record: Mapping[str, Any], tokens: int) -> bytes:
     """From a memory's `Record`. Those of one author and first context form a run."""
     packed_terms, length, sketch, asks = _analysed(record["content"])
-    run = f"{record['author']}\n{record.get('first_context', record['context']) or ''}"
+    run = f"{record['author']}\n{folded(record.get('first_context', record['context']) or '')}"
     targets = [_name(target) for target in record.get("links", ())[-LINK_SLOTS:]]
     standing = Standing(*record["standing"])
     header = HEADER.pack(

@@ -15,6 +15,7 @@ from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, grown
 from acmi_bus.bus.memory.index.entry import HEADER, HEADER_FIELDS, TERM_BYTES, context_hash
 from acmi_bus.bus.memory.index.postings import MAX_ROWS, Postings
 from acmi_bus.bus.memory.index.runs import Runs
+from acmi_bus.bus.memory.periods import Period
 from acmi_bus.schemas.errors import TooLarge
 
 _HEADER_TYPE = np.dtype([(name, "<" + code) for name, code in HEADER_FIELDS])
@@ -86,7 +87,9 @@ class Index:
         activation = self["activation"][rows] * np.exp2(elapsed_ms / self["half_life_ms"][rows])
         return activation, self["inhibition"][rows] * np.exp2(elapsed_ms / INHIBITION_HALF_LIFE_MS)
 
-    def admitted(self, context: str | None, strict: bool, project: str | None = None) -> Mask:
+    def admitted(
+        self, context: str | None, strict: bool, project: str | None = None, period: Period | None = None
+    ) -> Mask:
         """The rows that a read may return. With no context: all of them or, if strict, the unscoped."""
         inside: Mask = self["visible"]
         if context is not None or strict:
@@ -95,6 +98,10 @@ class Index:
             )
         if project is not None:
             inside = inside & ((self["project"] == context_hash(project)) | (self["project"] == 0))
+        if period is not None:
+            inside = (
+                inside & (self["created_ms"] >= period.since_ms) & (self["created_ms"] <= period.until_ms)
+            )
         return inside
 
     def append(self, intake: Intake) -> None:

@@ -20,6 +20,7 @@ from acmi_bus.bus.memory.index.postings import TermPostings
 from acmi_bus.bus.memory.index.selection import Hit, Ranked, fill
 from acmi_bus.bus.memory.index.tokenizer import TIME_TERM, is_word, terms
 from acmi_bus.bus.memory.index.vectors import Vectors
+from acmi_bus.bus.memory.periods import Period
 
 BM25_K1 = 0.9
 BM25_B = 0.4
@@ -78,11 +79,12 @@ class Search:
         context: str | None = None,
         strict: bool = False,
         project: str | None = None,
+        period: Period | None = None,
     ) -> None:
         self._index = index
         self._query = query
         self._context = context
-        self.admitted = index.admitted(context, strict, project)
+        self.admitted = index.admitted(context, strict, project, period)
         self._population = int(np.count_nonzero(self.admitted))
         self._terms = self._look_up(query)
         self._rough = np.zeros(len(self.admitted), np.float32)

@@ -1,0 +1,43 @@
+"""Between two statements of one fact, the newer comes first and the older is marked. Neither is retired."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from acmi_bus.bus.memory import statements
+from acmi_bus.bus.memory.records import Record
+from acmi_bus.bus.memory.spelling import same_context
+
+_JUDGED = 20  # pairs grow with the square, and few read further
+
+
+def are_rivals(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
+    """Of two records or memories. Each project and each context may have its own value for a subject."""
+    for label in ("context", "project"):
+        if new.get(label) and old.get(label) and not same_context(new[label], old[label]):
+            return False
+    # The order of a file's points says nothing of their age.
+    if (source := old["provenance"].get("importedFrom")) and source == new["provenance"].get("importedFrom"):
+        return False
+    return statements.replaces(statements.read(new["content"]), statements.read(old["content"]))
+
+
+def newer_first(ranked: Sequence[str], known: Mapping[str, Record]) -> dict[str, dict[str, str]]:
+    """The ids in their new order, each with the fields that mark it. Any of `known` may join them."""
+    spare = [memory_id for memory_id in known if memory_id not in ranked]
+    judged = [known[memory_id] for memory_id in [*ranked[:_JUDGED], *spare]]
+    newest_first = sorted((record for record in judged if "retired" not in record), key=_age, reverse=True)
+    newer: dict[str, str] = {}
+    for place, old in enumerate(newest_first):
+        if rival := next((new for new in newest_first[:place] if are_rivals(new, old)), None):
+            newer[old["id"]] = rival["id"]
+    order: list[str] = []
+    for memory_id in ranked:
+        line = [memory_id]
+        while line[0] in newer:
+            line.insert(0, newer[line[0]])
+        order += line
+    return {memory_id: {"outdatedBy": newer[memory_id]} if memory_id in newer else {} for memory_id in order}
+
+
+def _age(record: Record) -> tuple[int, int]:
+    return record.get("restated_ms", record["created_ms"]), record["position"]

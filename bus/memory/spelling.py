@@ -1,0 +1,25 @@
+"""Which differences of spelling make no difference."""
+
+import re
+import unicodedata
+
+# In code, case and spacing carry meaning: `ls -r` is not `ls -R`.
+_CODE = re.compile(r"(`+[^`]+`+|(?<![\w-])-[A-Za-z]+)")
+_SPACES = re.compile(r"\s+")
+_FULL_STOP = re.compile(r"(?<=[^\s./])[.!。！]{1,3}\Z")
+_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
+
+
+def folded(text: str) -> str:
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
+
+
+def same_context(one: str | None, other: str | None) -> bool:
+    return one == other or folded(one or "") == folded(other or "")
+
+
+def plain_sentence(content: str) -> str:
+    """Without what varies when one sentence is typed twice: case, spacing and the full stop."""
+    parts = _CODE.split(_FULL_STOP.sub("", content.strip()))
+    parts[::2] = [_SPACES.sub(" ", folded(prose)).translate(_STRAIGHT_QUOTES) for prose in parts[::2]]
+    return "".join(parts)
