@@ -7,7 +7,7 @@ from acmi_bus.bus.coordination.claims.holdings import read_holding
 from acmi_bus.bus.coordination.work.items import KEY_PREFIX, facts_in, place_of, read_item
 from acmi_bus.bus.coordination.work.statuses import DONE, meaning
 from acmi_bus.bus.core import Capability, Change, Condition
-from acmi_bus.bus.memory import keys, records
+from acmi_bus.bus.memory import records
 from acmi_bus.bus.memory.index.activation import HOUR_MS
 from acmi_bus.bus.memory.learning import Impressions
 from acmi_bus.bus.redis import together
@@ -36,7 +36,9 @@ class Credit(Capability, DocumentRule):
         _, written_ms = item.activity.get("profile", (0, 0))
         since_ms = claim.acquired_at if claim else max(written_ms, snapshot.now_ms - _UNCLAIMED_MS)
         recalled = await self._engine.shared(Impressions).recalled(agent, since_ms)
-        found = records.visible(await self._get(records.read_all(list(recalled)), fresh=False), snapshot.now_ms)
+        found = records.visible(
+            await self._get(records.read_all(list(recalled)), fresh=False), snapshot.now_ms
+        )
         # One recall earns one gain, however many items are then closed.
         helped = [record["id"] for record in found if record.get("helped_ms", 0) < recalled[record["id"]]]
         return Change([MemoriesHelped(memories=helped)] if helped else [])

@@ -99,9 +99,16 @@ class Impressions:
             matches, self._unsent_matches = self._unsent_matches, {}
             await self._store.call(*_NOTE([self._key], [_KEPT, _KEPT_S, *chain(*fields.items())]))
             for agent, shown in matches.items():
-                key, scored = self._store.prefix + keys.recalled_by(agent), zip(shown.values(), shown, strict=True)
+                key, scored = (
+                    self._store.prefix + keys.recalled_by(agent),
+                    zip(shown.values(), shown, strict=True),
+                )
                 await self._store.pipeline(
-                    [("ZADD", key, *chain(*scored)), ("ZREMRANGEBYRANK", key, 0, -_CREDITED - 1), ("EXPIRE", key, _KEPT_S)]
+                    [
+                        ("ZADD", key, *chain(*scored)),
+                        ("ZREMRANGEBYRANK", key, 0, -_CREDITED - 1),
+                        ("EXPIRE", key, _KEPT_S),
+                    ]
                 )
         except BusError as error:
             logger.info("could not keep what recalls showed: %s", error)

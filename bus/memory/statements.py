@@ -20,7 +20,8 @@ _CHANGED_WORDS = 4
 # Scripts without spaces go by characters.
 _UNSPACED = "\u0e00-\u0eff\u3041-\u30ff\u3400-\u9fff"
 _LETTERS = rf"[^\W{_UNSPACED}]+"
-_TOKEN = re.compile(rf"[{_UNSPACED}]|{_LETTERS}(?:(?:[./:@'’]|,(?=\d)){_LETTERS})*|[:=;(—]|[,.!?](?!\S)")
+_TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[a-z]+-){{1,3}}[0-9]\w*(?:\.[0-9]+)*|"
+    rf"{_LETTERS}(?:(?:[./:@'’]|,(?=\d)){_LETTERS})*|[:=;(—]|[,.!?](?!\S)")
 _LABEL = re.compile(r"\s*(?:\[([^\]\n]{1,40})\]|([^:.`\n]{1,120}):\s)")
 
 _VERBS = {
@@ -103,10 +104,13 @@ def replaces(new: Statement, old: Statement) -> bool:
     in_common = len(old.subject) + len(old.value) - len(gone)
     if not (gone and came and (in_common or new.is_news)) or max(len(gone), len(came)) > _CHANGED_WORDS:
         return False
+    if old.verb == "need" and {*gone, *came} != {"number"}:
+        return False  # a thing may need several others
     if "plain" not in gone and {*gone} & {*came}:
         return "plain" not in came or new.is_news
-    is_one_for_one = len(gone) == len(came) == 1 and old.verb != "need"
-    return is_one_for_one and (new.is_news or old.verb == "use" or (in_common > 1 and gone == came))
+    is_choice = old.verb == "use" or (old.verb == "run" and bool(old.subject))
+    is_one_for_one = len(gone) == len(came) == 1
+    return is_one_for_one and (new.is_news or is_choice or (in_common > 1 and gone == came))
 
 
 @lru_cache(maxsize=512)
@@ -148,7 +152,10 @@ def _sides(sentence: list[Word], at: int) -> tuple[list[Word], list[Word]]:
     if verb == "own" or (verb == "be" and is_name and opening in ("the", "our", "on")):
         return value, subject  # "Dana is the lead" says what "The lead is Dana" does
     for n, word in enumerate(value):
-        if word.written in _CONDITIONS and _stems(value[:n]) and not _has_number(value[n:]):
+        if word.written == "with" and not _stems(subject):
+            return value[:n], value[n:]  # "Run the tests with pytest"
+        is_condition = word.written in _CONDITIONS or (word.written == "to" and verb == "use")
+        if is_condition and _stems(value[:n]) and not _has_number(value[n:]):
             return subject + value[n:], value[:n]
     return subject, value
 

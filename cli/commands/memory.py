@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from acmi_bus.bus import Bus
-from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json, show_table, show_value
+from acmi_bus.cli.output import add_json_flag, counted, local_time, json_argument, plain, show_json, show_table, show_value
 from acmi_bus.cli.projects import connect_here
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.memory import RESPONDS_TO, MemoryClass
@@ -29,7 +29,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     store = action(_store, "store a memory; `-` reads it from stdin", "content")
     store.add_argument("--work", metavar="ID", help="the work item that it came from")
     store.add_argument("--correlation-id", metavar="ID", help="the event chain that it came from")
-    recall = action(_recall, "search memories", "query")
+    store.add_argument("--supersedes", metavar="ID", help="an outdated memory that this one replaces")
+    recall = action(_recall, "search memories")
+    recall.add_argument("query", nargs="?", default="", help="without it, the newest of --since and --until")
+    for bound in ("--since", "--until"):
+        recall.add_argument(bound, metavar="TIME", help="today, yesterday, 24h, 7d, ISO 8601 or epoch ms")
     recall.add_argument("-c", "--context", help="default: every context")
     recall.add_argument("--neighbors", type=int, default=0, metavar="N", help="also up to N linked memories")
     recall.add_argument("--depth", type=int, default=1, help="how many edges away they may be")
@@ -79,7 +83,7 @@ async def run(args: argparse.Namespace) -> None:
 
 async def _store(bus: Bus, args: argparse.Namespace) -> _Outcome:
     cites = {"work_id": args.work, "correlation_id": args.correlation_id}
-    return await bus.memory.store(_content(args), **_fields(args), **cites), _show_id
+    return await bus.memory.store(_content(args), **_fields(args), **cites, supersedes=args.supersedes), _show_id
 
 
 async def _recall(bus: Bus, args: argparse.Namespace) -> _Outcome:
@@ -87,6 +91,8 @@ async def _recall(bus: Bus, args: argparse.Namespace) -> _Outcome:
         await bus.memory.embed()
     found = await bus.memory.recall(
         args.query,
+        since=args.since,
+        until=args.until,
         context=args.context,
         limit=args.limit,
         strict_context=args.strict,
@@ -139,6 +145,7 @@ async def _consolidate(bus: Bus, args: argparse.Namespace) -> _Outcome:
 
 async def _update(bus: Bus, args: argparse.Namespace) -> _Outcome:
     memory = await bus.memory.update(args.id, _fields(args))
+    _note_masking(memory)
     return memory, _say(f"Now at revision {memory['revision']}.")
 
 
@@ -216,13 +223,27 @@ def _say(text: str) -> Callable[[Any], None]:
 
 
 def _show_id(memory: Any) -> None:
+    """Only the id goes to stdout, for a script to keep."""
     print(plain(memory["id"]))
+    _note_masking(memory)
+    for other in memory.get("similar", ()):
+        how = "Seems to correct" if other.get("rival") else "Similar to"
+        print(plain(f"{how} {other['id']}: {other['content']}"), file=sys.stderr)
+    if "similar" in memory:
+        print(f"To retire one: acmi-bus memory supersede {plain(memory['id'])} OLD_ID", file=sys.stderr)
+
+
+def _note_masking(written: Any) -> None:
+    if count := written.get("masked"):
+        print(f"Masked {counted(count, 'secret')}.", file=sys.stderr)
 
 
 def _show_items(result: Any) -> None:
     for item in result["items"]:
         if "relationship" in item:
             why = f"{item['relationship']['edge']['type']}, distance {item['distance']}"
+        elif "match" in item and "score" not in item:
+            why = local_time(item["createdAt"] * 1000)
         else:
             why = f"score {item['score']:.2f}" if "score" in item else f"activation {item['activation']:.2f}"
         context = item["context"] or "(unscoped)"
@@ -230,5 +251,9 @@ def _show_items(result: Any) -> None:
         print(plain("  ".join([item["id"], context, item["class"], item["author"], why, *project])))
         for line in item["content"].splitlines():
             print(f"    {plain(line)}")
+        if "outdatedBy" in item:
+            print(plain(f"  ! Seems outdated by {item['outdatedBy']}"))
+        if "missingFiles" in item:
+            print(plain(f"  ! Gone from this checkout: {', '.join(item['missingFiles'])}"))
     if not result["items"]:
         print("No memories.")

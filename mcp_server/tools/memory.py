@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Unpack
 
 from acmi_bus.bus import Bus, WriteOptions
-from acmi_bus.mcp_server.arguments import Confirm, MaxBytes, Project, doc
+from acmi_bus.mcp_server.arguments import Confirm, MaxBytes, Project, When, doc
 from acmi_bus.mcp_server.budget import call, fit_page, fit_value
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.mcp_server.tools.memory_replies import FIRST_PART, fit_memories, fits, page_of_names, shortened
@@ -55,8 +55,8 @@ async def memory_recall(
     bus: Bus,
     query: str = "",
     context: str | None = None,
-    since: Annotated[str | int, doc("24h, today, ISO 8601 or epoch ms")] | None = None,
-    until: str | int | None = None,
+    since: When | None = None,
+    until: str | None = None,
     limit: int = 10,
     strict_context: bool = False,
     include_neighbors: Annotated[bool, doc("Also follow edges, up to depth 3")] = False,

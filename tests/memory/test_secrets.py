@@ -14,10 +14,7 @@ HASH, UUID = "4f2a9c1d0e" * 4, "550e8400-e29b-41d4-a716-446655440000"
 @pytest.mark.parametrize(
     ("before", "secret", "after"),
     [
-        *(
-            ("Use ", prefix + JUMBLE * 3, ".")
-            for prefix in PREFIXES.split()
-        ),
+        *(("Use ", prefix + JUMBLE * 3, ".") for prefix in PREFIXES.split()),
         ("id ", "AKIA" + "J7QX" * 4, ","),
         ("(", f"eyJ{JUMBLE}.eyJ{JUMBLE}.{JUMBLE}", ")"),
         ("令牌是", TOKEN, "。"),

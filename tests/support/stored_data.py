@@ -76,7 +76,7 @@ async def write_everything(bus):
     await coder.memory.update("fix", {"metadata": {"ticket": 7}})
     await coder.memory.feedback("fix", True)
     await coder.memory.suppress("imported")
-    await coder.work.create("helped", "Use the fix")
+    await coder.work.create("helped", {"title": "Use the fix"})
     await coder.memory.recall("Said twice", semantic=False)
     await coder.work.update("helped", status="done")
     await coder.memory.supersede("new-port", "port")
