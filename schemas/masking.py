@@ -42,25 +42,35 @@ _KEY_BLOCK = re.compile(
 )
 
 _NAME = (
-    r"password|passwd|passphrase|pwd|[_-]pass|secret|token"
+    r"password|passwd|passphrase|pwd|[_-]pass|secret|token|credentials?"
     r"|(?:api|access|secret|private|account|signing|encryption)[_ -]?key"
+    r"|(?-i:_KEY|_AUTH|(?:PASSWORD|SECRET|TOKEN)_[A-Z_]{1,30})"  # as in SECRET_KEY_BASE
 )
+_AMBIGUOUS_NAME = re.compile(r"(?i:token)|_KEY|_AUTH|(?:PASSWORD|SECRET|TOKEN)_(?!KEY).+")
 _ENDS_IN_NAME = re.compile(rf"(?:{_NAME})\Z", re.IGNORECASE)
 _ASSIGNED = re.compile(
-    rf"""(?P<name>{_NAME})["'`*]{{0,3}}(?P<sign>=(?!=)| ?:?= | ?:\*{{0,2}} ?| is:? | (?=[^\s"'`]{{12}}))"""
+    rf"""(?P<name>{_NAME})["'`*]{{0,3}}"""
+    r"""(?P<sign>=(?!=)| ?:?= | ?:\*{0,2} ?| is:? | \| | (?=[^\s"'`]{12}))"""
     r"""(?=(?P<quote>["'`])(?P<quoted>[^"'`\n]{4,500})(?P=quote)|["'`]?(?P<bare>[^\s"'`]{4,500}))""",
     re.IGNORECASE,
 )
-# The first group says that a secret follows, and stays.
-_ANNOUNCED = re.compile(
-    r"(://[^\s/:@]{0,200}:(?=[^\s/]{1,500}@))([^\s/]+)(?=@)"
-    r"|(\b(?:Bearer|Authorization: (?:Basic|Token)) )"
-    r"((?=[\w.~+/=-]{0,40}?(?-i:[0-9A-Z]))[\w.~+/=-]{11,}[\w=])"
-    r"|(hooks\.slack\.com/(?:services|workflows|triggers)/|discord(?:app)?\.com/api/webhooks/)([\w/-]{16,})"
-    r"|([?&](?:sig|X-Amz-Signature|X-Goog-Signature)=)([\w%+/=-]{20,})",
-    re.IGNORECASE,
-)
-_HINTS = ("pass", "pwd", "secret", "token", "key", "://", "bearer", "authorization", "hooks", "sig")
+# In each, the first group says that a secret follows, and stays. None can match without its hint.
+_ANNOUNCED = [
+    (hint, re.compile(pattern, re.IGNORECASE))
+    for hint, pattern in (
+        ("://", r"(://[^\s/:@]{0,200}:)(?!\d+/)(\S{1,500})(?=@)"),
+        ("://", r"(://)([\w-]{20,200})(?=@)"),  # a token in place of a user
+        ("bearer ", r"(\bBearer )((?=[\w.~+/=-]{0,40}?(?-i:[0-9A-Z]))[\w.~+/=-]{11,}[\w=])"),
+        ("authorization: ", r"(\bAuthorization: (?:Basic|Token) )([\w.~+/=-]{11,}[\w=])"),
+        ("cookie: ", r"""(\bCookie: )([\w-]{1,200}=[^\n"'`]+)"""),
+        ("hooks.slack.com", r"(hooks\.slack\.com/(?:services|workflows|triggers)/)([\w/-]{16,})"),
+        ("api/webhooks", r"(discord(?:app)?\.com/api/webhooks/)([\w/-]{16,})"),
+        ("?", r"([?&](?:sig|(?:x-amz-|x-goog-)?signature|key)=)((?=\D{0,40}\d)[\w%+/=-]{12,})"),
+        ("curl", r"""((?:\s-u|--user)[ =]["']?[^\s:]{1,200}:)(?!\d+\b|//)([^\s"'`]{4,})"""),
+        ("mysql", r"(\bmysql\w{0,5} [^\n]{0,200}?(?<= )(?-i:-p))(\S{4,})"),
+    )
+]
+_NAME_HINT = re.compile("pass|pwd|secret|token|key|credential|_auth")
 
 # Where the secret is to be found, which is what a note should say in its place.
 _REFERENCE = re.compile(
@@ -70,9 +80,9 @@ _REFERENCE = re.compile(
     re.VERBOSE,
 )
 _HASH_OR_UUID = re.compile(r"[0-9a-f]{7,64}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_END_OF_QUALIFIER = re.compile(r"(?:\w|(?:api|auth|access) )\Z", re.IGNORECASE)
+_FOR_ACCESS = re.compile(r"(?:api|auth|access|refresh)[_ -]?\Z", re.IGNORECASE)
 _END_OF_VALUE = re.compile(r"[&;]\w+=.*|[.,;:)}]{1,5}\Z")
-_UNLIKE_A_WORD = re.compile(r"[0-9!@#$%^&*]")
+_UNLIKE_A_WORD = re.compile(r"[0-9!@#$%^&*]|[A-Za-z]{20}|^(?:[a-z]{4,}-){3}")
 _JUMBLED = re.compile(r"[0-9][A-Za-z]|[A-Za-z][0-9]")
 
 
@@ -87,9 +97,11 @@ class Masking:
             for pattern in (_KEY_BLOCK, _TOKEN):
                 text, found = pattern.subn(MASK, text)
                 self.count += found
-        if any(map(text.lower().__contains__, _HINTS)):
-            text = self._without_assigned(_ANNOUNCED.sub(self._announced, text))
-        return text
+        lower = text.lower()
+        for hint, pattern in _ANNOUNCED:
+            if hint in lower:
+                text = pattern.sub(self._announced, text)
+        return self._without_assigned(text) if _NAME_HINT.search(lower) else text
 
     def json[T](self, value: T, name: str = "") -> T:
         """A value that has passed `check_json`. A field's name can show that its value is a secret."""
@@ -100,14 +112,14 @@ class Masking:
             found = [self.json(part, name) for part in value]
         elif isinstance(value, str):
             named = _ENDS_IN_NAME.search(name)
-            if named and _is_secret(value, named[0], named.start() > 0, is_literal=True):
+            if named and _is_secret(value, named[0], name[: named.start()], is_literal=True):
                 self.count += 1
                 return cast(T, MASK)
             found = self.text(value)
         return cast(T, found)
 
     def _announced(self, found: re.Match[str]) -> str:
-        before, value = filter(None, found.groups())
+        before, value = found.groups()
         if _REFERENCE.fullmatch(value):
             return found[0]
         self.count += 1
@@ -129,21 +141,21 @@ def _gives_secret(found: re.Match[str], value: str) -> bool:
     name, sign = found["name"], found["sign"].strip()
     if not sign and (len(_JUMBLED.findall(value)) < 3 or _HASH_OR_UUID.fullmatch(value)):
         return False
-    is_compound = bool(_END_OF_QUALIFIER.search(found.string, max(0, found.start() - 7), found.start()))
     # In prose, and as an argument in code, a word is only a word.
-    is_literal = sign not in ("", "is") and bool(found["quoted"] or (sign == "=" and name.isupper()))
-    return _is_secret(value, name, is_compound, is_literal=is_literal)
+    is_literal = sign not in ("", "is", "|") and bool(found["quoted"] or name.isupper())
+    is_literal = is_literal or (found["quote"] == '"' and name.lower() in ("password", "passphrase"))
+    return _is_secret(value, name, found.string[max(0, found.start() - 8) : found.start()], is_literal)
 
 
-def _is_secret(value: str, name: str, is_compound: bool, *, is_literal: bool) -> bool:
+def _is_secret(value: str, name: str, before_name: str, is_literal: bool) -> bool:
     if len(value) < 4 or _REFERENCE.fullmatch(value):
         return False
-    if name.lower() != "token":
+    if not _AMBIGUOUS_NAME.fullmatch(name):
         return is_literal or (len(value) >= 6 and bool(_UNLIKE_A_WORD.search(value)))
-    # Parsers, models and pages have tokens too.
-    if _HASH_OR_UUID.fullmatch(value) and not (is_compound and len(value) >= 32):
-        return False
-    return (len(value) >= 8 and bool(_JUMBLED.search(value))) or (is_literal and name.isupper())
+    # Parsers and models have tokens too, and caches have keys.
+    if _HASH_OR_UUID.fullmatch(value):
+        return len(value) >= 32 and (name == "TOKEN" or bool(_FOR_ACCESS.search(before_name)))
+    return (len(value) >= 8 and bool(_JUMBLED.search(value))) or (is_literal and name == "TOKEN")
 
 
 def masked(text: str) -> str:

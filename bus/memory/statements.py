@@ -20,8 +20,10 @@ _CHANGED_WORDS = 4
 # Scripts without spaces go by characters.
 _UNSPACED = "\u0e00-\u0eff\u3041-\u30ff\u3400-\u9fff"
 _LETTERS = rf"[^\W{_UNSPACED}]+"
-_TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[a-z]+-){{1,3}}[0-9]\w*(?:\.[0-9]+)*|"
-    rf"{_LETTERS}(?:(?:[./:@'’]|,(?=\d)){_LETTERS})*|[:=;(—]|[,.!?](?!\S)")
+_TOKEN = re.compile(
+    rf"[{_UNSPACED}]|(?:[a-z]+-){{1,3}}[0-9]\w*(?:\.[0-9]+)*|"
+    rf"{_LETTERS}(?:(?:[./:@'’]|,(?=\d)){_LETTERS})*|[:=;(—]|[,.!?](?!\S)"
+)
 _LABEL = re.compile(r"\s*(?:\[([^\]\n]{1,40})\]|([^:.`\n]{1,120}):\s)")
 
 _VERBS = {

@@ -4,7 +4,16 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from acmi_bus.bus import Bus
-from acmi_bus.cli.output import add_json_flag, counted, local_time, json_argument, plain, show_json, show_table, show_value
+from acmi_bus.cli.output import (
+    add_json_flag,
+    counted,
+    json_argument,
+    local_time,
+    plain,
+    show_json,
+    show_table,
+    show_value,
+)
 from acmi_bus.cli.projects import connect_here
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.memory import RESPONDS_TO, MemoryClass
@@ -83,7 +92,9 @@ async def run(args: argparse.Namespace) -> None:
 
 async def _store(bus: Bus, args: argparse.Namespace) -> _Outcome:
     cites = {"work_id": args.work, "correlation_id": args.correlation_id}
-    return await bus.memory.store(_content(args), **_fields(args), **cites, supersedes=args.supersedes), _show_id
+    return await bus.memory.store(
+        _content(args), **_fields(args), **cites, supersedes=args.supersedes
+    ), _show_id
 
 
 async def _recall(bus: Bus, args: argparse.Namespace) -> _Outcome:
