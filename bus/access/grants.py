@@ -13,6 +13,7 @@ from acmi_bus.bus.access.tokens import PREFIX, Token, stored_token
 Kind = Literal["code", "access", "refresh", "cookie"]
 
 LIFETIME_S: dict[Kind, int] = {"code": 300, "access": 3_600, "refresh": 30 * 86_400, "cookie": 12 * 3_600}
+REFRESH_GRACE_S = 10
 MAX_SECRETS_PER_TOKEN = 20_000  # refreshing hourly for 30 days makes 720
 
 
@@ -72,13 +73,18 @@ class Grants:
         return None if token.expired else Voucher(grant, token, details)
 
     async def spend(self, kind: Kind, secret: str) -> Voucher | None:
-        """Works once. A second use means that someone has a copy, so it revokes the whole grant."""
+        """Works once. A second use means that someone has a copy, so it revokes the whole grant.
+
+        The windows of one host share a refresh token and can use it together, so that has a short grace.
+        """
         if (voucher := await self.find(kind, secret)) is None:
             return None
         attempt = secrets.token_hex(8).encode()  # tells a resent command from a second use
         spent = f"{_voucher_key(kind, secret)}:spent"
-        first = await self._vault.store.call("SET", spent, attempt, "NX", "GET", "EX", LIFETIME_S[kind])
-        if first in (None, attempt):
+        mark = ("SET", spent, attempt, "NX", "GET", "EX", LIFETIME_S[kind])
+        first, left_ms = await self._vault.store.pipeline([mark, ("PTTL", spent)])
+        spent_for_s = LIFETIME_S[kind] - left_ms / 1000  # by Redis's clock, which all replicas share
+        if first in (None, attempt) or (kind == "refresh" and spent_for_s < REFRESH_GRACE_S):
             return voucher
         await self.revoke(voucher.grant)
         return None

@@ -21,6 +21,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--allow-origin", metavar="URL", action="append", default=[], help="accept this Origin header too"
     )
     parser.add_argument(
+        "--no-client-documents",
+        action="store_true",
+        help="have OAuth clients register; for a server that cannot reach the internet",
+    )
+    parser.add_argument(
         "--rate-limit",
         metavar="N",
         type=int,
@@ -48,6 +53,7 @@ async def run(args: argparse.Namespace) -> None:
                 addresses,
                 routes=[*metrics_routes(bus), *console_routes()],
                 work=None if args.no_workers else run_workers,
+                with_client_documents=not args.no_client_documents,
                 requests_per_second=args.rate_limit,
                 on_ready=lambda: print(f"acmi-bus: serving {addresses.url}/mcp", file=sys.stderr, flush=True),
             )

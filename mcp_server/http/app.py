@@ -13,6 +13,7 @@ from acmi_bus.mcp_server.http import oauth, pages
 from acmi_bus.mcp_server.http.endpoint import Endpoint, refuse
 from acmi_bus.mcp_server.http.exchange import HttpExchange, Refusal
 from acmi_bus.mcp_server.http.gate import Gate
+from acmi_bus.mcp_server.http.oauth_clients import ClientDirectory
 from acmi_bus.mcp_server.http.rate_limiter import RateLimiter
 from acmi_bus.mcp_server.http.sign_in import sign_in_routes
 from acmi_bus.schemas import limits
@@ -29,14 +30,21 @@ def _stopping() -> Refusal:
 
 
 class App:
-    def __init__(self, home: Bus, gate: Gate, endpoint: Endpoint | None, routes: Sequence[BaseRoute]) -> None:
+    def __init__(
+        self,
+        home: Bus,
+        gate: Gate,
+        endpoint: Endpoint | None,
+        routes: Sequence[BaseRoute],
+        clients: ClientDirectory,
+    ) -> None:
         self._is_stopping = False
         self._home = home
         self._gate = gate
         self._endpoint = endpoint
         self._pages = Router(routes)
         self._sign_in = Router(sign_in_routes(gate))
-        self._oauth = lru_cache(16)(lambda issuer: Router(oauth.oauth_routes(gate.verifier, issuer)))
+        self._oauth = lru_cache(16)(lambda issuer: Router(oauth.oauth_routes(gate.verifier, clients, issuer)))
         self._public_rate_limiter = RateLimiter(_PUBLIC_REQUESTS_PER_SECOND)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -58,8 +58,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-WRONG_TOKEN = Refusal(401, "forbidden", "that token is unknown, expired or revoked")
-
 
 @dataclass(frozen=True)
 class Applicant:
@@ -70,6 +68,10 @@ class Applicant:
     destination: str
     is_local: bool  # the destination is on the user's own machine
     may_write: bool
+
+
+def wrong_token() -> Refusal:
+    return Refusal(401, "forbidden", "that token is unknown, expired or revoked")
 
 
 def _page(title: str, problem: Refusal | None, content: str, status: int = 200) -> HTMLResponse:
@@ -124,9 +126,9 @@ def consent(
     return _page("Connect to acmi-bus", problem, content)
 
 
-def dead_end(reason: str) -> HTMLResponse:
+def dead_end(reason: str, advice: str = "") -> HTMLResponse:
     problem = Refusal(400, "invalid_argument", reason)
-    return _page("Cannot connect", problem, "<p>Start again from the application.</p>")
+    return _page("Cannot connect", problem, f"<p>Start again from the application. {escape(advice)}</p>")
 
 
 def refused(problem: Refusal, *, can_reload: bool) -> HTMLResponse:

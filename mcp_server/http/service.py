@@ -15,6 +15,7 @@ from acmi_bus.mcp_server.http.app import App
 from acmi_bus.mcp_server.http.connection import BoundedConnection
 from acmi_bus.mcp_server.http.endpoint import Endpoint
 from acmi_bus.mcp_server.http.gate import Gate
+from acmi_bus.mcp_server.http.oauth_clients import ClientDirectory
 from acmi_bus.mcp_server.http.rate_limiter import REQUESTS_PER_SECOND
 from acmi_bus.mcp_server.http.streams import Streams
 from acmi_bus.mcp_server.toolbox import Toolbox
@@ -39,6 +40,7 @@ async def serve_http(
     routes: Sequence[BaseRoute],
     work: Callable[[Bus], Awaitable[None]] | None = None,
     with_mcp: bool = True,
+    with_client_documents: bool = True,
     requests_per_second: int = REQUESTS_PER_SECOND,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
@@ -50,7 +52,8 @@ async def serve_http(
         gate = Gate(bus, tenants, addresses, requests_per_second)
         streams = Streams(gate.verifier.watchlists)
         endpoint = Endpoint(Toolbox(configured_tools()), streams)
-        app = App(bus, gate, endpoint if with_mcp else None, routes)
+        clients = ClientDirectory(gate.verifier.clients, fetches_documents=with_client_documents)
+        app = App(bus, gate, endpoint if with_mcp else None, routes, clients)
         async with endpoint.modern.run(), anyio.create_task_group() as tasks:
             tasks.start_soon(tenants.follow, work)
             tasks.start_soon(gate.recheck_open_requests)

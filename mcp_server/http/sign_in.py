@@ -21,7 +21,7 @@ def sign_in_routes(gate: Gate) -> list[Route]:
             secret, key = str(form.get("token", "")).strip(), str(form.get("key", ""))
         try:
             if (token := await gate.verifier.verify("token", secret)) is None:
-                return pages.sign_in(pages.WRONG_TOKEN)
+                return pages.sign_in(pages.wrong_token())
             cookie = await sessions.begin(token, key)
         except (Unavailable, TooLarge) as error:
             return pages.sign_in(Refusal.of(error))

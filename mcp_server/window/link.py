@@ -64,7 +64,10 @@ class ServerLink:
         self.url = url
         self._timeout_s = timeout_s
         self._lost = httpx2.HTTPError
-        credential = {"Authorization": f"Bearer {token}"} if token else {"X-Acmi-Agent": quote(agent or "")}
+        # A token decides the agent. The name goes with it so that the server refuses a person's token here.
+        credential = {"X-Acmi-Agent": quote(agent or "")} | (
+            {"Authorization": f"Bearer {token}"} if token else {}
+        )
         self.client = httpx2.AsyncClient(headers=credential, timeout=httpx2.Timeout(timeout_s, read=None))
         self._headers = {
             "Content-Type": "application/json",

@@ -1,7 +1,9 @@
 import secrets
+import ssl
 from dataclasses import dataclass, replace
 
 import pytest
+import trustme
 
 from acmi_bus.bus import Bus, Settings
 from support.http_client import plain_http
@@ -76,3 +78,16 @@ def token_for(operator):
 async def http():
     async with plain_http() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def authority():
+    """A certificate authority that only these tests trust."""
+    return trustme.CA()
+
+
+@pytest.fixture(scope="session")
+def trust(authority):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.configure_trust(context)
+    return context

@@ -2,9 +2,10 @@ import asyncio
 
 import pytest
 
-from acmi_bus.bus import InvalidArgument
+from acmi_bus.bus import Forbidden, InvalidArgument
 from acmi_bus.mcp_server.http.addresses import Addresses, listening
 from acmi_bus.mcp_server.http.rate_limiter import BURST_S
+from acmi_bus.mcp_server.window.link import ServerLink, Who, ask
 from support.http_client import NEWEST, OLDER, bearer, http_tools, rpc, tool_call, tool_reply
 from support.processes import eventually
 from support.service import serving
@@ -50,6 +51,17 @@ async def test_a_header_names_the_agent_only_where_no_token_does(open_service, s
         assert (await tools.acmi_event(**event))["event"]["source"] == "zoë"
     async with http_tools(service, await token_for("coder"), headers=header) as tools:
         assert (await tools.acmi_event(**event))["event"]["source"] == "coder"
+
+
+async def test_an_agents_host_cannot_use_a_persons_token(service, operator, token_for):
+    token, event = await token_for("ada", human=True), {"namespace": "thread", "id": "x", "summary": "hi"}
+    link = ServerLink(service.mcp_url, token, None, 30)  # what `setup` gives a host and its hooks
+    async with link.client:
+        with pytest.raises(Forbidden, match="a person's token"):
+            await ask(link, Who(), "acmi_event", **event)
+    async with http_tools(service, token) as by_hand:
+        await by_hand.acmi_event(**event)
+    assert [post["source"] for post in await operator.timeline.read("thread:x")] == ["user:ada"]
 
 
 async def test_only_the_health_checks_answer_without_a_token(service, http):

@@ -1,104 +1,17 @@
-import base64
-import hashlib
-from dataclasses import dataclass
-from urllib.parse import parse_qsl, urlsplit
+import asyncio
 
 import pytest
-from mcp.client.auth import OAuthClientProvider
-from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
 
-from support.http_client import bearer, http_tools, rpc, tool_call, tool_reply
+from acmi_bus.bus.access import vault
+from acmi_bus.bus.access.grants import LIFETIME_S, REFRESH_GRACE_S
+from support.http_client import bearer, http_tools
+from support.oauth import EVENT, Application, query_of, sdk_client
 from support.processes import eventually
-from support.programs import required
-
-REDIRECT = "https://client.example/callback"  # nothing ever follows a redirect to it
-VERIFIER = "v" * 50
-CHALLENGE = base64.urlsafe_b64encode(hashlib.sha256(VERIFIER.encode()).digest()).decode().rstrip("=")
-EVENT = {"namespace": "thread", "id": "x", "summary": "hello"}
-
-
-def query_of(response):
-    return dict(parse_qsl(urlsplit(response.headers["location"]).query))
-
-
-class Storage:
-    tokens = client = None
-
-    async def get_tokens(self):
-        return self.tokens
-
-    async def set_tokens(self, tokens):
-        self.tokens = tokens
-
-    async def get_client_info(self):
-        return self.client
-
-    async def set_client_info(self, client):
-        self.client = client
-
-
-@dataclass
-class Application:
-    """An OAuth client, step by step. Each step goes to the next replica."""
-
-    http: object
-    servers: list
-    client_id: str = ""
-
-    @property
-    def url(self):
-        self.servers.reverse()
-        return self.servers[0].url
-
-    async def register(self, **metadata):
-        defaults = {"redirect_uris": [REDIRECT], "token_endpoint_auth_method": "none"}
-        response = await self.http.post(f"{self.url}/register", json=defaults | metadata)
-        self.client_id = response.json().get("client_id", self.client_id)
-        return response
-
-    async def authorize(self, **changes):
-        asked = {"client_id": self.client_id, "redirect_uri": REDIRECT, "code_challenge": CHALLENGE}
-        asked |= {"response_type": "code", "state": "s&t=1"} | changes
-        return await self.http.get(f"{self.url}/authorize", params={k: v for k, v in asked.items() if v})
-
-    async def consent(self, token, asked=None, **answers):
-        fields = query_of(await self.authorize(**asked or {}))
-        return await self.http.post(f"{self.url}/consent", data=fields | {"token": token} | answers)
-
-    async def exchange(self, code, **changes):
-        form = {"grant_type": "authorization_code", "code": code, "code_verifier": VERIFIER}
-        form |= {"client_id": self.client_id, "redirect_uri": REDIRECT}
-        return (await self.http.post(f"{self.url}/token", data=form | changes)).json()
-
-    async def connect(self, token, asked=None, **answers):
-        return await self.exchange(query_of(await self.consent(token, asked, **answers))["code"])
-
-    async def refresh(self, grant, **changes):
-        form = {
-            "grant_type": "refresh_token",
-            "refresh_token": grant["refresh_token"],
-            "client_id": self.client_id,
-        }
-        return (await self.http.post(f"{self.url}/token", data=form | changes)).json()
-
-    async def post_event(self, grant):
-        return tool_reply(
-            await self.http.post(
-                f"{self.url}/mcp", **tool_call("acmi_event", EVENT, token=grant["access_token"])
-            )
-        )
-
-    async def is_locked_out(self, grant):
-        ping = rpc("ping", token=grant["access_token"])
-        return [(await self.http.post(server.mcp_url, **ping)).status_code for server in self.servers] == [
-            401,
-            401,
-        ]
 
 
 @pytest.fixture
 async def app(deployment, http):
-    application = Application(http, list(deployment.replicas))
+    application = Application(http, [replica.url for replica in deployment.replicas])
     await application.register()
     return application
 
@@ -107,29 +20,16 @@ async def app(deployment, http):
 async def test_the_sdk_client_connects_by_url_and_refreshes(
     service, operator, http, token_for, authentication
 ):
-    token, storage, answers = await token_for("web"), Storage(), []
-
-    async def open_browser(url):
-        page = await http.get(url, follow_redirects=True)
-        assert "Notes app" in page.text
-        answers.append(
-            query_of(await http.post(f"{service.url}/consent", data={**page.url.params, "token": token}))
-        )
-
-    async def callback():
-        return AuthorizationCodeResult(**answers[-1])
-
-    metadata = OAuthClientMetadata(
-        client_name="Notes app", redirect_uris=[REDIRECT], token_endpoint_auth_method=authentication
-    )
-    auth = OAuthClientProvider(service.mcp_url, metadata, storage, open_browser, callback)
+    token = await token_for("web")
+    auth, seen = sdk_client(http, service.url, token, token_endpoint_auth_method=authentication)
+    storage = auth.context.storage
     async with http_tools(service, auth=auth) as tools:
         await tools.acmi_event(**EVENT)
         first = storage.tokens
         auth.context.token_expiry_time = 1
         await tools.acmi_event(**EVENT)
         await tools.refused("acmi_event", "forbidden", **EVENT, source="someone-else")
-    assert len(answers) == 1
+    assert ["Notes app" in page.text for page in seen] == [True]
     assert first.access_token != storage.tokens.access_token
     assert first.refresh_token != storage.tokens.refresh_token
     assert token not in storage.tokens.model_dump_json()
@@ -145,10 +45,19 @@ async def test_a_replayed_code_is_refused_and_revokes_what_it_gave(app, token_fo
     assert (await app.refresh(grant))["error"] == "invalid_grant"
 
 
-async def test_a_replayed_refresh_token_revokes_its_successor(app, token_for):
+async def test_windows_that_refresh_together_all_stay_connected(app, token_for):
+    shared = await app.connect(await token_for("web"))
+    for grant in await asyncio.gather(*(app.refresh(shared) for _ in range(3))):
+        assert (await app.post_event(grant))["ok"]
+        assert (await app.post_event(await app.refresh(grant)))["ok"]
+
+
+async def test_a_refresh_token_replayed_after_the_grace_revokes_its_successor(app, deployment, token_for):
     first = await app.connect(await token_for("web"))
     second = await app.refresh(first)
     assert (await app.post_event(second))["ok"]
+    spent = vault.key(f"refresh:{vault.digest(first['refresh_token'])}:spent")
+    assert deployment.redis.client.expire(spent, LIFETIME_S["refresh"] - REFRESH_GRACE_S)  # as time would
     assert (await app.refresh(first))["error"] == "invalid_grant"
     await eventually(lambda: app.is_locked_out(second))
     assert (await app.refresh(second))["error"] == "invalid_grant"
@@ -178,12 +87,58 @@ async def test_a_code_needs_its_verifier_and_its_client(app, token_for):
         ({"code_challenge_method": "plain"}, "invalid_request"),
         ({"resource": "https://elsewhere.example/mcp"}, "invalid_target"),
         ({"scope": "admin"}, "invalid_scope"),
+        ({"response_type": "token"}, "unsupported_response_type"),
+        ({"response_type": None}, "invalid_request"),
     ],
     ids=str,
 )
 async def test_a_bad_request_never_reaches_the_consent_page(app, changes, error):
     answer = query_of(await app.authorize(**changes))
-    assert (answer["error"], answer["state"]) == (error, "s&t=1")
+    assert (answer["error"], answer["state"], answer["iss"]) == (error, "s&t=1", app.servers[0])
+
+
+async def test_the_metadata_promises_the_issuer_that_every_answer_names(app, service, http, token_for):
+    metadata = (await http.get(f"{service.url}/.well-known/oauth-authorization-server")).json()
+    assert metadata["authorization_response_iss_parameter_supported"] is True
+    assert metadata["client_id_metadata_document_supported"] is True
+    app.servers = [service.url]
+    for answers in ({}, {"deny": "yes"}):
+        assert query_of(await app.consent(await token_for("web"), **answers))["iss"] == metadata["issuer"]
+
+
+@pytest.mark.parametrize(
+    ("registered", "asked", "is_accepted"),
+    [
+        ("http://127.0.0.1:33418/back", "http://127.0.0.1:50123/back", True),
+        ("http://localhost/back", "http://localhost:50123/back", True),
+        ("http://[::1]:33418/back?a=1", "http://[::1]/back?a=1", True),
+        ("http://127.0.0.1:33418/back", "http://127.0.0.1:50123/other", False),
+        ("http://127.0.0.1:33418/back", "http://127.0.0.1:50123/back?to=x", False),
+        ("http://127.0.0.1:33418/back", "http://127.0.0.1:50123/back#x", False),
+        ("http://127.0.0.1:33418/back", "http://me@127.0.0.1:50123/back", False),
+        ("http://127.0.0.1:33418/back", "http://localhost:33418/back", False),
+        ("https://client.example/back", "https://client.example:8443/back", False),
+    ],
+)
+async def test_only_a_loopback_redirect_may_change_and_only_its_port(
+    app, token_for, registered, asked, is_accepted
+):
+    await app.register(redirect_uris=[registered])
+    if not is_accepted:
+        refused = await app.authorize(redirect_uri=asked)
+        assert (refused.status_code, "location" in refused.headers) == (400, False)
+        return
+    allowed = await app.consent(await token_for("web"), {"redirect_uri": asked})
+    assert allowed.headers["location"].startswith(asked)
+    code = query_of(allowed)["code"]
+    assert (await app.exchange(code, redirect_uri=registered))["error"] == "invalid_request"
+    assert (await app.post_event(await app.exchange(code, redirect_uri=asked)))["ok"]
+
+
+async def test_a_persons_token_is_never_lent_to_an_application(app, token_for):
+    page = await app.consent(await token_for("ada", human=True))
+    assert (page.status_code, "location" in page.headers) == (403, False)
+    assert "token create --agent" in page.text
 
 
 @pytest.mark.parametrize(
@@ -256,30 +211,3 @@ async def test_each_secret_is_good_for_one_purpose(app, service, http, token_for
 
 async def test_an_open_server_offers_no_oauth(open_service, http):
     assert (await http.get(f"{open_service.url}/.well-known/oauth-protected-resource/mcp")).status_code == 404
-
-
-async def test_a_browser_consents_and_signs_in(app, service, token_for):
-    playwright, chromium = pytest.importorskip("playwright.async_api"), required("chromium")
-    token, name, redirect = await token_for("web"), '<img src=x>"App"', f"{service.url}/healthz"
-    await app.register(client_name=name, redirect_uris=[redirect])
-    consent_url = (await app.authorize(redirect_uri=redirect, state='"><b>x')).headers["location"]
-    async with (
-        playwright.async_playwright() as driver,
-        await driver.chromium.launch(executable_path=chromium) as browser,
-    ):
-        page = await browser.new_page()
-        await page.goto(consent_url)
-        assert name in await page.inner_text("main")
-        await page.get_by_label("Token").fill(token)
-        await page.get_by_role("button", name="Allow").click()
-        await page.wait_for_url(f"{redirect}?*")
-        answer = dict(parse_qsl(urlsplit(page.url).query))
-
-        await page.goto(service.url)
-        await page.get_by_label("Token").fill(token)
-        async with page.expect_navigation() as arrival:
-            await page.get_by_role("button", name="Sign in").click()
-        assert (await arrival.value).status == 200
-        assert await page.evaluate("document.cookie") == ""
-    assert answer["state"] == '"><b>x'
-    assert (await app.post_event(await app.exchange(answer["code"], redirect_uri=redirect)))["ok"]

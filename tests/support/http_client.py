@@ -22,9 +22,9 @@ def plain_http(**options):
 
 
 @asynccontextmanager
-async def http_tools(service, token=None, *, headers=None, auth=None, **client_options):
+async def http_tools(service, token=None, *, headers=None, auth=None, verify=False, **client_options):
     async with (
-        plain_http(headers=bearer(token) | (headers or {}), auth=auth) as http,
+        plain_http(headers=bearer(token) | (headers or {}), auth=auth, verify=verify) as http,
         Client(streamable_http_client(service.mcp_url, http_client=http), **client_options) as client,
     ):
         yield Tools(client)

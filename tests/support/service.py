@@ -52,13 +52,13 @@ def serving(env, *options):
 
 
 @asynccontextmanager
-async def serving_here(settings, routes, **address_options):
+async def serving_here(settings, routes=(), *, public_url=None, origins=(), **options):
     """The URL of a server with no workers, inside the test's process and on connections of its own."""
     with listening("127.0.0.1", 0) as sockets:
-        addresses, ready = Addresses(sockets, **address_options), anyio.Event()
+        addresses, ready = Addresses(sockets, public_url, origins), anyio.Event()
         async with (
             Bus.connect(settings=settings) as home,
-            in_background(serve_http(home, addresses, routes=routes, on_ready=ready.set)),
+            in_background(serve_http(home, addresses, routes=routes, on_ready=ready.set, **options)),
         ):
             await ready.wait()
             yield addresses.url
