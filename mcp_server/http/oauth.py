@@ -6,6 +6,7 @@ from mcp.server.auth.handlers.metadata import MetadataHandler
 from mcp.server.auth.provider import (
     AccessToken,
     AuthorizationCode,
+    AuthorizationParams,
     OAuthAuthorizationServerProvider,
     RefreshToken,
     RegistrationError,
@@ -87,6 +88,10 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         if len(record.encode()) > CLIENT_BYTES:
             raise RegistrationError("invalid_client_metadata", f"is limited to {CLIENT_BYTES:,} bytes")
         await self._clients.register(client_info.client_id, record)
+
+    async def authorize(self, client: Client, params: AuthorizationParams) -> str:
+        """The SDK's handler leaves `iss` out of its errors, so `Consent` serves /authorize instead."""
+        raise NotImplementedError
 
     async def load_authorization_code(
         self, client: Client, authorization_code: str
