@@ -11,6 +11,7 @@ from acmi_bus.bus.consumers.consumers import Consumers
 from acmi_bus.bus.consumers.webhooks import Webhooks
 from acmi_bus.bus.coordination.people import People
 from acmi_bus.bus.coordination.projects import Projects
+from acmi_bus.bus.coordination.runs.runs import Runs
 from acmi_bus.bus.coordination.windows import Windows
 from acmi_bus.bus.coordination.work.claims import Claims
 from acmi_bus.bus.coordination.work.work import Work
@@ -196,6 +197,15 @@ class BlockingRollups:
     set = _waits(Rollups.set)
     write = _waits(Rollups.write)
 
+class BlockingRuns:
+    end_item = _waits(Runs.end_item)
+    end_mail = _waits(Runs.end_mail)
+    expects_work = _waits(Runs.expects_work)
+    hold = _waits(Runs.hold)
+    take_mail = _waits(Runs.take_mail)
+    unseen_mail = _waits(Runs.unseen_mail)
+    wait = _waits(Runs.wait)
+
 class BlockingSessions:
     bootstrap = _waits(Sessions.bootstrap)
     leave_last_words = _waits(Sessions.leave_last_words)
@@ -242,6 +252,7 @@ class BlockingWebhooks:
     run = _waits(Webhooks.run)
 
 class BlockingWindows:
+    collect_for = _waits(Windows.collect_for)
     find = _waits(Windows.find)
     keep = _waits(Windows.keep)
     list = _waits(Windows.list)
@@ -289,6 +300,7 @@ class TypedParts:
     profile: BlockingProfiles
     projects: BlockingProjects
     rollups: BlockingRollups
+    runs: BlockingRuns
     search = _waits(Bus.search)
     sessions: BlockingSessions
     signals: BlockingSignals

@@ -17,6 +17,7 @@ from acmi_bus.bus.consumers.consumers import Consumers
 from acmi_bus.bus.consumers.webhooks import Webhooks
 from acmi_bus.bus.coordination.people import People
 from acmi_bus.bus.coordination.projects import Projects
+from acmi_bus.bus.coordination.runs.runs import Runs
 from acmi_bus.bus.coordination.windows import Windows
 from acmi_bus.bus.coordination.work.claims import Claims
 from acmi_bus.bus.coordination.work.work import Work
@@ -61,6 +62,7 @@ class Bus:
     claims = Part(Claims)
     projects = Part(Projects)
     windows = Part(Windows)
+    runs = Part(Runs)
     fleet = Part(Fleet)
     people = Part(People)
     digest = Part(Digests)
@@ -98,7 +100,8 @@ class Bus:
             base, redis_url=url or base.redis_url, tenant=tenant or base.tenant, agent=agent or base.agent
         )
         project = project or chosen.project
-        caller = Caller(chosen.agent, secrets.token_hex(8), project=project and ids.project(project))
+        job = chosen.job if chosen.agent == base.agent else None
+        caller = Caller(chosen.agent, secrets.token_hex(8), project=project and ids.project(project), job=job)
         return cls(Handle(Engine(chosen, REGISTRY), caller), is_owner=True)
 
     @classmethod
@@ -133,7 +136,9 @@ class Bus:
     def as_agent(self, agent: str) -> Bus:
         """A handle whose writes have this author, and whose calls default to this agent."""
         name = self.caller.acting_as(ids.agent(agent))
-        return self.as_caller(replace(self.caller, agent=name, group=None, person=None))
+        return self.as_caller(
+            replace(self.caller, agent=name, group=None, person=None, job=self.caller.job_of(name))
+        )
 
     def as_person(self, name: str | None = None) -> Bus:
         """A handle that acts as `user:<name>`, by default this process's login. An agent's handle cannot."""
@@ -146,7 +151,9 @@ class Bus:
         if (window := await self.windows.find(name)) is None:
             raise NotFound(f"no window has been called {quoted(name)}", field="name")
         self.caller.acting_as(window.group)
-        caller = replace(self.caller, agent=name, group=window.group, project=window.project, person=None)
+        caller = replace(
+            self.caller, agent=name, group=window.group, project=window.project, person=None, job=None
+        )
         return self.as_caller(caller)
 
     def in_project(self, project: str | None) -> Bus:

@@ -27,6 +27,7 @@ COMMANDS = {
     "fleet": "show who is alive, who holds what, and what is waiting",
     "work": "list, add, show and change work items",
     "claim": "acquire, renew, release, free or list claims, or check files against them",
+    "run": "start a command for each ready work item, and for an agent's mail",
     "history": "show every change to an entity, or its state at some time",
     "memory": "store, recall and manage memories",
     "registry": "read or write the protected registry",

@@ -49,18 +49,21 @@ def _run_loop(
     import asyncio
 
     async def until_terminated() -> int | None:
-        task = asyncio.ensure_future(command)
+        task, received = asyncio.ensure_future(command), list[int]()
+
+        def stop(number: int) -> None:
+            received.append(number)
+            if not task.cancelling():  # a second signal must not cut short what the first began
+                task.cancel()
+
         for name in signals if sys.platform != "win32" else ():
-            # Only once: a second signal must not cut short what the first began.
-            asyncio.get_running_loop().add_signal_handler(
-                signal.Signals[name], lambda: task.cancelling() or task.cancel()
-            )
+            asyncio.get_running_loop().add_signal_handler(signal.Signals[name], stop, signal.Signals[name])
         try:
             return await task
         except asyncio.CancelledError:
             if (current := asyncio.current_task()) is not None and current.cancelling():
                 raise  # Ctrl-C
-            return 0 if is_service else 128 + signal.SIGTERM
+            return 0 if is_service else 128 + next(iter(received), signal.SIGTERM)
 
     if sys.platform == "win32":
         return asyncio.run(until_terminated())

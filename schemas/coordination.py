@@ -14,6 +14,7 @@ DUE_MS = 24 * 3_600_000
 STALLED_AFTER = "48h"
 PATHS_PER_CLAIM = 100
 ATTEMPTS = 3
+BACKOFF_MS = (5_000, 20_000)  # after the first failure, and after the second
 WINDOW_LEASE_S = 90
 EDIT_OVERLAP = "edit-overlap"  # the kind of the notice that another window edits the same file
 
@@ -33,6 +34,7 @@ class ClaimAcquired(ClaimEvent, type="claim.acquired"):
 
     ttl_ms: int
     work: str | None = None  # of a path: the item with whose claim it is renewed, and ends
+    job: str | None = None  # the runner, or the command that a runner started, which took it
 
 
 class ClaimRenewed(ClaimEvent, type="claim.renewed"):

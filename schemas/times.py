@@ -18,6 +18,12 @@ _BASIC_DATE = re.compile(r"20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
 _EPOCH = re.compile(r"[0-9]{1,19}(?:\.[0-9]*)?")
 
 
+def span_ms(text: str) -> int | None:
+    """Of a span such as 30m; None for any other text."""
+    span = _SPAN.fullmatch(text)
+    return round(float(span[1]) * _UNIT_MS[span[2]]) if span else None
+
+
 def moment_ms(value: Moment, field: str, now_ms: int, *, forward: bool = False) -> int:
     """Epoch milliseconds. A span counts back from now, or forward.
 
@@ -26,9 +32,8 @@ def moment_ms(value: Moment, field: str, now_ms: int, *, forward: bool = False) 
     if isinstance(value, datetime) and 1970 < value.year < 9999:  # at the extremes, converting overflows
         value = value.astimezone(UTC)
     text = value.isoformat() if isinstance(value, datetime) else str(value).strip()
-    if span := _SPAN.fullmatch(text):
-        span_ms = round(float(span[1]) * _UNIT_MS[span[2]])
-        return min(now_ms + span_ms, LATEST_MS) if forward else max(now_ms - span_ms, 0)
+    if (span := span_ms(text)) is not None:
+        return min(now_ms + span, LATEST_MS) if forward else max(now_ms - span, 0)
     if _EPOCH.fullmatch(text) and not _BASIC_DATE.fullmatch(text):
         if forward or float(text) > LATEST_MS:
             check_milliseconds(float(text), field, least=0)

@@ -4,7 +4,7 @@ from acmi_bus.bus.coordination.window_names import Seat, collected, open_windows
 from acmi_bus.bus.core import Capability, Change, Entries, Entry, Part
 from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.mail.keys import READ_MARKS, subscriptions_key
-from acmi_bus.bus.redis import reads, together
+from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import WindowOpened
@@ -35,6 +35,22 @@ class GroupAddresses(Capability, PostRule):
 class WaitingMail(Capability):
     _entries = Part(Entries)
     _feeds = Part(Feeds)
+
+    async def has_news(self, seat: Seat) -> bool:
+        after = (await self._get(collected(seat)))[1] or 0
+        return bool((await self._feeds.unread(seat.group, 1, in_order=0, after=after)).direct)
+
+    async def reached_windows(self, group: str, positions: list[int]) -> set[int]:
+        """Those of these posts that a window of the group was given, when they were sent or as it opened."""
+        posts = [entry for entry in await self._entries.at(positions) if "event" in entry.data]
+        seats = [Seat(group, ids.project_in(post.data["event"].get("project"))) for post in posts]
+        marks = await self._get(each(map(collected, seats)), fresh=False)
+        return {
+            post.position
+            for post, seat, (by_any, by_own) in zip(posts, seats, marks, strict=True)
+            if group in post.data.get("groups_reached", ())
+            or post.position <= ((by_own if seat.project else by_any) or 0)
+        }
 
     async def collect(self, name: str, seat: Seat) -> Change[bool]:
         """A window's opening, with the mail that waited for it. The result says whether that was all."""

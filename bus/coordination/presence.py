@@ -35,6 +35,7 @@ WAITS = "acmi-bus:cache:waits"
 _EXITS = "acmi-bus:cache:exits"  # the same, for when an agent's process ended
 
 _CHECKED_RECIPIENTS = 50
+_READS_FOR_MS = 90_000  # a wait lasts up to 50 s, and one that comes within 30 s of the last is not noted
 _NOTE_EVERY_S = 30
 _WAITS_KEPT_MS = 7 * 86_400_000
 _REMEMBERED_AGENTS = 20_000
@@ -96,7 +97,11 @@ def _last_seen(names: Sequence[str]) -> Read[list[float]]:
     )
 
 
-def _noted_at_s(engine: Engine) -> dict[str, float]:
+def _readers_key(agent: str) -> str:
+    return f"acmi-bus:cache:readers:{agent}"  # sorted set: job, or "" -> when it last waited for mail
+
+
+def _noted_at_s(engine: Engine) -> dict[object, float]:
     return {}
 
 
@@ -137,27 +142,47 @@ class Presence(Capability, InboxRule):
         ]
 
     async def note_exit(self, agent: str) -> None:
-        """It counts as gone until it is next seen."""
-        store, now_ms = self._engine.store, await self._engine.store.fetch(reads.CLOCK_MS)
-        self._engine.shared(_noted_at_s).pop(agent, None)
+        """It counts as gone until it is next seen, unless only one of its jobs has ended."""
+        store, noted, job = self._engine.store, self._engine.shared(_noted_at_s), self._caller.job_of(agent)
+        noted.pop((agent, job), None)
+        await store.call("ZREM", store.prefix + _readers_key(agent), job or "")
+        if job:
+            return
+        now_ms = await store.fetch(reads.CLOCK_MS)
+        noted.pop(agent, None)
         key = store.prefix + _EXITS
         await store.pipeline([("ZADD", key, now_ms, agent), ("ZREMRANGEBYSCORE", key, 0, now_ms - ALIVE_MS)])
 
+    async def is_reading(self, agent: str) -> bool:
+        """Whether a window, or any other process, is there to see the agent's mail as it comes."""
+        since_ms, store = self._engine.views.now_ms() - _READS_FOR_MS, self._engine.store
+        waiting = reads.number("ZCOUNT", _readers_key(agent), since_ms, "+inf")
+        return bool(await store.fetch(waiting)) or agent in await open_windows(store)
+
     async def note_wait(self, agent: str) -> None:
+        await self.note_seen(agent, is_reading=not self._caller.group)  # a window's lease says that already
+
+    async def note_seen(self, agent: str, *, is_reading: bool = False) -> None:
         """At most twice a minute for each agent. An onlooker's wait does not count."""
+        job = self._caller.job_of(agent)
+        who = (agent, job) if is_reading else agent
         noted, now_s = self._engine.shared(_noted_at_s), time.monotonic()
         is_onlooker = ids.is_person(agent) or (self._caller.read_only and not self._caller.bound)
-        if is_onlooker or now_s - noted.get(agent, -_NOTE_EVERY_S) < _NOTE_EVERY_S:
+        if is_onlooker or now_s - noted.get(who, -_NOTE_EVERY_S) < _NOTE_EVERY_S:
             return
         if len(noted) > _REMEMBERED_AGENTS:
             noted.clear()
-        noted[agent] = now_s
+        noted[who] = now_s
         store, now_ms = self._engine.store, self._engine.views.now_ms()
-        key = store.prefix + WAITS
+        key, readers = store.prefix + WAITS, store.prefix + _readers_key(agent)
+        seen = [("ZADD", key, "GT", now_ms, agent), ("ZREMRANGEBYSCORE", key, 0, now_ms - _WAITS_KEPT_MS)]
+        reading = [
+            ("ZADD", readers, now_ms, job or ""),
+            ("ZREMRANGEBYSCORE", readers, 0, now_ms - _READS_FOR_MS),
+            ("PEXPIRE", readers, _READS_FOR_MS),
+        ]
         try:
-            await store.pipeline(
-                [("ZADD", key, "GT", now_ms, agent), ("ZREMRANGEBYSCORE", key, 0, now_ms - _WAITS_KEPT_MS)]
-            )
+            await store.pipeline([*seen, *(reading if is_reading else ())])
         except BusError as error:  # a full Redis still serves waits
             logger.info("could not note a wait: %s", error)
 

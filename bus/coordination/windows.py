@@ -117,6 +117,12 @@ class Windows(Capability):
         name = await self._engine.store.fetch(reads.string(_session_key(session, seat)))
         return name.decode() if name else None
 
+    async def collect_for(self, name: str) -> None:
+        """Gives a closed window's name the mail that waits for its group, as its next opening would."""
+        if (seat := await self.find(name)) and await self._mail.has_news(seat):
+            self._caller.check_writer()
+            await self._collect(self._caller.acting_as(name), seat)
+
     def _own(self) -> tuple[str, Seat]:
         self._caller.check_writer()
         if self._caller.group is None:

@@ -29,11 +29,15 @@ class Caller:
     project: str | None = None  # what it writes belongs to it; None sees every project
     group: str | None = None  # of a window: the base of its name
     person: str | None = None  # `user:<name>`; such a caller has no agent
+    job: str | None = None  # one of several that run as this agent, each with claims of its own
 
     @property
     def name(self) -> str | None:
         """The author of what it writes."""
         return self.agent or self.person
+
+    def job_of(self, agent: str | None) -> str | None:
+        return self.job if agent == self.agent else None
 
     def sees(self, project: object) -> bool:
         """Whether something stored with this `project` field is in the caller's default view."""

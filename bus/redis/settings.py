@@ -19,6 +19,7 @@ class Settings:
     tenant: str | None = None
     agent: str | None = None
     project: str | None = field(default=None, kw_only=True)  # "*" for none, even in a repository
+    job: str | None = field(default=None, kw_only=True)  # set by `acmi-bus run` for its command
     timeout_s: float = 4.0
     durable: bool = True  # False only for a throwaway store
     replicas: int | None = None  # how many must have a write before it is acknowledged; None: one, if any
@@ -32,6 +33,8 @@ class Settings:
             object.__setattr__(self, "agent", ids.agent(self.agent, "ACMI_AGENT_ID"))
         if self.project is not None:
             ids.project(self.project, "ACMI_PROJECT")
+        if self.job is not None:
+            ids.label(self.job, "ACMI_JOB")
         object.__setattr__(self, "home", Path(self.home).expanduser().resolve())
 
     @classmethod
@@ -47,6 +50,7 @@ class Settings:
             tenant=env.get("ACMI_TENANT_ID"),
             agent=env.get("ACMI_AGENT_ID"),
             project=env.get("ACMI_PROJECT"),
+            job=env.get("ACMI_JOB"),
             timeout_s=_whole_number(env, "ACMI_TIMEOUT_MS", 4_000, least=1) / 1000,
             replicas=_whole_number(env, "ACMI_REPLICAS", 0) if "ACMI_REPLICAS" in env else None,
         )

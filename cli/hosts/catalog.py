@@ -140,7 +140,14 @@ HOSTS = {
             servers_key="mcp_servers",
             entry_defaults={
                 # It passes on only these.
-                "env_vars": ["ACMI_AGENT_ID", "ACMI_PROJECT", "ACMI_LAST_WORDS", "CODEX_HOME"],
+                "env_vars": [
+                    "ACMI_AGENT_ID",
+                    "ACMI_JOB",
+                    "ACMI_PROJECT",
+                    "ACMI_TENANT_ID",
+                    "ACMI_LAST_WORDS",
+                    "CODEX_HOME",
+                ],
                 "required": True,  # or the first request to the model may go without our tools
                 "default_tools_approval_mode": "approve",
                 "tools": {tool: {"approval_mode": "prompt"} for tool in DELETE_TOOLS},

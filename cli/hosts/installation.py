@@ -26,6 +26,7 @@ from acmi_bus.schemas.errors import InvalidArgument
 Part = Literal["config", "hooks", "permissions", "skill"]
 
 _CLIENT_SETTINGS = ("ACMI_URL", "ACMI_TOKEN", "ACMI_AGENT_ID", "ACMI_PROJECT", settings_file.VARIABLE)
+_JOB_SETTINGS = ("ACMI_JOB", "ACMI_WORK_ID")
 _WORKER_SETTINGS = ("ACMI_NOTION_", "ACMI_JOBS_")  # secrets for which a host's server has no use
 
 
@@ -46,7 +47,10 @@ def server_settings(*, with_workers: bool = False) -> dict[str, str]:
     chosen = {
         name: value.strip()
         for name, value in sorted(os.environ.items())
-        if server_entry.is_setting(name) and value.strip() and not name.startswith(unwanted)
+        if server_entry.is_setting(name)
+        and value.strip()
+        and not name.startswith(unwanted)
+        and name not in _JOB_SETTINGS
     }
     if "ACMI_HOME" in chosen or os.environ.get("XDG_DATA_HOME"):
         chosen["ACMI_HOME"] = str(settings.home)

@@ -27,13 +27,13 @@ def briefing(reply: Mapping[str, Any], room: int, length: Length) -> str:
     """A bootstrap, without its empty parts; its mail is for `mail` to show."""
     parts = {name: value for name, value in reply.items() if value and name not in ("inbox", "unread")}
     parts["unread"] = reply["inbox"]["unread"]
-    while length(_quoted(parts)) > room - _FRAME_CHARACTERS:  # escaping made it longer
-        largest = max(parts, key=lambda name: length(_quoted(parts[name])))
+    while length(quoted(parts)) > room - _FRAME_CHARACTERS:  # escaping made it longer
+        largest = max(parts, key=lambda name: length(quoted(parts[name])))
         parts[largest] = "too long for here; call acmi_bootstrap"
-    place = f" in the project {_quoted(reply['project'])}" if reply.get("project") else ""
+    place = f" in the project {quoted(reply['project'])}" if reply.get("project") else ""
     return (
-        f"[acmi-bus] You are the agent {_quoted(reply['agent_id'])}{place}. This is your bootstrap, "
-        f"so you need not call acmi_bootstrap. {_WARNING}\n{_quoted(parts)}"
+        f"[acmi-bus] You are the agent {quoted(reply['agent_id'])}{place}. This is your bootstrap, "
+        f"so you need not call acmi_bootstrap. {_WARNING}\n{quoted(parts)}"
     )
 
 
@@ -54,11 +54,11 @@ def mail(
 
 def refusal(blocked: Mapping[str, Mapping[str, Any]]) -> str:
     lines = [
-        f"{_quoted(path)} is under the claim {_quoted(claim['resource'])}, which {_quoted(claim['holder'])} "
+        f"{quoted(path)} is under the claim {quoted(claim['resource'])}, which {quoted(claim['holder'])} "
         f"holds until {iso(claim['expires_at'])}."
         for path, claim in list(blocked.items())[:_FILES]
     ]
-    holder = _quoted(next(iter(blocked.values()))["holder"])
+    holder = quoted(next(iter(blocked.values()))["holder"])
     return (
         f"[acmi-bus] This edit was not made. {' '.join(lines)} To ask for it, call acmi_event on thread "
         f"agent-coordination with to=[{holder}]. To wait for it, call acmi_claim with action acquire and "
@@ -68,7 +68,7 @@ def refusal(blocked: Mapping[str, Mapping[str, Any]]) -> str:
 
 def overlap(edits: Sequence[Mapping[str, Any]]) -> str:
     lines = [
-        f"{_quoted(edit['agent_id'])} edited {_quoted(edit['path'])} at {iso(edit['edited_at'])}."
+        f"{quoted(edit['agent_id'])} edited {quoted(edit['path'])} at {iso(edit['edited_at'])}."
         for edit in edits[:_FILES]
     ]
     return (
@@ -79,7 +79,7 @@ def overlap(edits: Sequence[Mapping[str, Any]]) -> str:
 
 def _line(message: Mapping[str, Any], room: int, length: Length) -> str:
     def size(value: Any) -> int:
-        return length(_quoted(value))
+        return length(quoted(value))
 
     place = str(message.get("source_key", "")).removeprefix("acmi:").removesuffix(":timeline")
     fields = {
@@ -100,9 +100,9 @@ def _line(message: Mapping[str, Any], room: int, length: Length) -> str:
         text, whole = str(fields[name]), size(fields[name])
         # By half at most, so that several long fields shrink together.
         fields[name] = text[: max(len(text) * (whole - excess) // whole - 2, len(text) // 2 - 1, 0)] + "…"
-    return _quoted(fields)
+    return quoted(fields)
 
 
-def _quoted(value: Any) -> str:
+def quoted(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

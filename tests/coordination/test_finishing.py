@@ -12,7 +12,7 @@ from support.processes import eventually
 
 @pytest.fixture
 def quick_backoff(monkeypatch):
-    monkeypatch.setattr(projection, "_BACKOFF_MS", (50, 100))
+    monkeypatch.setattr(projection, "BACKOFF_MS", (50, 100))
 
 
 async def taken(bus, count):

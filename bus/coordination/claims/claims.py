@@ -68,7 +68,8 @@ class ResourceClaims(Capability):
             resources.normalised(resource),
             self._project(project),
         )
-        event = ClaimAcquired(resource=resource, project=project, holder=agent, ttl_ms=checked_ttl_ms(ttl_s))
+        job, ttl_ms = self._caller.job_of(agent), checked_ttl_ms(ttl_s)
+        event = ClaimAcquired(resource=resource, project=project, holder=agent, ttl_ms=ttl_ms, job=job)
         warning = await self._check_claimable(resource)
         subjects = subjects_of(resource, project)
 
@@ -84,7 +85,7 @@ class ResourceClaims(Capability):
             snapshot = await self._search.rivals(resource, project)
             basis = self._free.note_fresh_read(snapshot.mark)
             live = [rival for rival in snapshot.value if rival.expires_at > snapshot.now_ms]
-            others = [rival for rival in live if rival.holder != agent]
+            others = [rival for rival in live if not rival.is_of(agent, job)]
             if in_the_way := others or ([] if takeover else live):
                 return refusing(refused(event, in_the_way[0], snapshot))
             return Change.join([*(rival.ending(snapshot) for rival in snapshot.value), grant(basis)])
@@ -171,11 +172,12 @@ class ResourceClaims(Capability):
         Paths are from the repository's root. One that ends in a slash is a folder, with all that is in it.
         """
         agent = self._caller.named(agent) if agent else self._caller.agent
+        job = self._caller.job_of(agent)
 
         async def claim_on(path: str) -> ClaimRow | None:
             file = resources.of_file(path)
             snapshot = await self._search.rivals(file, self._caller.project)
-            others = (c for c in snapshot.value if c.expires_at > snapshot.now_ms and c.holder != agent)
+            others = (c for c in snapshot.value if c.expires_at > snapshot.now_ms and not c.is_of(agent, job))
             return next(
                 (c.row() for c in others if path.endswith("/") or resources.covers(c.resource, path)), None
             )
@@ -354,7 +356,7 @@ class ResourceClaims(Capability):
         deadline_s, since_ms = time.monotonic() + check_wait(wait_s), 0
         with self._engine.listener.watch() as watch:
             while not (claim := await attempt()) and (left_s := deadline_s - time.monotonic()) > 0:
-                await self._presence.note_wait(agent)
+                await self._presence.note_seen(agent)
                 snapshot = await self._read(self._due_times)
                 if due := [at for at in (claim.expires_at, *snapshot.value) if at and at > since_ms]:
                     left_s = min(left_s, max(min(due) - snapshot.now_ms, 1) / 1000)

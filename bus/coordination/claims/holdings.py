@@ -79,6 +79,7 @@ class Holding:
     acquired_at: int
     expires_at: int
     work: str | None = None  # of a path: the item that it was claimed for
+    job: str | None = None  # which of its holder's jobs took it
 
     @classmethod
     def parse(cls, stored: bytes) -> Holding:
@@ -100,6 +101,11 @@ class Holding:
     def identity(self) -> dict[str, Any]:
         """The fields that every event of this claim has."""
         return {"resource": self.resource, "project": self.project, "holder": self.holder}
+
+    def is_of(self, agent: str | None, job: str | None) -> bool:
+        """A job has the claims that it took, and that on its work item, whose fence is the job's name."""
+        is_its_item = job == self.fence and self.resource.startswith(resources.WORK)
+        return self.holder == agent and (job in (None, self.job) or is_its_item)
 
     def is_in(self, project: str | None) -> bool:
         """True of any claim for None or "*"."""
@@ -186,8 +192,9 @@ def _rows(claim: Holding) -> list[tuple[str, str]]:
 
 def _put(view: Draft, claim: Holding) -> None:
     view.wake(DEADLINES)
-    view.put(CLAIMS, claim.name, vars(claim))
-    view.put(FENCES, claim.fence, vars(claim))
+    stored = {name: value for name, value in vars(claim).items() if value or name != "job"}
+    view.put(CLAIMS, claim.name, stored)
+    view.put(FENCES, claim.fence, stored)
     view.index(held_key(claim.holder), claim.name, claim.expires_at)
     for key, row in _rows(claim):
         view.index(key, row)
@@ -211,7 +218,8 @@ def _acquire(view: Draft, entry: Entry) -> None:
     # Whatever claim came before was ended by an event of its own.
     data, ttl_ms = entry.data, entry.data["ttl_ms"]
     identity = data["resource"], data.get("project"), data["holder"]
-    _put(view, Holding(*identity, fence_of(entry), ttl_ms, entry.at, entry.at + ttl_ms, data.get("work")))
+    term = ttl_ms, entry.at, entry.at + ttl_ms
+    _put(view, Holding(*identity, fence_of(entry), *term, data.get("work"), data.get("job")))
     if "work" in data:
         item = resources.WORK + data["work"]
         view.put(_PATHS_OF_WORK, item, [*view.get(_PATHS_OF_WORK, item, ()), fence_of(entry)])

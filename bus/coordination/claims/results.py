@@ -27,6 +27,8 @@ class Claim:
     paths: Sequence[str] = ()  # claimed together with it
     warning: str | None = None  # it was granted, but see this
     waiting: Sequence[BoardRow] = ()  # when `next` finds nothing: the first items that it could not take
+    creator: str | None = None  # from `next`: the author of the write that created the item
+    created: int = 0  # and its position; 0 for a repeat of an idempotency key
     lost: bool = False  # set by `hold` and `keep`
     ttl_s: float = field(default=0, repr=False)
 
@@ -70,7 +72,9 @@ def refused(wanted: ClaimAcquired, rival: Holding, snapshot: Snapshot[Any]) -> C
         else f"{wanted.resource} overlaps {rival.resource}, which"
     )
     reason = f"{what} is held by {rival.holder!r} until {iso(rival.expires_at)}"
-    if rival.holder == wanted.holder:
+    if rival.holder == wanted.holder and not rival.is_of(wanted.holder, wanted.job):
+        reason += "; that is another job under your name, so wait for it or do something else"
+    elif rival.holder == wanted.holder:
         reason += "; that is you or another session of yours, so renew it, or pass takeover to end that claim"
     return Claim(
         False,

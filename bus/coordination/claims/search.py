@@ -70,7 +70,9 @@ class ClaimSearch(Capability):
         holder = None if by_fence_alone else self._caller.acting_as(agent)
 
         def is_own(found: Holding) -> bool:
-            return holder in (None, found.holder) and fence in (None, found.fence)
+            if fence is None:
+                return found.is_of(holder, self._caller.job_of(holder))
+            return holder in (None, found.holder) and fence == found.fence
 
         if claim and is_own(claim):
             return snapshot, claim
@@ -103,10 +105,11 @@ class ClaimSearch(Capability):
         return await self._read(read_holdings([name for name in names if name.startswith(f"{resource}\t")]))
 
     async def held_by(self, agent: str) -> Snapshot[list[Holding]]:
-        """An agent's live claims: the 1,000 that expire soonest, if it has more."""
+        """An agent's live claims, or a job's: of the 1,000 that expire soonest, if it has more."""
         names = await self._engine.views.read_now(lambda now_ms: live_names(agent, now_ms, limits.PAGE_ROWS))
         snapshot = await self._read(read_holdings(names.value), fresh=False)
-        snapshot.value = [c for c in snapshot.value if c.holder == agent and c.expires_at > snapshot.now_ms]
+        job = self._caller.job_of(agent)
+        snapshot.value = [c for c in snapshot.value if c.is_of(agent, job) and c.expires_at > snapshot.now_ms]
         return snapshot
 
     async def listed(

@@ -68,6 +68,7 @@ class Claims(ResourceClaims):
                     project=pick.item.project or self._project(project),
                     holder=agent,
                     ttl_ms=ttl_ms,
+                    job=self._caller.job_of(agent),
                 )
                 return Change([event], [pick.still_ready], [subject_of(resource)], author=agent, result=pick)
 
@@ -76,10 +77,9 @@ class Claims(ResourceClaims):
             if isinstance(receipt.result, Claim):
                 return receipt.result
             work_id = receipt.entries[0].data["resource"].removeprefix(resources.WORK)
-            return replace(
-                granted_by(receipt.entries[0]),
-                item=await self._briefs.of(work_id, receipt.result.item if receipt.result else None),
-            )
+            item = receipt.result.item if receipt.result else None
+            claim = replace(granted_by(receipt.entries[0]), item=await self._briefs.of(work_id, item))
+            return replace(claim, creator=item.creator, created=item.opened) if item else claim
 
         if claim := await self._waiting(attempt, agent, wait_s):
             return claim
@@ -110,7 +110,7 @@ class Claims(ResourceClaims):
         agent, project, ttl_ms = self._caller.acting_as(agent), self._project(project), checked_ttl_ms(ttl_s)
         if work_id is None and paths and str(paths[0]).startswith(resources.WORK):
             work_id, paths = resources.work_id(paths[0]), paths[1:]
-        wanted = resources.distinct_paths(paths)
+        wanted, job = resources.distinct_paths(paths), self._caller.job_of(agent)
         if work_id is None:
             held = [
                 claim.resource
@@ -128,10 +128,12 @@ class Claims(ResourceClaims):
             changes, lapsed, first, term_ms = list[Change](), dict[str, Change](), None, ttl_ms
             for name, snapshot in zip(names, snapshots, strict=True):
                 work = None if name == item or item is None else resources.work_id(item)
-                event = ClaimAcquired(resource=name, project=project, holder=agent, ttl_ms=term_ms, work=work)
+                event = ClaimAcquired(
+                    resource=name, project=project, holder=agent, ttl_ms=term_ms, work=work, job=job
+                )
                 live = [rival for rival in snapshot.value if rival.expires_at > snapshot.now_ms]
                 if own := next(
-                    (c for c in live if c.holder == agent and resources.includes(c.resource, name)), None
+                    (c for c in live if c.is_of(agent, job) and resources.includes(c.resource, name)), None
                 ):
                     changes.append(Change([], [own.still_held(snapshot)]))
                     first, term_ms = (own, own.ttl_ms) if name == names[0] else (first, term_ms)

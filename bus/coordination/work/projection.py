@@ -24,6 +24,7 @@ from acmi_bus.bus.core.indexes import padded
 from acmi_bus.bus.mail.keys import inbox_name
 from acmi_bus.schemas.coordination import (
     ATTEMPTS,
+    BACKOFF_MS,
     ClaimAcquired,
     ClaimLapsed,
     ClaimReleased,
@@ -42,8 +43,6 @@ from acmi_bus.schemas.events import (
     WorkCreated,
 )
 from acmi_bus.schemas.times import moment_ms
-
-_BACKOFF_MS = (5_000, 20_000)  # after the first failure, and after the second
 
 items = Projection()
 
@@ -176,7 +175,7 @@ def _unclaimed(view: Draft, entry: Entry) -> None:
     if outcome:
         changes["queued"] = entry.position
     if outcome == "failed" and item.failures + 1 < ATTEMPTS:
-        changes["waits_until"] = max(item.waits_until, entry.at + _BACKOFF_MS[item.failures])
+        changes["waits_until"] = max(item.waits_until, entry.at + BACKOFF_MS[item.failures])
     _save(view, entry, work_id, item, **changes)
 
 

@@ -90,7 +90,8 @@ class StatusRule(Capability, DocumentRule):
         person, is_live = self._caller.person, snapshot.now_ms < claim.expires_at
         if person and is_live and fence != claim.fence and after.status != before.status:
             return claim.taken_away(snapshot, person, f", and set its status to {quoted(after.status)}")
-        is_another = self._caller.agent not in (None, claim.holder) and fence != claim.fence
+        agent = self._caller.agent
+        is_another = agent and not claim.is_of(agent, self._caller.job) and fence != claim.fence
         if is_another and is_live:
             if after.status != before.status:
                 raise Conflict(

@@ -1,0 +1,1 @@
+"""`acmi-bus run`: makes any command a member of the fleet."""
