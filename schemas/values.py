@@ -74,7 +74,7 @@ def check_count(count: int, field: str, most: int = limits.PAGE_ROWS) -> int:
 
 
 def check_position(position: int, field: str) -> int:
-    if not isinstance(position, int) or not 0 <= position < limits.POSITIONS:
+    if type(position) is not int or not 0 <= position < limits.POSITIONS:
         raise InvalidArgument(f"{quoted(position)} is not a position: a whole number, 0 or more", field=field)
     return position
 

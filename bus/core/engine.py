@@ -28,8 +28,6 @@ class Engine:
         self.views = Views(self.store, self.log, self.groups, check_store, partial(registry.upgrade, self))
         self.listener = Listener(self.store, self.views)
         self.closing = AsyncExitStack()  # what capabilities push here is closed first
-        for close in (self.store.close, self.views.settle, self.log.flush, self.listener.close):
-            self.closing.push_async_callback(close)
 
     def shared[T](self, build: Callable[[Engine], T]) -> T:
         """State that a capability keeps for the whole process, such as a cache; built on first use."""
@@ -38,5 +36,9 @@ class Engine:
         return cast(T, self._shared[build])
 
     async def close(self) -> None:
+        """A later call connects again, so this may be needed more than once."""
         with anyio.CancelScope(shield=True):
-            await self.closing.aclose()
+            async with AsyncExitStack() as stack:
+                for close in (self.store.close, self.views.settle, self.log.flush, self.listener.close):
+                    stack.push_async_callback(close)
+                await self.closing.aclose()

@@ -37,7 +37,7 @@ _INSTALL_COMMANDS = {
 class EmbeddedServer:
     """The server inherits a lock on `server.lock`, so two can never write the same files."""
 
-    def __init__(self, home: Path, *, durable: bool = True) -> None:
+    def __init__(self, home: Path, *, durable: bool = True, program: str | None = None) -> None:
         if sys.platform == "win32":
             raise Unavailable("Windows has no embedded store: run acmi-bus in WSL, or set ACMI_REDIS_URL")
         self.folder = home / "store"
@@ -47,6 +47,7 @@ class EmbeddedServer:
             self.socket_path = Path(f"/tmp/acmi-bus-{os.getuid()}", f"{name}.sock")
             _make_private(self.socket_path.parent)
         self._durable = durable
+        self._program = program
 
     def start(self, timeout_s: float) -> None:
         """Return once a server answers, whoever started it."""
@@ -150,7 +151,7 @@ class EmbeddedServer:
         }
         arguments = [word for name, value in options.items() for word in (f"--{name}", value)]
         launch = subprocess.run(
-            [_server_program(), *arguments],
+            [_server_program(self._program), *arguments],
             cwd=self.folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -179,7 +180,9 @@ def _make_private(folder: Path) -> None:
         raise Unavailable(f"cannot use {folder}: {error.strerror}", field="ACMI_HOME") from error
 
 
-def _server_program() -> str:
+def _server_program(preferred: str | None) -> str:
+    if preferred and (program := shutil.which(preferred)):  # it may have been uninstalled since setup
+        return str(Path(program).absolute())
     for folder in (*os.get_exec_path(), *_ALSO_SEARCHED):
         for name in ("redis-server", "valkey-server"):
             if program := shutil.which(name, path=folder):

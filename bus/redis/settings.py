@@ -16,6 +16,8 @@ from acmi_bus.schemas.errors import InvalidArgument
 class Settings:
     redis_url: str | None = field(default=None, repr=False)  # None: the embedded store
     home: Path = field(default_factory=lambda: user_data_path("acmi-bus", appauthor=False))
+    # The server that the embedded store tries first, for a process that lacks the shell's PATH.
+    store_program: str | None = field(default=None, kw_only=True, compare=False)
     tenant: str | None = None
     agent: str | None = None
     project: str | None = field(default=None, kw_only=True)  # "*" for none, even in a repository
@@ -47,6 +49,7 @@ class Settings:
             redis_url=env.get("ACMI_REDIS_URL", inherited_url),
             acmi_mcp=inherited_tenants if inherited_url else None,
             home=Path(env["ACMI_HOME"]) if "ACMI_HOME" in env else cls().home,
+            store_program=env.get("ACMI_STORE_PROGRAM"),
             tenant=env.get("ACMI_TENANT_ID"),
             agent=env.get("ACMI_AGENT_ID"),
             project=env.get("ACMI_PROJECT"),
@@ -60,7 +63,10 @@ def _upstash_url(env: Mapping[str, str]) -> str | None:
     url, token = env.get("UPSTASH_REDIS_REST_URL"), env.get("UPSTASH_REDIS_REST_TOKEN")
     if not url and not token:
         return None
-    host = urlsplit(url if url and "//" in url else f"//{url or ''}").hostname
+    try:
+        host = urlsplit(url if url and "//" in url else f"//{url or ''}").hostname
+    except ValueError:
+        raise InvalidArgument("write it as https://NAME.upstash.io", field="UPSTASH_REDIS_REST_URL") from None
     if not host or not token:
         raise InvalidArgument("set both UPSTASH_REDIS_REST_URL and UPSTASH_REDIS_REST_TOKEN, or neither")
     return f"rediss://default:{quote(token, safe='')}@{host}:6379"

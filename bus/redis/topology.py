@@ -53,7 +53,7 @@ class Topology:
 class Embedded(Topology):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._server = EmbeddedServer(settings.home, durable=settings.durable)
+        self._server = EmbeddedServer(settings.home, durable=settings.durable, program=settings.store_program)
         self._timeout_s = settings.timeout_s
         self.label = f"the embedded store in {settings.home}"
 

@@ -55,12 +55,8 @@ def server_settings(*, with_workers: bool = False) -> dict[str, str]:
     if "ACMI_HOME" in chosen or os.environ.get("XDG_DATA_HOME"):
         chosen["ACMI_HOME"] = str(settings.home)
     server = shutil.which("redis-server") or shutil.which("valkey-server")
-    if (
-        server
-        and not settings.redis_url
-        and str(folder := Path(server).absolute().parent) not in os.get_exec_path({})
-    ):
-        chosen["PATH"] = os.pathsep.join([str(folder), os.defpath])
+    if server and not settings.redis_url and str(Path(server).parent) not in os.get_exec_path({}):
+        chosen.setdefault("ACMI_STORE_PROGRAM", str(Path(server).absolute()))
     return chosen
 
 

@@ -58,6 +58,9 @@ class Connection:
         if new.agent:
             dropped += ("ACMI_AGENT_ID",)
         kept = {name: value for name, value in self.settings.items() if not name.startswith(dropped)}
+        # Earlier versions led the way to Redis with this PATH, which hides `codex` from the server.
+        if "ACMI_STORE_PROGRAM" in new.settings and str(kept.get("PATH")).partition(":")[2] == os.defpath:
+            del kept["PATH"]
         return Connection(
             new.agent or self.agent, kept | dict(new.settings), self.signs_in and "ACMI_URL" not in dropped
         )

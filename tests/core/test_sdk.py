@@ -82,6 +82,10 @@ async def test_only_the_owner_closes_the_connections(settings, server):
         for step in range(2, 50):
             await bus.signals.set("agent:a", "step", step)
     assert server.client.get("acmi:agent:a:signals") == b'{"step":49}'
+    async with bus:
+        for step in range(50, 60):
+            await bus.signals.set("agent:a", "step", step)
+    assert server.client.get("acmi:agent:a:signals") == b'{"step":59}'
     await eventually(lambda: len(server.client.client_list()) == others)
 
 
@@ -89,6 +93,8 @@ async def test_only_the_owner_closes_the_connections(settings, server):
     ("call", "field"),
     [
         (lambda bus: bus.log.read(-5), "after"),
+        (lambda bus: bus.log.read(True), "after"),
+        (lambda bus: bus.claims.blocking("Makefile"), "paths"),
         (lambda bus: bus.log.read("5"), "after"),
         (lambda bus: bus.history.state("agent:a", position=-1), "position"),
         (lambda bus: bus.inbox("a").read(order="newest"), "order"),

@@ -1,12 +1,13 @@
 import asyncio
 import logging
 import os
+import shutil
 import signal
 import stat
 
 import pytest
 
-from acmi_bus.bus import Bus, InvalidArgument, Settings, Unavailable
+from acmi_bus.bus import Bus, EmbeddedServer, InvalidArgument, Settings, Unavailable
 from support.mcp_client import stdio_tools
 from support.processes import cli_json, environment, run_cli
 from support.redis_server import RedisServer
@@ -54,6 +55,16 @@ async def test_with_no_server_program_the_error_gives_the_install_command(tmp_pa
     async with Bus.connect() as bus:
         with pytest.raises(Unavailable, match=r"`.*(install|add|-S) .*(redis|valkey)"):
             await bus.log.head()
+
+
+async def test_a_server_program_can_be_named_instead(tmp_path, monkeypatch):
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("acmi_bus.bus.redis.embedded._ALSO_SEARCHED", [])
+    settings = Settings.from_env({"ACMI_HOME": str(tmp_path), "ACMI_STORE_PROGRAM": program})
+    async with Bus.connect(settings=settings) as bus:
+        assert await bus.log.head() == 0
+    assert EmbeddedServer(tmp_path).stop()
 
 
 async def test_a_server_without_aof_is_warned_about_once(caplog):

@@ -209,7 +209,7 @@ def test_the_server_can_find_a_redis_that_only_the_shell_has_on_its_path(laptop)
     laptop.run("setup", "windsurf", "--write", PATH=str(server.parent), ACMI_HOME="relative")
 
     env = entry(laptop.home / SERVER_FILES["windsurf"])["env"]
-    assert env["PATH"].startswith(f"{server.parent}:")
+    assert env["ACMI_STORE_PROGRAM"] == str(server)
     assert env["ACMI_HOME"] == str(laptop.home / "relative")
 
 

@@ -1,6 +1,7 @@
 """Configs whose entry names one agent in ACMI_AGENT_ID, and holds its own secrets."""
 
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -69,3 +70,14 @@ def test_a_shared_server_stays_and_its_token_leaves_the_config(laptop):
     assert entry(file)["args"] == ["mcp", "--host", "claude-code", "--url", old["url"]]
     assert load(Path(entry(file)["env"]["ACMI_SETTINGS_FILE"])) == {"ACMI_TOKEN": "hunter2"}
     assert "hunter2" not in file.read_text()
+
+
+@pytest.mark.parametrize(("path", "stays"), [(f"/opt/redis:{os.defpath}", False), ("/my/bin:/usr/bin", True)])
+def test_a_path_that_only_led_to_redis_no_longer_hides_codex(laptop, path, stays):
+    file, _ = write_released(laptop, "codex", "codex", PATH=path)
+    server = laptop.write("redis/redis-server", "")
+    server.chmod(0o755)
+
+    laptop.run("setup", "codex", "--write", PATH=str(server.parent))
+
+    assert entry(file)["env"] == {"ACMI_STORE_PROGRAM": str(server)} | ({"PATH": path} if stays else {})

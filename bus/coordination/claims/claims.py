@@ -171,6 +171,8 @@ class ResourceClaims(Capability):
 
         Paths are from the repository's root. One that ends in a slash is a folder, with all that is in it.
         """
+        if isinstance(paths, str) or not all(isinstance(path, str) for path in paths):
+            raise InvalidArgument("give a list of paths, each as text", field="paths")
         agent = self._caller.named(agent) if agent else self._caller.agent
         job = self._caller.job_of(agent)
 
