@@ -14,7 +14,7 @@ def isolated_settings(monkeypatch, tmp_path):
     for name in os.environ.keys() - environment().keys():
         monkeypatch.delenv(name)
     monkeypatch.setenv("ACMI_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("ACMI_EMBEDDING_MODEL", "off")
+    monkeypatch.setenv("ACMI_EMBEDDING_MODEL", "static")
 
 
 @pytest.fixture(scope="session")

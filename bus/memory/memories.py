@@ -13,7 +13,7 @@ from acmi_bus.bus.memory.adapting import Adapting, check_current, supersession
 from acmi_bus.bus.memory.briefing import Topics
 from acmi_bus.bus.memory.forgetting import Forgetting
 from acmi_bus.bus.memory.graph import Graph
-from acmi_bus.bus.memory.index.model_choice import configured_model
+from acmi_bus.bus.memory.index.model_choice import Semantic, configured_model
 from acmi_bus.bus.memory.learning import WEIGHTS, Impressions
 from acmi_bus.bus.memory.periods import Period
 from acmi_bus.bus.memory.records import Link, Record
@@ -140,12 +140,12 @@ class Memories(Adapting, Forgetting):
         edge_types: Sequence[str] | None = None,
         depth: int = 1,
         neighbor_limit: int = 1,
-        semantic: bool = True,
+        semantic: Semantic = True,
     ) -> Recollection:
         """The memories that best answer a query, and on request those linked to them.
 
         `since` and `until` bound when they were stored; with no query, the newest come first.
-        Without `semantic` it goes by words alone, and does not start to load the embedding model.
+        With `semantic=False` it goes by words alone. With "static" it loads no model but the built-in one.
         """
         from acmi_bus.bus.memory.retrieval import Reach, Scope
 

@@ -13,13 +13,14 @@ from acmi_bus.bus.memory.graph import Edges
 from acmi_bus.bus.memory.index.arrays import Mask
 from acmi_bus.bus.memory.index.entry import context_hash
 from acmi_bus.bus.memory.index.index import Index
+from acmi_bus.bus.memory.index.model_choice import Semantic
+from acmi_bus.bus.memory.index.query import Query
 from acmi_bus.bus.memory.index.search import Search
 from acmi_bus.bus.memory.index.selection import Hit, working_set
 from acmi_bus.bus.memory.index_updater import IndexUpdater
 from acmi_bus.bus.memory.periods import Period
 from acmi_bus.bus.memory.results import Recollection
 from acmi_bus.bus.memory.spelling import same_context
-from acmi_bus.bus.memory.static_embeddings import StaticEmbeddings
 from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge
 from acmi_bus.schemas.memory import NEIGHBOR_DEPTH, QUERY_CHARACTERS
@@ -69,11 +70,6 @@ class Reach(NamedTuple):
         return cls(types or None, depth, neighbor_limit)
 
 
-class Similar(NamedTuple):
-    memory_id: str
-    similarity: float  # a cosine: 1 for the same text, near 0 for an unrelated one
-
-
 class _Pick(NamedTuple):
     memory_id: str
     tokens: int
@@ -83,7 +79,7 @@ class _Pick(NamedTuple):
 class Retrieval(Capability):
     _edges = Part(Edges)
 
-    async def recall(self, query: str, scope: Scope, reach: Reach | None, semantic: bool) -> Recollection:
+    async def recall(self, query: str, scope: Scope, reach: Reach | None, semantic: Semantic) -> Recollection:
         if not isinstance(query, str) or not (check_json(query, "query").strip() or scope.period):
             raise InvalidArgument(
                 "must not be empty; to list memories, give since, or ask for a context", field="query"
@@ -112,27 +108,22 @@ class Retrieval(Capability):
             metadata |= {"depthRequested": reach.depth, "depthApplied": min(reach.depth, NEIGHBOR_DEPTH)}
         spare = map(_primary, () if direct else ranked[:COMPARED])
         found = await self._reply(picks, scope, metadata | {"moreNeighborsAvailable": more}, spare)
-        if semantic:
-            self._engine.shared(Embeddings).start(index)
+        self._engine.shared(Embeddings).work_behind(index, semantic)
         return found
 
     async def search(
-        self, index: Index, query: str, scope: Scope, semantic: bool
+        self, index: Index, query: str, scope: Scope, semantic: Semantic
     ) -> tuple[Search, dict[str, Any]]:
         """A search to use at once, and what a recall's metadata says of its mode."""
         within = scope.context, scope.strict, scope.project, scope.period
-        embeddings = self._engine.shared(Embeddings)
-        vectors = await embeddings.ready(index) if semantic else None
-        if vectors is not None:
-            query_vector = await embeddings.embed_query(Search(index, query, *within).subject())
-        elif semantic and embeddings.chosen:
-            model, static_vectors = await self._engine.shared(StaticEmbeddings).ready(index)
+        subject = query
+        if semantic and index.runs.any_conversation():
+            subject = Query(query, index, index.admitted(*within)).subject()
+        meaning, mode = await self._engine.shared(Embeddings).meaning(index, subject, semantic)
         search = Search(index, query, *within)
-        if vectors is not None:
-            search.add_meaning(vectors, query_vector)
-        elif semantic and embeddings.chosen:
-            search.add_meaning(static_vectors, model.embed(search.subject()))
-        return search, embeddings.describe(index, vectors) if semantic else {"mode": "lexical"}
+        if meaning:
+            search.add_meaning(meaning)
+        return search, mode
 
     async def _by_time(self, index: Index, scope: Scope) -> Recollection:
         admitted = index.admitted(scope.context, scope.strict, scope.project, scope.period)
@@ -142,17 +133,6 @@ class Retrieval(Capability):
         picks = [_Pick(index.ids[row], int(index["tokens"][row]), fields) for row in rows.tolist()]
         metadata = _metadata(index, scope, admitted) | {"mode": "time", "moreNeighborsAvailable": False}
         return await self._reply(picks, scope, metadata)
-
-    async def similar(self, text: str, scope: Scope) -> list[Similar]:
-        """The memories in scope that are most like a text, likest first, always by the built-in model."""
-        index, _ = await self._engine.shared(IndexUpdater).current()
-        model, vectors = await self._engine.shared(StaticEmbeddings).ready(index)
-        vector = model.embed(text)
-        rows = vectors.nearest(
-            vector, index.admitted(scope.context, scope.strict, scope.project), scope.limit
-        )
-        ranked = sorted(zip(vectors.similarity(vector, rows).tolist(), rows.tolist(), strict=True))
-        return [Similar(index.ids[row], round(min(1.0, cosine), 4)) for cosine, row in reversed(ranked)]
 
     async def working_set(self, scope: Scope) -> Recollection:
         index, weights = await self._engine.shared(IndexUpdater).current()

@@ -1,4 +1,4 @@
-"""The built-in model's vectors for an index. They cost microseconds each, so every process makes its own."""
+"""The built-in model's vectors. They cost microseconds each, so a process makes its own and stores none."""
 
 import asyncio
 import contextvars
@@ -9,16 +9,18 @@ import anyio.to_thread
 from acmi_bus.bus.core import Engine
 from acmi_bus.bus.memory import records
 from acmi_bus.bus.memory.index.index import Index
-from acmi_bus.bus.memory.index.static_model import DIMENSIONS, StaticModel, static_model
+from acmi_bus.bus.memory.index.meaning import Meaning
+from acmi_bus.bus.memory.index.static_model import CALIBRATION, DIMENSIONS, StaticModel, static_model
 from acmi_bus.bus.memory.index.vectors import Vectors, quantize
 
 logger = logging.getLogger(__name__)
 
-_PAGE = 200
-# A caller waits for this many vectors. A larger backlog is worked off behind it.
-_AWAITED = 20_000
-# A few texts take less time than handing them to a thread.
-_INLINE = 8
+_PAGE_ROWS = 200
+_PAGE_TOKENS = 250_000  # about a megabyte
+# A recall waits for this many vectors. A larger backlog is worked off behind it.
+_AWAITED_ROWS = 20_000
+# A little text takes less time than handing it to a thread.
+_INLINE_CHARACTERS = 2_000
 
 
 class StaticEmbeddings:
@@ -31,33 +33,46 @@ class StaticEmbeddings:
         self._working: asyncio.Task[None] | None = None
         engine.closing.push_async_callback(self._stop)
 
-    async def ready(self, index: Index, *, whole: bool = False) -> tuple[StaticModel, Vectors]:
-        """The model and the index's vectors: all of them, unless many are missing and `whole` is not set."""
-        model = self._model = self._model or await anyio.to_thread.run_sync(static_model)
-        if self._index is not index:
-            self._index, self._vectors, self._next_row = index, Vectors(DIMENSIONS), 1
-        vectors, size = self._vectors, len(index.ids)
-        while self._index is index and self._next_row < size:
-            if self._working is None or self._working.done():
-                self._working = asyncio.create_task(self._work(model), context=contextvars.Context())
-                self._working.add_done_callback(_log_failure)
-            if size - self._next_row > _AWAITED and not whole:
-                break
-            await asyncio.shield(self._working)
-        return model, vectors
+    async def meaning(self, index: Index, text: str) -> Meaning | None:
+        """None if there is nothing to search, or too much of it has no vector yet."""
+        if self.pending(index) > _AWAITED_ROWS:
+            return None
+        await self.finish(index)
+        if self._model is None or index is not self._index:
+            return None
+        vectors, model = self._vectors, self._model
+        if len(text) <= _INLINE_CHARACTERS:
+            return Meaning(vectors, model.embed(text), CALIBRATION)
+        return Meaning(vectors, await anyio.to_thread.run_sync(model.embed, text), CALIBRATION)
 
-    async def _work(self, model: StaticModel) -> None:
-        index, vectors = self._index, self._vectors
-        while index is not None and index is self._index and self._next_row < len(index.ids):
-            rows = range(self._next_row, min(len(index.ids), self._next_row + _PAGE))
-            stored = await self._store.fetch(records.read_all(index.ids[rows.start : rows.stop]))
+    def pending(self, index: Index) -> int:
+        return len(index.ids) - (self._next_row if index is self._index else 1)
+
+    def start(self, index: Index) -> asyncio.Task[None] | None:
+        """The task that embeds what has no vector, if there is any such work."""
+        if (self._working is None or self._working.done()) and self.pending(index):
+            if index is not self._index:
+                self._index, self._vectors, self._next_row = index, Vectors(DIMENSIONS), 1
+            self._working = asyncio.create_task(self._work(index), context=contextvars.Context())
+            self._working.add_done_callback(_log_failure)
+        return self._working if self.pending(index) else None
+
+    async def finish(self, index: Index) -> None:
+        while working := self.start(index):
+            await asyncio.shield(working)
+
+    async def _work(self, index: Index) -> None:
+        model = self._model = self._model or await anyio.to_thread.run_sync(static_model)
+        while (first := self._next_row) < len(index.ids):
+            fitting = index["tokens"][first : first + _PAGE_ROWS].cumsum().searchsorted(_PAGE_TOKENS)
+            rows = range(first, first + max(1, int(fitting)))
+            stored = await self._store.fetch(records.read_all(index.ids[first : rows.stop]))
             texts = [record["content"] if record else "" for record in stored]
-            if len(texts) <= _INLINE:
-                vectors.put(rows, _embedded(model, texts))
+            if sum(map(len, texts)) <= _INLINE_CHARACTERS:
+                self._vectors.put(rows, _embedded(model, texts))
             else:
-                vectors.put(rows, await anyio.to_thread.run_sync(_embedded, model, texts))
-            if index is self._index:
-                self._next_row = rows.stop
+                self._vectors.put(rows, await anyio.to_thread.run_sync(_embedded, model, texts))
+            self._next_row = rows.stop
 
     async def _stop(self) -> None:
         if self._working is not None:

@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     recall.add_argument("--neighbors", type=int, default=0, metavar="N", help="also up to N linked memories")
     recall.add_argument("--depth", type=int, default=1, help="how many edges away they may be")
     recall.add_argument("--edge-type", action="append", metavar="TYPE", help="follow only these edges")
-    recall.add_argument("--semantic", action="store_true", help="first load the model and embed what is new")
+    recall.add_argument("--semantic", action="store_true", help="wait for the larger model, if there is one")
     context = action(_context, "list the most active memories")
     context.add_argument("context", nargs="?", help="default: every context")
     for reading in (recall, context):
@@ -112,7 +112,7 @@ async def _recall(bus: Bus, args: argparse.Namespace) -> _Outcome:
         edge_types=args.edge_type,
         depth=args.depth,
         neighbor_limit=args.neighbors,
-        semantic=args.semantic,
+        semantic=args.semantic or "static",
     )
     return {"items": found.items, "metadata": found.metadata}, _show_items
 

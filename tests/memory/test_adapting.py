@@ -133,7 +133,7 @@ async def test_suppression_inhibits_by_its_amount_and_fades(tools, bus):
         0.6, abs=1e-3
     )
     await tools.memory_suppress(memory_id="hidden")
-    plain, slight = (await tools.memory_recall(query="flaky test"))["items"]
+    plain, slight = (await bus.memory.recall("flaky test", semantic=False)).items
     assert (slight["id"], slight["suppressed"]) == ("slight", True)
     assert slight["score"] == pytest.approx(0.75 * plain["score"], rel=0.03)
     assert (await tools.memory_get(memory_id="hidden"))["suppressed"]

@@ -59,7 +59,7 @@ async def test_a_score_is_the_sum_of_its_components(tools):
     await tools.memory_store(content="Redis runs on port 6379")
     reply = await tools.memory_recall(query="redis port")
     assert contents(reply) == ["Redis runs on port 6379", "Redis runs on port 6380"]
-    assert reply["metadata"]["mode"] == "lexical"
+    assert reply["metadata"]["mode"] == "hybrid"
     for item in reply["items"]:
         assert item["scoreComponents"].keys() >= {"lexical", "confidence", "activation", "links", "neighbors"}
         assert item["score"] == pytest.approx(sum(item["scoreComponents"].values()), abs=1e-3)
@@ -99,7 +99,7 @@ async def test_neighbours_count_in_a_work_log_and_not_among_unrelated_notes(bus)
 
 
 async def test_most_questions_about_coding_notes_are_answered_in_three_results(bus):
-    assert (await measure(bus, [coding_notes()], semantic=False))[3] > 0.87
+    assert (await measure(bus, [coding_notes()], semantic=True))[3] > 0.87
 
 
 async def test_a_context_gives_its_own_first_then_unscoped_and_never_anothers(tools, bus):

@@ -74,7 +74,8 @@ async def test_a_model_that_cannot_load_is_reported_and_words_still_work(bus, mo
     assert "holds no model" in reply.metadata["semantic"]
 
 
-async def test_embedding_with_the_model_switched_off_says_so(bus):
+async def test_embedding_with_the_model_switched_off_says_so(bus, monkeypatch):
+    monkeypatch.setenv("ACMI_EMBEDDING_MODEL", "off")
     with pytest.raises(InvalidArgument, match="ACMI_EMBEDDING_MODEL"):
         await bus.memory.embed()
 

@@ -19,7 +19,7 @@ def environment(**settings):
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith(("ACMI_", "UPSTASH_"))
     }
-    inherited["ACMI_EMBEDDING_MODEL"] = "off"
+    inherited["ACMI_EMBEDDING_MODEL"] = "static"
     inherited["ACMI_PROJECT"] = "*"  # or commands would take the checkout's
     return inherited | {name: str(value) for name, value in settings.items()}
 

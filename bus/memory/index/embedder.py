@@ -9,6 +9,7 @@ import numpy as np
 from platformdirs import user_cache_dir
 
 from acmi_bus.bus.memory.index.arrays import Floats
+from acmi_bus.bus.memory.index.meaning import Calibration
 from acmi_bus.bus.memory.index.model_choice import DEFAULT_MODEL
 
 _QUANTIZED_FILE = "onnx/model_quantized.onnx"
@@ -16,6 +17,14 @@ _PLAIN_FILE = "onnx/model.onnx"
 _FOLDER_FILES = (_QUANTIZED_FILE, _PLAIN_FILE, "model_quantized.onnx", "model.onnx")
 # Small models read a few hundred tokens; the rest would only cost time in the tokenizer.
 _READ_CHARACTERS = 4_000
+_CALIBRATION = Calibration(worth=4.5, neighbor_share=0.3, english_only=True)
+_UNRELATED = (
+    "The cache is cleared after every deploy.",
+    "Who approves a refund?",
+    "She planted tomatoes behind the house.",
+    "Use four spaces to indent.",
+    "How long is the flight to Lisbon?",
+)
 
 
 class Embedder:
@@ -42,7 +51,14 @@ class Embedder:
             enable_cpu_mem_arena=False,
             specific_model_path=str(folder) if local else None,
         )
-        self.dimensions = len(self.embed("probe"))
+        probes = np.array([self.embed(text) for text in _UNRELATED])
+        self.dimensions: int = probes.shape[1]
+        self.calibration = _CALIBRATION
+        if model != DEFAULT_MODEL:  # some models find any two texts 0.7 alike
+            unrelated = float((probes @ probes.T)[np.triu_indices(len(probes), 1)].mean())
+            self.calibration = _CALIBRATION._replace(
+                unrelated=min(max(0, unrelated), 0.99), english_only=False
+            )
 
     def embed(self, text: str) -> Floats:
         """A unit vector. One text at a time, since a quantized model's result depends on its batch."""

@@ -14,7 +14,7 @@ from acmi_bus.bus.memory.index.activation import HIDING_INHIBITION, INHIBITION_H
 from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, grown
 from acmi_bus.bus.memory.index.entry import HEADER, HEADER_FIELDS, TERM_BYTES, context_hash
 from acmi_bus.bus.memory.index.postings import MAX_ROWS, Postings
-from acmi_bus.bus.memory.index.runs import Runs
+from acmi_bus.bus.memory.index.runs import Features, Runs
 from acmi_bus.bus.memory.periods import Period
 from acmi_bus.schemas.errors import TooLarge
 
@@ -123,7 +123,7 @@ class Index:
         rows = np.empty_like(order)
         rows[order] = np.arange(first, size)
         self.postings.add(intake.terms, rows, np.fromiter(intake.counts.values(), np.int64))
-        self.runs.extend(self["run"][first:], self["sketch_low"], self["sketch_high"])
+        self.runs.extend(self["run"][first:], self._features())
         self._refresh(slice(first, size))
 
     def _change(self, row: int, header: tuple[Any, ...]) -> None:
@@ -136,7 +136,10 @@ class Index:
         self.ids[row] = ""
         self._total_length -= int(self["length"][row])
         self["live"][row] = self["visible"][row] = False
-        self.runs.remove(row, self["sketch_low"], self["sketch_high"])
+        self.runs.remove(row, self._features())
+
+    def _features(self) -> Features:
+        return self["sketch_low"], self["sketch_high"], self["asks"]
 
     def _refresh(self, rows: slice) -> None:
         activation, inhibition = self.standing(rows)

@@ -2,6 +2,10 @@
 
 import os
 from importlib.util import find_spec
+from typing import Literal
+
+# How a recall uses meaning: by the best model, not at all, or by the built-in one alone.
+Semantic = bool | Literal["static"]
 
 STATIC_MODEL = "static"
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"

@@ -1,5 +1,7 @@
 """The inverted index: sorted 64-bit integers of term, row and detail, so a term's rows are one slice."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from acmi_bus.bus.memory.index.arrays import Ints
@@ -33,10 +35,17 @@ class Postings:
         if len(self._recent) > _RECENT_LIMIT:
             self._settled, self._recent = _merged(self._settled, self._recent), np.empty(0, np.int64)
 
-    def of(self, term: int) -> TermPostings:
-        bounds = np.array([term << _TERM_SHIFT, term << _TERM_SHIFT | (1 << _TERM_SHIFT) - 1])
-        settled, recent = (part[slice(*part.searchsorted(bounds))] for part in (self._settled, self._recent))
-        return TermPostings(np.concatenate((settled, recent)) if len(recent) else settled)
+    def of(self, terms: Sequence[int]) -> list[TermPostings | None]:
+        """For each term its postings, or None if no row holds it."""
+        bounds = np.array([[term << _TERM_SHIFT, (term + 1 << _TERM_SHIFT) - 1] for term in terms], np.int64)
+        spans = (part.searchsorted(bounds).tolist() for part in (self._settled, self._recent))
+        found: list[TermPostings | None] = []
+        for (first, last), (first_recent, last_recent) in zip(*spans, strict=True):
+            packed = self._settled[first:last]
+            if first_recent < last_recent:
+                packed = np.concatenate((packed, self._recent[first_recent:last_recent]))
+            found.append(TermPostings(packed) if len(packed) else None)
+        return found
 
 
 class TermPostings:
@@ -49,8 +58,6 @@ class TermPostings:
 
     def details(self, rows: Ints) -> Ints:
         """The term's detail bits in each of the rows, or -1 where it is absent."""
-        if not len(self.rows):
-            return np.full(rows.shape, -1)
         places = self.rows.searchsorted(rows)
         found = self.rows.take(places, mode="clip") == rows
         return np.where(found, self._packed.take(places, mode="clip") & _DETAIL_MASK, -1)

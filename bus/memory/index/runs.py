@@ -2,13 +2,13 @@
 
 In a conversation or a work log, a memory's neighbours say what it is about. In a list of unrelated facts
 they say nothing, and trusting them costs recall. So each run is measured: do adjacent memories share more
-words than distant ones?
+words than distant ones? And is it a conversation, in which many of them ask something?
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from acmi_bus.bus.memory.index.arrays import Floats, Ints, grown
+from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, grown
 
 _DISTANT_STEPS = 12
 # A run counts as wholly cohesive when adjacent memories overlap this much more than distant ones.
@@ -16,6 +16,11 @@ _FULL_LIFT = 0.1
 _STANDARD_ERRORS = 2.0
 _ENOUGH_PAIRS = 20
 _UNMEASURED_COHESION = 0.15
+# The share of memories that ask something: notes stay below the first, and conversations pass the second.
+_ASKING_SHARES = (0.08, 0.2)
+
+# For all rows: the two halves of their word sketches, and whether they ask anything.
+type Features = tuple[NDArray[np.uint64], NDArray[np.uint64], Mask]
 
 
 class Runs:
@@ -26,11 +31,12 @@ class Runs:
         self._run_of: Ints = np.zeros(1, np.int64)
         self._numbers: dict[int, int] = {}
         self._last: list[int] = [0]
-        # For each run: pairs measured, and the sums of distant overlap, of gain, and of squared gain.
-        self._sums: Floats = np.zeros((1, 4))
+        # For each run: pairs measured, and the sums of distant overlap, gain, squared gain and questions.
+        self._sums: Floats = np.zeros((1, 5))
+        self._traits: Floats = np.zeros((1, 3), np.float32)
 
-    def extend(self, runs: NDArray[np.uint64], *sketches: NDArray[np.uint64]) -> None:
-        """Add the next rows, given the run of each and the word sketches of all rows."""
+    def extend(self, runs: NDArray[np.uint64], features: Features) -> None:
+        """Add the next rows, given the run of each."""
         first, self._size = self._size, self._size + len(runs)
         numbers = [self._numbers.setdefault(run, len(self._numbers) + 1) for run in runs.tolist()]
         self._last += [0] * (len(self._numbers) + 1 - len(self._last))
@@ -45,18 +51,18 @@ class Runs:
         self._previous[rows] = previous
         self._next[self._previous[rows]] = rows
         self._next[0] = 0
-        self._measure(rows, sketches)
+        self._measure(rows, features)
 
-    def remove(self, row: int, *sketches: NDArray[np.uint64]) -> None:
+    def remove(self, row: int, features: Features) -> None:
         """Leave the runs as if the row had never been, which is how a new process will find them."""
         affected = self.around(np.array([row]), _DISTANT_STEPS)[_DISTANT_STEPS:, 0]
-        self._measure(affected, sketches, sign=-1)
+        self._measure(affected, features, sign=-1)
         before, after = self._previous[row], self._next[row]
         self._next[before], self._previous[after] = after, before
         self._next[0] = self._previous[0] = 0
         if not after:
             self._last[self._run_of[row]] = int(before)
-        self._measure(affected[1:], sketches)
+        self._measure(affected[1:], features)
 
     def around(self, rows: Ints, reach: int) -> Ints:
         """A column for each row: the `reach` rows before it, itself, and the `reach` after; 0 past an end."""
@@ -67,25 +73,36 @@ class Runs:
             strips[reach + step] = self._next[strips[reach + step - 1]]
         return strips
 
-    def cohesion(self, rows: Ints) -> tuple[Floats, Floats]:
-        """From 0 to 1 for each row's run: the cohesion that is proven, and that which ranking assumes."""
-        pairs, distant, gain, squares = self._sums[self._run_of[rows]].T
-        error = np.sqrt(np.maximum(0, squares - gain**2 / np.maximum(pairs, 1)))
-        lift = (gain - _STANDARD_ERRORS * error) / (distant + 1e-6)
-        measured = pairs >= _ENOUGH_PAIRS
-        proven = np.clip(lift / _FULL_LIFT, 0, 1) * measured
-        return proven, np.where(measured, proven, _UNMEASURED_COHESION)
+    def traits(self, rows: Ints) -> Floats:
+        """From 0 to 1 for each row's run: proven cohesion, that which ranking assumes, and conversation."""
+        return self._traits[self._run_of[rows]].T
 
-    def _measure(self, rows: Ints, sketches: tuple[NDArray[np.uint64], ...], sign: int = 1) -> None:
+    def any_conversation(self) -> bool:
+        return bool(self._traits[:, 2].any())
+
+    def _measure(self, rows: Ints, features: Features, sign: int = 1) -> None:
+        self._sums, self._traits = grown(self._sums, len(self._last)), grown(self._traits, len(self._last))
+        changed = np.flatnonzero(np.bincount(self._run_of[rows]))
         distant = rows
         for _ in range(_DISTANT_STEPS):
             distant = self._previous[distant]
-        rows, distant = rows[distant > 0], distant[distant > 0]
-        far = _overlap(sketches, rows, distant)
-        gain = _overlap(sketches, rows, self._previous[rows]) - far
-        self._sums = grown(self._sums, len(self._last))
-        for column, values in enumerate((np.ones(len(rows)), far, gain, gain**2)):
-            np.add.at(self._sums[:, column], self._run_of[rows], sign * values)
+        if distant.any():
+            rows, distant = rows[distant > 0], distant[distant > 0]
+            far = _overlap(features[:2], rows, distant)
+            gain = _overlap(features[:2], rows, self._previous[rows]) - far
+            measures = np.array((np.ones(len(rows)), far, gain, gain**2, features[2][rows]))
+            np.add.at(self._sums, self._run_of[rows], sign * measures.T)
+        self._traits[changed] = _traits(self._sums[changed]).T
+
+
+def _traits(sums: Floats) -> Floats:
+    pairs, distant, gain, squares, questions = sums.T
+    count, measured = np.maximum(pairs, 1), pairs >= _ENOUGH_PAIRS
+    error = np.sqrt(np.maximum(0, squares - gain**2 / count))
+    lift = (gain - _STANDARD_ERRORS * error) / (distant + 1e-6)
+    proven = np.minimum(1, np.maximum(0, lift / _FULL_LIFT)) * measured
+    talk = proven * np.interp(questions / count, _ASKING_SHARES, (0, 1))
+    return np.array((proven, np.where(measured, proven, _UNMEASURED_COHESION), talk))
 
 
 def _overlap(sketches: tuple[NDArray[np.uint64], ...], first: Ints, second: Ints) -> Floats:

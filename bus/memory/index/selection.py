@@ -1,6 +1,6 @@
 """From scored rows to a reply: their order, and which of them fit a limit and a token budget."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,22 +15,30 @@ class Hit:
     memory_id: str
     tokens: int
     components: dict[str, float]
-    strong: bool = True
+    evidence: float  # that it bears on the query, as a share of what a strong match needs
+
+    @property
+    def strong(self) -> bool:
+        return self.evidence >= 1
 
 
 @dataclass(frozen=True)
 class Ranked:
     rows: Ints
-    components: dict[str, Floats]
+    names: Sequence[str]
+    parts: Floats  # of the rows' scores, a line for each name
+    evidence: Floats
     exhaustive: bool  # no row was left out for want of room on the shortlist
 
     def ordered(self, index: Index, context: str | None) -> Ranked:
         """The context's own rows first, then by score, then the newest."""
-        scores = np.sum(list(self.components.values()), axis=0)
-        foreign = (index["context"][self.rows] != context_hash(context)) & (context is not None)
-        order = np.lexsort((-self.rows, -scores, foreign))
-        components = {name: values[order] for name, values in self.components.items()}
-        return Ranked(self.rows[order], components, self.exhaustive)
+        by = [self.rows, self.parts.sum(axis=0)]
+        if context is not None:
+            by.append(index["context"][self.rows] == context_hash(context))
+        order = np.lexsort(by)[::-1]
+        return Ranked(
+            self.rows[order], self.names, self.parts[:, order], self.evidence[order], self.exhaustive
+        )
 
 
 def fill(
@@ -44,21 +52,19 @@ def fill(
     while True:
         ranked = rank(among)
         places: list[int] = []
-        for place, tokens in enumerate(index["tokens"][ranked.rows].tolist()):
+        sizes = index["tokens"][ranked.rows].tolist()
+        for place, tokens in enumerate(sizes):
             if len(hits) + len(places) == limit:
                 break
             if tokens <= remaining:
                 places.append(place)
                 remaining -= tokens
-        rows = ranked.rows[places]
-        taken += rows.tolist()
-        columns = {
-            name: (values[places].astype(float).round(4) + 0.0).tolist()
-            for name, values in ranked.components.items()
-        }
-        for number, row in enumerate(rows.tolist()):
-            components = {name: column[number] for name, column in columns.items()}
-            hits.append(Hit(index.ids[row], int(index["tokens"][row]), components))
+        rows, evidence = ranked.rows.tolist(), ranked.evidence.tolist()
+        scores = (ranked.parts.take(places, axis=1).astype(float).round(4) + 0.0).T.tolist()
+        for place, parts in zip(places, scores, strict=True):
+            components = dict(zip(ranked.names, parts, strict=True))
+            hits.append(Hit(index.ids[rows[place]], sizes[place], components, evidence[place]))
+            taken.append(rows[place])
         stuck = among is not None and not places
         if len(hits) == limit or token_budget is None or not remaining or ranked.exhaustive or stuck:
             return hits
@@ -84,6 +90,9 @@ def working_set(
     def rank(among: Mask | None) -> Ranked:
         scores = presence if among is None else presence * among
         rows = np.union1d(best(scores * own, 2 * limit), best(scores, 2 * limit))
-        return Ranked(rows, {"activation": presence[rows]}, len(rows) < 2 * limit).ordered(index, context)
+        ranked = Ranked(
+            rows, ["activation"], presence[None, rows], np.zeros(len(rows)), len(rows) < 2 * limit
+        )
+        return ranked.ordered(index, context)
 
     return fill(index, rank, limit, token_budget)

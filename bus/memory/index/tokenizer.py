@@ -19,6 +19,11 @@ MAX_TERM_CHARS = 80
 # A long word also counts by its start, which joins config to configuration and does for the endings of
 # languages that get no stemmer of their own.
 ROOT_CHARS = 6
+# A word whose stem is this long may be a compound, so the words inside it can find it too.
+_COMPOUND_CHARS = 8
+_PART_CHARS = 4
+_INNER_MARK = " <"
+_HASH_MARK = " #"
 
 # `\w` leaves out combining marks, and would cut a Hindi or Tamil word at each vowel.
 _MARKS = "".join(c for c in map(chr, range(0x300, 0x1E00)) if unicodedata.category(c).startswith("M"))
@@ -33,6 +38,8 @@ _DOTTED = re.compile(r"(?<![\w-])[\w-]+(?:\.[\w-]+)+")
 _PART_BREAK = re.compile(r"[_-]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _TWO_CAPITALS = re.compile(r"[A-Z]{2}[a-z]{2,}")
 _LETTERS_THEN_DIGITS = re.compile(r"([a-z]{2,})(\d+)")
+_HASH = re.compile(r"(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,}")
+_FRAGMENT = re.compile(rf"\b(?:([0-9a-f]{{{ROOT_CHARS},}})|[^\W\d_{_UNSPACED}]{{{_PART_CHARS},}})\b")
 _SIGNED_NAME = re.compile(r"(?<!\w)[A-Za-z](?:\+\+|#)(?!\w)")
 _DATE = re.compile(r"\b(?:19|20)\d\d\b|\b\d\d?:\d\d\b")
 _OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
@@ -58,6 +65,24 @@ def chunk_terms(chunk: str) -> list[str]:
     return found + [symbol for symbol in chunk if unicodedata.category(symbol) == "So"]
 
 
+def fragments(query: str) -> list[tuple[str, str]]:
+    """The terms under which a query's words are found as part of a compound or a hash, each with its word."""
+    found = []
+    for match in _FRAGMENT.finditer(unicodedata.normalize("NFKC", query).casefold()):
+        if (word := match[0]) not in FUNCTION_WORDS:
+            is_hash = match[1] and not word.isalpha()
+            found.append(((_HASH_MARK if is_hash else _INNER_MARK) + word[:ROOT_CHARS], word))
+    return found
+
+
+def plain_words(text: str) -> list[str]:
+    """A text's words in lower case, with identifiers taken apart."""
+    words: list[str] = []
+    for name in _NAME.findall(text):
+        words += [name] if name.isalpha() and name.islower() else map(str.lower, _PART_BREAK.split(name))
+    return words
+
+
 def _spaced_terms(text: str) -> list[str]:
     found: list[str] = []
     for name in _NAME.findall(text):
@@ -68,10 +93,15 @@ def _spaced_terms(text: str) -> list[str]:
             found.append(term)
             if len(term) > ROOT_CHARS and term.isalpha():
                 found.append(term[:ROOT_CHARS])
+                if len(term) >= _COMPOUND_CHARS:
+                    starts = range(3, min(len(word), MAX_TERM_CHARS // 2) - _PART_CHARS + 1)
+                    found += [_INNER_MARK + word[start : start + ROOT_CHARS] for start in starts]
             if word in TIME_WORDS:
                 found.append(TIME_TERM)
             elif versioned := _LETTERS_THEN_DIGITS.fullmatch(word):
                 found += map(_term, versioned.groups())
+        if _HASH.fullmatch(lowered := name.lower()):
+            found.append(_HASH_MARK + lowered[:ROOT_CHARS])
         if len(parts) > 1:
             # One spelling for retry_payment, retryPayment and retry-payment.
             found.append(_term("".join(parts).casefold()))
@@ -101,6 +131,10 @@ def _term(word: str) -> str:
 @cache
 def _stemmer(language: str) -> Stemmer.Stemmer:
     return Stemmer.Stemmer(language, 0)
+
+
+def is_character_pair(term: str) -> bool:
+    return len(term) == 2 and bool(_UNSPACED_RUN.match(term))
 
 
 def is_word(term: str) -> bool:

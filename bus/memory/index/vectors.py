@@ -49,8 +49,8 @@ class Vectors:
 
     def similarity(self, query: Floats, rows: Ints) -> Floats:
         """The cosine of a unit query with each row; 0 for a row with no vector."""
-        products = np.einsum("ij,j->i", self._components[rows].astype(np.float32), query)
-        return np.asarray(products * self._inverse_norms[rows])
+        products = np.vecdot(self._components.take(rows, axis=0).astype(np.float32), query)
+        return np.asarray(products * self._inverse_norms.take(rows))
 
     def _signs_of(self, positive: Mask) -> np.ndarray:
         padded = np.pad(positive, ((0, 0), (0, -self.dimensions % 64)))

@@ -1,0 +1,81 @@
+"""A query's terms, as the index knows them: which rows hold each, and how much each says."""
+
+from collections import Counter
+from math import log, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from acmi_bus.bus.memory.index.arrays import Mask
+from acmi_bus.bus.memory.index.entry import IN_LABEL, term_hash
+from acmi_bus.bus.memory.index.index import Index
+from acmi_bus.bus.memory.index.languages import foreign_filler
+from acmi_bus.bus.memory.index.postings import TermPostings
+from acmi_bus.bus.memory.index.tokenizer import fragments, is_character_pair, is_word, terms
+
+MAX_TERMS = 32
+# Rare words count for more than in plain BM25, since meaning is there to stand in for the common ones.
+_RARITY_POWER = 1.5
+# A word counts for less as part of another, and for little if some memory holds it whole.
+_STAND_IN_WEIGHT, _FRAGMENT_WEIGHT = 0.5, 0.1
+_LOOKED_UP_TERMS = 8_000  # more than the longest query has in a script with spaces
+
+
+class Term(NamedTuple):
+    text: str
+    postings: TermPostings
+    weight: float  # in a row's BM25
+    share: float  # of what the query asks
+
+
+class Query:
+    def __init__(self, text: str, index: Index, admitted: Mask) -> None:
+        self.text = text
+        self.population = int(np.count_nonzero(admitted))
+        self._admitted = admitted
+        filler = foreign_filler(text)
+        self.is_english = filler is None
+        written, skipped = terms(text), set(terms(" ".join(filler or ())))
+        counts = Counter([term for term in written if is_word(term) and term not in skipped] or written)
+        parts = {term: word for term, word in fragments(text) if word not in (filler or ())}
+        found = self._look_up([*counts, *parts][:_LOOKED_UP_TERMS], index)
+
+        # What no memory holds counts against them all, unless it is a pair of characters, which may well
+        # span two words, or is found as part of something longer.
+        unknown = {term for term in counts if term not in found and not is_character_pair(term)}
+        emphasis = {term: sqrt(count) for term, count in counts.items()}
+        for term, word in parts.items():
+            if term in found and not unknown.isdisjoint(whole := terms(word)):
+                unknown.difference_update(whole)
+                emphasis[term] = _STAND_IN_WEIGHT
+        asked = len(unknown) * self._rarity(1) + sum(found[term][1] for term in found if term in emphasis)
+        self.terms = [
+            Term(
+                term,
+                postings,
+                idf**_RARITY_POWER * emphasis.get(term, _FRAGMENT_WEIGHT),
+                idf / (asked or idf),
+            )
+            for term, (postings, idf) in sorted(found.items(), key=lambda item: -item[1][1])[:MAX_TERMS]
+        ]
+
+    def subject(self) -> str:
+        """The text without the words that name a speaker: those pick a source, and blur the meaning."""
+        labels = set()
+        for term in self.terms:
+            sample = term.postings.rows[self._admitted[term.postings.rows]][-64:]
+            if np.count_nonzero(term.postings.details(sample) & IN_LABEL) > max(8, len(sample) / 3):
+                labels.add(term.text)
+        kept = " ".join(chunk for chunk in self.text.split() if labels.isdisjoint(terms(chunk)))
+        return kept if any(map(is_word, terms(kept))) else self.text
+
+    def _look_up(self, texts: list[str], index: Index) -> dict[str, tuple[TermPostings, float]]:
+        """The postings and the rarity of each term that an admitted row holds."""
+        return {
+            term: (postings, self._rarity(holders))
+            for term, postings in zip(texts, index.postings.of(list(map(term_hash, texts))), strict=True)
+            if postings and (holders := int(np.count_nonzero(self._admitted.take(postings.rows))))
+        }
+
+    def _rarity(self, holders: int) -> float:
+        return log(1 + (self.population - holders + 0.5) / (holders + 0.5))
