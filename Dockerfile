@@ -1,6 +1,6 @@
 FROM python:3.14-slim-bookworm AS build
 # For example: --build-arg EXTRAS=notion,semantic
-ARG EXTRAS=notion
+ARG EXTRAS=notify,notion
 COPY . /source
 RUN python -m venv /opt/acmi-bus \
     && /opt/acmi-bus/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]"

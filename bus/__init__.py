@@ -4,6 +4,7 @@ from acmi_bus.bus.access.tokens import NewToken, Token
 from acmi_bus.bus.blocking import BlockingBus
 from acmi_bus.bus.client import Bus
 from acmi_bus.bus.consumers.consumers import ConsumerOptions, ConsumerStatus
+from acmi_bus.bus.consumers.notifiers import Notifier
 from acmi_bus.bus.consumers.progress import Parked
 from acmi_bus.bus.consumers.webhooks import Webhook
 from acmi_bus.bus.coordination.claims.results import Claim, Released

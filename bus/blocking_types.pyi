@@ -8,6 +8,7 @@ from acmi_bus.bus.access.tokens import Tokens
 from acmi_bus.bus.access.verifier import Verifier
 from acmi_bus.bus.client import Bus
 from acmi_bus.bus.consumers.consumers import Consumers
+from acmi_bus.bus.consumers.notifiers import Notifiers
 from acmi_bus.bus.consumers.webhooks import Webhooks
 from acmi_bus.bus.coordination.people import People
 from acmi_bus.bus.coordination.projects import Projects
@@ -174,6 +175,13 @@ class BlockingMemories:
     suppress = _waits(Memories.suppress)
     update = _waits(Memories.update)
 
+class BlockingNotifiers:
+    add = _waits(Notifiers.add)
+    get = _waits(Notifiers.get)
+    list = _waits(Notifiers.list)
+    remove = _waits(Notifiers.remove)
+    run = _waits(Notifiers.run)
+
 class BlockingPeople:
     answer = _waits(People.answer)
     names = _waits(People.names)
@@ -296,6 +304,7 @@ class TypedParts:
     log: BlockingLogReader
     measures: BlockingMeasures
     memory: BlockingMemories
+    notifiers: BlockingNotifiers
     people: BlockingPeople
     profile: BlockingProfiles
     projects: BlockingProjects

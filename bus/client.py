@@ -14,6 +14,7 @@ import anyio.to_thread
 from acmi_bus.bus.access.tokens import Tokens
 from acmi_bus.bus.access.verifier import Verifier
 from acmi_bus.bus.consumers.consumers import Consumers
+from acmi_bus.bus.consumers.notifiers import Notifiers
 from acmi_bus.bus.consumers.webhooks import Webhooks
 from acmi_bus.bus.coordination.people import People
 from acmi_bus.bus.coordination.projects import Projects
@@ -71,6 +72,7 @@ class Bus:
     log = Part(LogReader)
     consumers = Part(Consumers)
     webhooks = Part(Webhooks)
+    notifiers = Part(Notifiers)
     tokens = Part(Tokens)
     verifier = Part(Verifier)
     measures = Part(Measures)

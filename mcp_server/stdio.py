@@ -27,10 +27,11 @@ _LAST_CALLS_S = 2
 class _HostSession(Toolbox):
     """With neither a host nor ACMI_AGENT_ID, a server belongs to the first agent that bootstraps."""
 
-    def __init__(self, bus: Bus, launch: Launch) -> None:
+    def __init__(self, bus: Bus, launch: Launch, called: asyncio.Event) -> None:
         super().__init__(configured_tools())
         self.bus = bus
         self.revision = ""
+        self._called = called
         self._link = OwnLink(bus)
         self.windows = Windows(self._link, launch) if launch.host or bus.caller.agent else None
 
@@ -39,6 +40,7 @@ class _HostSession(Toolbox):
         return self.bus
 
     async def call(self, bus: Bus, name: str, arguments: Mapping[str, Any], meta: Meta = None) -> Answer:
+        self._called.set()
         if self.windows:
             return await self.windows.call(self._call_as, name, arguments, meta)
         answer = await super().call(bus, name, arguments)
@@ -93,9 +95,9 @@ class _PlainCalls:
             await self._replies.write(to_json({"jsonrpc": "2.0", "id": call.id, "result": result}))
 
 
-async def serve_stdio(bus: Bus, launch: Launch) -> None:
-    """Returns when the host closes stdin, or dies."""
-    session, subscriptions = _HostSession(bus, launch), _HostSubscriptions()
+async def serve_stdio(bus: Bus, launch: Launch, called: asyncio.Event) -> None:
+    """Returns when the host closes stdin, or dies. `called` is set at each tool call."""
+    session, subscriptions = _HostSession(bus, launch, called), _HostSubscriptions()
     server = build_server(session, session.bus_for, subscriptions)
     async with AsyncExitStack() as stack:
         if session.windows:

@@ -24,6 +24,14 @@ async def escalate(bus: Bus) -> None:
         await anyio.sleep(_PAUSE_S)
 
 
+async def sweep_alone(bus: Bus) -> None:
+    """Without the queue, which is too much for a window's server to load."""
+    while True:
+        await bus.fleet.until_sweep_is_due()
+        await bus.fleet.sweep()
+        await anyio.sleep(_PAUSE_S)
+
+
 async def _sweep_when_due(bus: Bus) -> None:
     await bus.fleet.until_sweep_is_due()
     from acmi_bus.workers.job_queue import JOB_TIMEOUT_S, JobQueue

@@ -1,5 +1,6 @@
 """Runs every worker of one tenant, and restarts whichever fails."""
 
+import asyncio
 import importlib.util
 import logging
 from collections.abc import Awaitable, Callable
@@ -7,11 +8,12 @@ from functools import partial
 
 import anyio
 
-from acmi_bus.bus import Bus, InvalidArgument, Settings, outlast_outages, telemetry
+from acmi_bus.bus import Bus, Caller, InvalidArgument, Settings, outlast_outages, telemetry
 from acmi_bus.bus.consumers import notion_state
-from acmi_bus.bus.consumers.webhooks import REGISTRY_CHANGED
+from acmi_bus.bus.consumers.destinations import REGISTRY_CHANGED
 from acmi_bus.schemas import limits
-from acmi_bus.workers.jobs import escalate
+from acmi_bus.workers.jobs import escalate, sweep_alone
+from acmi_bus.workers.notifications import send_notifications
 from acmi_bus.workers.notion.settings import NotionSettings
 
 logger = logging.getLogger(__name__)
@@ -20,15 +22,41 @@ Worker = Callable[[Bus], Awaitable[None]]
 
 _AFTER_A_BUG_S = 60
 _REPORT_EVERY_S = 10
+_LOOK_EVERY_S = 1
 
 
-async def run_workers(bus: Bus) -> None:
+async def run_workers(bus: Bus, console_url: str | None = None) -> None:
     """Until cancelled. A worker that returns has nothing to do under these settings."""
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_supervise, "projector", lambda bus: bus.log.project(), bus)
         tasks.start_soon(_supervise, "escalations", escalate, bus)
         tasks.start_soon(_supervise, "webhooks", run_webhooks, bus)
         tasks.start_soon(_supervise, "notion", run_notion_mirror, bus)
+        tasks.start_soon(_supervise, "notifications", partial(_notify, console_url=console_url), bus)
+
+
+async def stand_in_for_worker(bus: Bus, called: asyncio.Event) -> None:
+    """In a window's server, which sets `called` at each tool call: people are told though no worker runs.
+
+    Until there is a notifier it only looks for one after a call, so an idle window asks nothing of Redis.
+    """
+
+    async def work(bus: Bus) -> None:
+        while await called.wait():
+            called.clear()
+            await anyio.sleep(_LOOK_EVERY_S)
+            if await bus.notifiers.list():
+                break
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_supervise, "escalations", sweep_alone, bus)
+            tasks.start_soon(_supervise, "notifications", _notify, bus)
+
+    await _supervise("notifications", work, bus.as_caller(Caller()))
+
+
+async def _notify(bus: Bus, console_url: str | None = None) -> None:
+    # ACMI_AGENT_ID may be set for this process, but it is not the agent that sends.
+    await send_notifications(bus.as_caller(Caller()), console_url)
 
 
 async def _supervise(name: str, worker: Worker, bus: Bus) -> None:

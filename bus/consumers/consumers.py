@@ -8,12 +8,12 @@ from typing import Any, TypedDict, Unpack
 
 import anyio.to_thread
 
-from acmi_bus.bus.consumers import keys, notion_state
+from acmi_bus.bus.consumers import keys, notifiers, notion_state, webhooks
 from acmi_bus.bus.consumers.delivery import CaughtUp, Delivery, Retries
 from acmi_bus.bus.consumers.progress import ConsumerState, Parked, Progress, Start, check_name
 from acmi_bus.bus.consumers.runner import LEASE_S, Runner
 from acmi_bus.bus.consumers.selection import Patterns, Selection
-from acmi_bus.bus.consumers.webhooks import CONSUMER_PREFIX, Webhook, WebhookFeed, Webhooks
+from acmi_bus.bus.consumers.webhooks import Webhook, WebhookFeed, Webhooks
 from acmi_bus.bus.core import Capability, Entry, Part
 from acmi_bus.bus.redis import reads
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, NotFound, Unavailable, quoted
@@ -160,6 +160,8 @@ class Consumers(Capability):
         progress, _ = await self._find(name)
         if any(webhook.consumer == name for webhook in await self._webhooks.list()):
             raise InvalidArgument(f"{name!r} is a webhook; use `acmi-bus webhook remove`", field="name")
+        if name.startswith(f"{notifiers.COMMAND}:"):
+            raise InvalidArgument(f"{name!r} is a notifier; use `acmi-bus notify remove`", field="name")
         if await progress.is_running():
             raise Conflict(f"the consumer {name!r} is running; stop it first", field="name")
         if name == notion_state.CONSUMER:
@@ -169,8 +171,8 @@ class Consumers(Capability):
     async def list(self) -> Sequence[ConsumerStatus]:
         """Every consumer by name, with the webhooks and the Notion mirror."""
         names = sorted(await self._engine.store.fetch(reads.names("HKEYS", keys.CONSUMERS)))
-        webhooks = {webhook.consumer: webhook for webhook in await self._webhooks.list()}
-        rows = await asyncio.gather(*(self._status(name, webhooks.get(name)) for name in names))
+        hooks = {webhook.consumer: webhook for webhook in await self._webhooks.list()}
+        rows = await asyncio.gather(*(self._status(name, hooks.get(name)) for name in names))
         return [row for row in rows if row is not None]
 
     async def _status(self, name: str, webhook: Webhook | None) -> ConsumerStatus | None:
@@ -200,7 +202,7 @@ class Consumers(Capability):
         }
 
     async def _find(self, name: str) -> tuple[Progress, ConsumerState]:
-        check_name(name.removeprefix(CONSUMER_PREFIX))
+        check_name(name.removeprefix(f"{webhooks.COMMAND}:").removeprefix(f"{notifiers.COMMAND}:"))
         progress = Progress(self._engine, name)
         if (state := await progress.load()) is None:
             raise NotFound(f"there is no consumer {quoted(name)}; see `acmi-bus consumer list`", field="name")

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Add a consumer, and its webhook if it has one, within the limits. The reply names what prevented it.
+-- Add a consumer, and its webhook or notifier if it has one, within the limits. The reply names what prevented it.
 -- KEYS: consumers, webhooks. ARGV: consumer, progress, most consumers; then webhook, record, most webhooks.
 local is_new = redis.call('HEXISTS', KEYS[1], ARGV[1]) == 0
 if is_new and redis.call('HLEN', KEYS[1]) >= tonumber(ARGV[3]) then return 'consumers' end

@@ -4,6 +4,7 @@ from acmi_bus.bus.core import keys
 
 CONSUMERS = "acmi-bus:consumers"  # hash: consumer -> its checkpoint, and the failure that it is retrying
 WEBHOOKS = "acmi-bus:webhooks"  # hash: name -> URL, secret and feed
+NOTIFIERS = "acmi-bus:notifiers"  # hash: name -> URL, and whom it is for
 
 NOTION_DIRTY = "acmi:notion-sync:dirty"  # sorted set: entity -> first position that its row lacks
 NOTION_CHANGES = "acmi:notion-sync:changes"  # hash: dirty entity -> mark of its latest change

@@ -104,16 +104,18 @@ class Progress:
         positions = [position - distance for distance in distances if distance < position]
         return [*filter(None, await self._store.fetch(reads.each(map(mark_at, positions)))), _BEGINNING]
 
-    async def create(self, trail: list[Mark], webhook: tuple[str, bytes] | None = None) -> None:
-        """Leaves a consumer that exists as it is. `webhook` is the name and record to register with it."""
+    async def create(self, trail: list[Mark], destination: tuple[str, str, bytes] | None = None) -> None:
+        """Leaves a consumer that exists as it is. `destination` is a hash, and a field to set with it."""
         arguments: list[Argument] = [self.name, _encode(trail), MAX_CONSUMERS]
-        if webhook:
-            arguments += (*webhook, MAX_WEBHOOKS)
-        script = _CREATE([self._consumers, self._store.prefix + keys.WEBHOOKS], arguments)
+        registry = destination[0] if destination else keys.WEBHOOKS
+        if destination:
+            arguments += (*destination[1:], MAX_WEBHOOKS)
+        script = _CREATE([self._consumers, self._store.prefix + registry], arguments)
         if (refusal := await self._store.call(*script)) == b"taken":
             raise Conflict(f"{self.name!r} exists; remove it first, or choose another name", field="name")
         if refusal:
-            most = f"{MAX_WEBHOOKS} webhooks" if refusal == b"webhooks" else f"{MAX_CONSUMERS:,} consumers"
+            kind = registry.removeprefix("acmi-bus:")
+            most = f"{MAX_WEBHOOKS} {kind}" if refusal == b"webhooks" else f"{MAX_CONSUMERS:,} consumers"
             raise TooLarge(f"there are {most}, which is the limit; remove one first", field="name")
 
     async def reset(self, trail: list[Mark]) -> None:

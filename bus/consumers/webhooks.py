@@ -4,36 +4,29 @@ import base64
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import anyio
-from pydantic_core import from_json, to_json
-
 from acmi_bus.bus.consumers import keys
 from acmi_bus.bus.consumers.delivery import Batch, CaughtUp, Delivery, Retries
-from acmi_bus.bus.consumers.progress import REPLACE, ConsumerState, Progress, Start, check_name
-from acmi_bus.bus.consumers.runner import Runner
+from acmi_bus.bus.consumers.destinations import Destinations
+from acmi_bus.bus.consumers.progress import Progress, Start, check_name
 from acmi_bus.bus.core import Capability, Entries, Entry, Part
-from acmi_bus.bus.core.outages import outlast_outages
 from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.mail.keys import feed_key
 from acmi_bus.bus.redis import reads
-from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.errors import InvalidArgument, NotFound, quoted
+from acmi_bus.schemas import ids
+from acmi_bus.schemas.errors import InvalidArgument
 
-CONSUMER_PREFIX = "webhook:"
-REGISTRY_CHANGED = "#webhooks:"  # a wake-up's name
+COMMAND = "webhook"
 ATTEMPTS, BACKOFF_S = 10, 1.0
 
 _LONGEST_PAUSE_S = 3_600
 _URL_CHARACTERS = 2_048
 _OLD_SECRET_MS = 24 * 3_600_000
 _READ_AT_ONCE = 32
-_LEASE_S = 30  # longer than a consumer's, since a worker renews one for each webhook
 
 
 @dataclass(frozen=True)
@@ -51,7 +44,7 @@ class Webhook:
     @property
     def consumer(self) -> str:
         """Its name in `bus.consumers`, which shows its lag and retries what it has parked."""
-        return CONSUMER_PREFIX + self.name
+        return f"{COMMAND}:{self.name}"
 
     @property
     def origin(self) -> str:
@@ -136,9 +129,7 @@ class Webhooks(Capability):
             backoff_s,
         )
         _ = webhook.retries  # raises if attempts or backoff_s is out of range
-        progress = Progress(self._engine, webhook.consumer)
-        await progress.create(await progress.trail_at(start), (name, to_json(webhook)))
-        await progress.wake(REGISTRY_CHANGED)
+        await self._registered.add(name, webhook, start)
         return webhook
 
     async def rotate(self, name: str) -> Webhook:
@@ -146,62 +137,32 @@ class Webhooks(Capability):
         self._caller.check_operator()
         webhook, until = await self.get(name), self._engine.views.now_ms() + _OLD_SECRET_MS
         webhook = replace(webhook, secret=_new_secret(), old_secret=webhook.secret, old_secret_until=until)
-        await self._engine.store.call(*REPLACE([self._key], [name, to_json(webhook)]))
+        await self._registered.replace(name, webhook)
         return webhook
 
     async def remove(self, name: str) -> None:
         self._caller.check_operator()
-        progress = Progress(self._engine, (await self.get(name)).consumer)
-        await progress.forget()
-        await self._engine.store.call("HDEL", self._key, name)
-        await progress.wake(REGISTRY_CHANGED)
+        await self._registered.remove(name)
 
     async def get(self, name: str) -> Webhook:
-        webhook = await self._engine.store.fetch(reads.field(keys.WEBHOOKS, check_name(name), _decode))
-        if webhook is None:
-            raise NotFound(f"there is no webhook {quoted(name)}; see `acmi-bus webhook list`", field="name")
-        return webhook
+        return await self._registered.get(name)
 
     async def list(self) -> Sequence[Webhook]:
-        found = await self._engine.store.fetch(reads.all_fields(keys.WEBHOOKS, _decode))
-        return [found[name] for name in sorted(found)]
+        return await self._registered.all()
 
     async def run(self, send: Send) -> None:
         """What a worker does: run each webhook as a consumer whose handler is `send`, until cancelled."""
         self._caller.check_operator()
-        running: dict[str, anyio.CancelScope] = {}
-        with self._engine.listener.watch() as watch:
-            async with anyio.create_task_group() as tasks:
-                while True:
-                    names = {webhook.name for webhook in await outlast_outages("webhooks", self.list)}
-                    for name in running.keys() - names:
-                        running.pop(name).cancel()
-                    for name in names - running.keys():
-                        running[name] = anyio.CancelScope()
-                        tasks.start_soon(self._run_one, name, send, running[name])
-                    await watch.wait([REGISTRY_CHANGED], limits.WAIT_SECONDS)
 
-    async def _run_one(self, name: str, send: Send, scope: anyio.CancelScope) -> None:
-        progress = Progress(self._engine, CONSUMER_PREFIX + name)
-
-        async def step(state: ConsumerState) -> float | CaughtUp:
-            webhook = await self.get(name)  # at each step, since its secret may have been rotated
+        def delivery_to(webhook: Webhook, progress: Progress) -> Delivery:
             read, deliver = partial(self._feed.read, webhook), partial(send, webhook)
-            return await Delivery(self._handle, progress, read, webhook.retries, deliver).step(state)
+            return Delivery(self._handle, progress, read, webhook.retries, deliver)
 
-        with scope:
-            while True:
-                with suppress(NotFound):
-                    await Runner(self._engine, progress, step, _LEASE_S).run(None)
-                await anyio.sleep(1)  # it was removed, but may be added again before `run` notices
+        await self._registered.run(delivery_to)
 
     @property
-    def _key(self) -> str:
-        return self._engine.store.prefix + keys.WEBHOOKS
-
-
-def _decode(stored: bytes) -> Webhook:
-    return Webhook(**from_json(stored))
+    def _registered(self) -> Destinations[Webhook]:
+        return Destinations(self._engine, keys.WEBHOOKS, COMMAND, "webhook", Webhook)
 
 
 def _new_secret() -> str:

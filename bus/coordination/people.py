@@ -1,15 +1,18 @@
 """People: what waits for them, and their answers."""
 
+from functools import partial
 from typing import Any, Unpack
 
 from acmi_bus.bus.coordination import handoffs
 from acmi_bus.bus.coordination.answers import POSITION_FIELD
-from acmi_bus.bus.coordination.work.news import WorkNews
+from acmi_bus.bus.coordination.work.news import STATUS_OF_CHOICE, WorkNews
 from acmi_bus.bus.core import Capability, Entries, Part, WriteOptions
 from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
+from acmi_bus.bus.mail import notices
 from acmi_bus.bus.redis import reads
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.directory import PEOPLE
+from acmi_bus.bus.state.documents import Signals
 from acmi_bus.bus.state.timelines import Posted, Timelines
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import RequestRow
@@ -32,6 +35,7 @@ class People(Capability):
     _entries = Part(Entries)
     _news = Part(WorkNews)
     _requests = Part(OpenRequests)
+    _signals = Part(Signals)
     _timelines = Part(Timelines)
 
     async def names(self) -> list[str]:
@@ -74,14 +78,21 @@ class People(Capability):
             choice = offered[choice.strip().casefold()]
         elif not text:
             raise InvalidArgument("say what the answer is", field="text")
-        return await self._timelines.append(
-            ids.entity_of(asked["key"]),
+        entity = ids.entity_of(asked["key"])
+        post = partial(
+            self._timelines.append,
+            entity,
             kind=handoffs.RESOLVES if asked["kind"] == handoffs.QUESTION else handoffs.COMPLETES,
             summary=": ".join(filter(None, (choice, text))),
             project=ids.project_in(asked.get("project")) or ids.ALL_PROJECTS,
             extra={POSITION_FIELD: position} | ({"choice": choice} if choice else {}),
-            **options,
         )
+        if asked["source"] != notices.SOURCE or choice not in STATUS_OF_CHOICE:
+            return await post(**options)
+        # The bus asked about a failed item, and no agent waits to act on the answer.
+        calls = [self._signals.update(entity, {"status": STATUS_OF_CHOICE[choice]}), post()]
+        posted: Posted = (await self._handle.writer.batch(calls, options))[-1]
+        return posted
 
     async def _asked_at(self, position: int) -> dict[str, Any]:
         is_stored = 0 < position <= await self._engine.log.head()

@@ -9,13 +9,14 @@ from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import Forbidden, InvalidArgument, Protected, quoted
 
 _GUARDED = ("acmi:notion-sync:", "acmi:registry:", "acmi:agent:")
+_LOOKALIKES = str.maketrans("аαеѕѵυսгрρоοһмпη", "aaesuuurppoohmnn")  # Cyrillic, Greek, Armenian
 _HUMAN = re.compile(r"(agent:)*(user|human|person):")
 
 
 @lru_cache(maxsize=4096)
 def _reads_as_person(source: str) -> bool:
-    """Whatever its letter case, spacing, accents or invisible characters."""
-    letters = unicodedata.normalize("NFKD", source).casefold()
+    """Whatever its letter case, spacing, accents, look-alike letters or invisible characters."""
+    letters = unicodedata.normalize("NFKD", source).casefold().translate(_LOOKALIKES)
     return bool(_HUMAN.match(re.sub(r"[^a-z0-9:]", "", letters)))
 
 

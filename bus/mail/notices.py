@@ -19,7 +19,10 @@ def notice(entity: str, to: Iterable[str | None], project: str | None = None, **
     recipients = list(dict.fromkeys(filter(None, to)))[:_RECIPIENTS]
     optional = {"to": recipients, "project": project}
     event: Any = {"source": SOURCE, **post} | {name: value for name, value in optional.items() if value}
-    return Change([TimelineAppended(key=key, event=event, recipients=recipients or None)], adopt=[key])
+    posted = TimelineAppended(
+        key=key, event=event, recipients=recipients or None, choices=post.get("choices")
+    )
+    return Change([posted], adopt=[key])
 
 
 class Notices(Capability):

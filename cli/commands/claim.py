@@ -1,16 +1,12 @@
 import argparse
-import getpass
-import json
-import os
 import shlex
-import sys
 from pathlib import Path
 
 from acmi_bus.bus import Bus, Claim, ClaimRow, InvalidArgument
 from acmi_bus.cli.commands.fleet import TABLES
+from acmi_bus.cli.identity import as_speaker, window_around
 from acmi_bus.cli.output import add_json_flag, local_time, plain, show_json, show_table, warn
 from acmi_bus.cli.projects import connect_here, in_project_of
-from acmi_bus.mcp_server.window.hook_socket import hand_over
 from acmi_bus.mcp_server.window.paths import as_claimed, by_repository
 from acmi_bus.mcp_server.window.repository import Repository, repository_of
 from acmi_bus.schemas.coordination import CLAIM_SECONDS
@@ -98,7 +94,7 @@ async def _check(args: argparse.Namespace) -> int:
     here, blocked = Path.cwd(), dict[str, ClaimRow]()
     own = repository_of(here) or Repository(here, here.name, str(here))
     async with Bus.connect() as connected:
-        agent = args.agent or connected.caller.agent or _window_around()
+        agent = args.agent or connected.caller.agent or window_around()
         for repository, paths in by_repository(args.paths, own).items():
             bus = await in_project_of(connected, repository, writes=False)
             blocked |= await bus.in_project(args.project).claims.blocking(paths, agent=agent)
@@ -109,13 +105,6 @@ async def _check(args: argparse.Namespace) -> int:
         ask = shlex.join(["acmi-bus", "post", "agent-coordination", "--to", holder, "MESSAGE"])
         print(plain(f"{path}: {holder} holds {claim['resource']} until {until}. To ask for it: {ask}"))
     return NOT_GRANTED if blocked else 0
-
-
-def _window_around() -> str | None:
-    """The agent whose shell this is, so that its own commit is not refused."""
-    event = json.dumps({"session_id": os.environ.get("CODEX_THREAD_ID")}).encode()
-    answer = hand_over(None, "who", event, generations=50) if sys.platform != "win32" else None
-    return answer[1].decode() or None if answer else None
 
 
 def _line(claim: Claim) -> str:
@@ -153,7 +142,7 @@ async def _release_all(bus: Bus, args: argparse.Namespace) -> None:
 
 
 async def _free(bus: Bus, args: argparse.Namespace) -> None:
-    freed = await bus.claims.free(args.resource, by=f"user:{getpass.getuser()}", project=args.project)
+    freed = await (await as_speaker(bus)).claims.free(args.resource, project=args.project)
     if args.json:
         return show_json({"freed": freed})
     lines = [plain(f"Freed {claim['resource']}, and told {claim['holder']}.") for claim in freed]

@@ -1,4 +1,5 @@
 import argparse
+import asyncio
 import gc
 import os
 from dataclasses import replace
@@ -27,6 +28,7 @@ async def run(args: argparse.Namespace) -> None:
     # These take a second to import, and `--help` need not wait.
     from acmi_bus.mcp_server.stdio import serve_stdio
     from acmi_bus.mcp_server.window.window import Launch
+    from acmi_bus.workers.runner import stand_in_for_worker
 
     settings, token = Settings.from_env(), os.environ.get("ACMI_TOKEN", "").strip() if args.url else ""
     launch = Launch(settings.home, project=settings.project)
@@ -49,5 +51,11 @@ async def run(args: argparse.Namespace) -> None:
 
         link = ServerLink(checked_url(args.url), token, settings.agent or launch.group, settings.timeout_s)
         return await relay(link, launch)
+    called = asyncio.Event()
     async with Bus.connect(settings=settings) as bus:
-        await serve_stdio(bus, launch)
+        notifying = asyncio.create_task(stand_in_for_worker(bus, called))
+        try:
+            await serve_stdio(bus, launch, called)
+        finally:
+            notifying.cancel()
+            await asyncio.wait([notifying])

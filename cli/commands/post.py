@@ -1,8 +1,8 @@
 import argparse
-import getpass
 import sys
 from dataclasses import asdict
 
+from acmi_bus.cli.identity import as_speaker
 from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json
 from acmi_bus.cli.projects import connect_here
 from acmi_bus.schemas import ids
@@ -13,8 +13,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("summary", help="one line; @name reaches that agent")
     parser.add_argument("--source", help="who is speaking (default: ACMI_AGENT_ID, or user:<your login>)")
     parser.add_argument("--kind", default="event")
-    parser.add_argument("--to", action="append", metavar="AGENT", help="send as direct mail; may be repeated")
+    parser.add_argument(
+        "--to", action="append", metavar="NAME", help="an agent or user:NAME; may be repeated"
+    )
     parser.add_argument("--tag", action="append", dest="tags", metavar="TAG", help="may be repeated")
+    parser.add_argument(
+        "--choice", action="append", dest="choices", metavar="TEXT", help="of a question; may be repeated"
+    )
     parser.add_argument("--correlation-id", metavar="ID")
     parser.add_argument("--parent", metavar="ID", help="the correlation id that this answers")
     parser.add_argument("--payload", metavar="JSON", help="- reads it from stdin")
@@ -28,11 +33,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> None:
-    async with connect_here(args.project, writes=True) as bus:
+    async with connect_here(args.project, writes=True) as connected:
+        bus = await as_speaker(connected)
+        if args.source and not bus.caller.agent:  # a script that speaks for another, or for a service
+            bus = connected
+        bus = bus.in_project(args.project)
         posted = await bus.timeline.append(
             ids.thread(args.entity, "entity"),
             summary=args.summary,
-            source=args.source or bus.caller.agent or f"user:{getpass.getuser()}",
+            source=args.source,
             kind=args.kind,
             correlation_id=args.correlation_id,
             parent_correlation_id=args.parent,
@@ -40,6 +49,7 @@ async def run(args: argparse.Namespace) -> None:
             payload=None if args.payload is None else json_argument(args.payload, "--payload"),
             to=args.to,
             due=args.due,
+            choices=args.choices,
             idempotency_key=args.idempotency_key,
             fence=args.fence,
         )
@@ -51,6 +61,9 @@ async def run(args: argparse.Namespace) -> None:
         print(f"No agent is called {plain(name)} yet; the mention waits until one appears.", file=sys.stderr)
     for name in posted.notes.get("absent", ()):
         print(f"Nobody is there now as {plain(name)}; the mail waits.", file=sys.stderr)
+    for row in posted.notes.get("still_open", ()):
+        position, summary = row["position"], plain(row["summary"])
+        print(f"Still open: {summary}\n  To close it: acmi-bus answer {position} TEXT", file=sys.stderr)
     if "open_requests" in posted.notes:
         print("It answers nothing that is open. To answer one, pass its id as --parent:", file=sys.stderr)
         for row in posted.notes["open_requests"]:

@@ -2,6 +2,7 @@ import argparse
 import gc
 import os
 import sys
+from functools import partial
 
 from acmi_bus.bus import Bus
 from acmi_bus.mcp_server.http.rate_limiter import REQUESTS_PER_SECOND
@@ -47,12 +48,13 @@ async def run(args: argparse.Namespace) -> None:
     gc.set_threshold(50_000)  # nor walk a thousand waiting requests over and over while it answers them
     with listening(args.host, args.port) as sockets:
         addresses = Addresses(sockets, args.public_url, args.allow_origin)
+        work = partial(run_workers, console_url=addresses.public_url or addresses.url)
         async with Bus.connect() as bus:
             await serve_http(
                 bus,
                 addresses,
                 routes=[*metrics_routes(bus), *console_routes()],
-                work=None if args.no_workers else run_workers,
+                work=None if args.no_workers else work,
                 with_client_documents=not args.no_client_documents,
                 requests_per_second=args.rate_limit,
                 on_ready=lambda: print(f"acmi-bus: serving {addresses.url}/mcp", file=sys.stderr, flush=True),

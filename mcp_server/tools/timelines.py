@@ -4,11 +4,12 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import AfterValidator
 
-from acmi_bus.bus import Bus, Posted, WriteOptions
+from acmi_bus.bus import Bus, Forbidden, Posted, WriteOptions
 from acmi_bus.mcp_server.arguments import AnyJson, MaxBytes, Project, When, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections, merged_event_call
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.mcp_server.tools.entities import Namespace
+from acmi_bus.schemas import ids
 from acmi_bus.schemas.limits import REPLY_BYTES
 from acmi_bus.schemas.values import Segment
 
@@ -26,10 +27,22 @@ class EventOptions(WriteOptions, total=False):
     tags: list[str]
     payload: AnyJson
     ts: Annotated[Timestamp, doc("Epoch ms; by default now")]
-    to: Annotated[list[str], doc("Agents who get it as direct mail")]
+    to: Annotated[list[str], doc("Agents, or user:NAME, who get it as direct mail")]
+    choices: Annotated[list[str], doc("Answers that a hitl-required offers")]
     due: Annotated[str, doc("A handoff's deadline, such as 2h")]
     project: Project
     extra: dict[str, Any]
+
+
+async def post(bus: Bus, entity: str, **fields: Any) -> Posted:
+    """A client with no identity may record what a person said, as with acmi-mcp, but not answer for them."""
+    is_answer = fields.get("kind") in ("hitl-resolved", "handoff-ack", "handoff-complete")
+    if is_answer and bus.caller.name is None and ids.is_person(fields.get("source") or ""):
+        raise Forbidden(
+            "a tool cannot answer for a person without their token; they can run `acmi-bus answer`",
+            field="source",
+        )
+    return await bus.timeline.append(entity, **fields)
 
 
 def posted_reply(fixed: dict[str, Any], posted: Posted) -> Reply:
@@ -41,6 +54,12 @@ def posted_reply(fixed: dict[str, Any], posted: Posted) -> Reply:
     if absent := posted.notes.get("absent"):
         fixed["warning"] = f"nobody is there now as {', '.join(absent[:10])}; the mail waits until they come"
         fixed["absent"] = absent[:10]
+    if still_open := posted.notes.get("still_open"):
+        fixed["warning"] = (
+            "stored, but these questions stay open. A person, or the asker, closes one by posting "
+            "kind hitl-resolved with its correlationId"
+        )
+        sections.append(Section("needs_human", still_open, call("acmi_fleet")))
     if "open_requests" in posted.notes:
         fixed["warning"] = (
             "stored, but it answers nothing open; post it again with one of these correlationIds"
@@ -60,7 +79,7 @@ async def acmi_event(
 ) -> Reply:
     """Record something that happened, on any entity's timeline. To tell the fleet or hand work over,
     post on namespace `thread`, id `agent-coordination`."""
-    posted = await bus.timeline.append(f"{namespace}:{id}", summary=summary, **options)
+    posted = await post(bus, f"{namespace}:{id}", summary=summary, **options)
     return posted_reply({"key": posted.key}, posted)
 
 

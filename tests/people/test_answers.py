@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from acmi_bus.bus import Conflict, Forbidden, InvalidArgument, NotFound
+from acmi_bus.bus.core import Change
+from acmi_bus.schemas.events import TimelineAppended
 
 
 async def ask(bus, summary="May I?", *, by="asker", on="thread:t", kind="hitl-required", **options):
@@ -158,3 +160,30 @@ async def test_a_window_that_opens_later_answers_its_groups_handoff(bus):
     await window.people.answer(position, "Done")
 
     assert (await bus.fleet.get()).handoffs.rows == []
+
+
+@pytest.mark.parametrize(("text", "state"), [("retry", "ready"), ("Cancel", "cancelled"), ("Seen", "failed")])
+async def test_an_answer_about_a_failed_item_acts_on_it(bus, text, state):
+    planner = bus.as_agent("planner")
+    await planner.work.create("w", {}, signals={"status": "failed"})
+    (position,) = await waiting(bus)
+
+    with pytest.raises(Forbidden):
+        await planner.people.answer(position, text)
+    assert (await bus.work.get("w")).state == "failed"
+    await bus.as_person("ada").people.answer(position, text)
+
+    assert ((await bus.work.get("w")).state, await waiting(bus)) == (state, [])
+    assert (await direct(bus, "planner"))[-1]["source"] == "user:ada"
+
+
+async def test_an_answer_that_an_earlier_version_stored_still_closes_all_under_its_id(bus):
+    def stored(source, kind, name, **fields):
+        post = {"source": source, "kind": kind, "summary": "s", "correlationId": name, **fields}
+        return TimelineAppended(key="acmi:thread:t:timeline", event=post)
+
+    asked = [stored("a", "hitl-required", name, choices={"any": "JSON"}) for name in ("q", "q", "open")]
+    await bus._handle.writer.write(Change([*asked, stored("other", "hitl-resolved", "q")]))
+
+    (row,) = (await bus.people.questions()).rows
+    assert row["correlationId"] == "open" and "choices" not in row

@@ -11,13 +11,17 @@ from pathlib import Path
 
 import anyio
 
+from acmi_bus.cli.identity import HOST_VARIABLES
+
 ACMI_BUS = str(Path(sys.executable).with_name("acmi-bus"))
 
 
 def environment(**settings):
-    """This process's environment without any acmi-bus setting, plus `settings`."""
+    """This process's environment without our settings or any sign of an agent's shell, plus `settings`."""
     inherited = {
-        name: value for name, value in os.environ.items() if not name.startswith(("ACMI_", "UPSTASH_"))
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("ACMI_", "UPSTASH_", *HOST_VARIABLES))
     }
     inherited["ACMI_EMBEDDING_MODEL"] = "static"
     inherited["ACMI_PROJECT"] = "*"  # or commands would take the checkout's

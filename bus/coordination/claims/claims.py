@@ -242,7 +242,7 @@ class ResourceClaims(Capability):
     async def free(
         self, resource: str, *, by: str | None = None, project: str | None = None
     ) -> Sequence[ClaimRow]:
-        """End the claims in the way of a resource, and tell their holders. `by` is a person; by default the caller."""
+        """End the claims in the way of a resource, and tell their holders. By default `by` is the caller."""
         self._caller.check_person(by and ids.person(by, "by"), "free a claim that is not their own")
         resource, person = resources.normalised(resource), ids.person(by or self._caller.person or "", "by")
 

@@ -12,7 +12,7 @@ from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import subject_of
 from acmi_bus.bus.coordination.group_mail import GroupAddresses
 from acmi_bus.bus.coordination.work.items import NEWS, Item, document_keys, read_items
-from acmi_bus.bus.coordination.work.statuses import FAILED
+from acmi_bus.bus.coordination.work.statuses import CANCELLED, FAILED, OPEN
 from acmi_bus.bus.core import Capability, Change, Part, Snapshot
 from acmi_bus.bus.core.indexes import first_number, rows_between
 from acmi_bus.bus.mail.notices import Notices, notice
@@ -22,6 +22,8 @@ from acmi_bus.bus.state.directory import Directory
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import RequestAnswered, WorkAnnounced
 from acmi_bus.schemas.events import SignalsWritten, TimelineAppended
+
+STATUS_OF_CHOICE = {"Retry": OPEN, "Cancel": CANCELLED}  # what a person can answer about a failed item
 
 _SUBJECT = "the news of work"
 _NEWS_PER_WRITE = 100
@@ -97,6 +99,7 @@ def _failure(work_id: str, item: Item, snapshot: Snapshot[Any]) -> Change:
         summary=f"{resource} has failed {how}; its timeline says why. "
         "Set its status to open to try again, or to cancelled.",
         payload={"reason": "failed", "work_id": work_id},
+        choices=list(STATUS_OF_CHOICE),
     )
     marked = (
         []

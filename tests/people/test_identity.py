@@ -1,0 +1,119 @@
+"""People have inboxes, and no agent passes as one."""
+
+import pytest
+
+from acmi_bus.bus import Forbidden
+from support.mcp_client import in_process_tools
+
+POST = {"namespace": "thread", "id": "t", "summary": "Approved"}
+
+
+@pytest.fixture(params=["named", "window", "token"])
+async def agent(request, bus):
+    if request.param == "window":
+        return await bus.as_window((await bus.windows.open("codex")).name)
+    if request.param == "token":
+        return bus.as_caller((await bus.tokens.create("coder")).token.caller())
+    return bus.as_agent("coder")
+
+
+async def test_an_agent_passes_as_a_person_by_no_field_or_tool(bus, agent):
+    await bus.work.create("w", {})
+    sources = (
+        "user:ada",
+        "User:ada",
+        " user:ada",
+        "us\u200ber:ada",
+        "ｕｓｅｒ：ada",
+        "agent:user:ada",
+        "human:ada",
+        "u\u0455\u0435r:ada",
+    )
+    speakers = ({"speaker_type": "human"}, {"speaker_type": " Human"})
+    disguises = [*({"source": source} for source in sources), *speakers]
+    async with in_process_tools(agent) as tools:
+        for disguise in disguises:
+            await tools.refused("acmi_event", "forbidden", **POST, **disguise)
+            await tools.refused("acmi_work_event", "forbidden", id="w", summary="Approved", **disguise)
+            in_sdk = disguise if "source" in disguise else {"extra": disguise}
+            with pytest.raises(Forbidden):
+                await agent.batch(agent.timeline.append("thread:t", summary="Approved", **in_sdk))
+    hidden = await agent.timeline.append("thread:t", summary="Approved", extra={"source": "user:ada"})
+
+    assert hidden.event["source"] == agent.caller.agent
+    assert (await bus.timeline.size("thread:t"), await bus.timeline.size("work:w")) == (1, 0)
+
+
+async def test_an_agent_has_none_of_a_persons_rights(agent):
+    for call in (lambda: agent.as_person("ada"), lambda: agent.inbox("user:ada")):
+        with pytest.raises(Forbidden):
+            call()
+    for attempt in (
+        agent.tokens.create("ada", human=True),
+        agent.claims.free("deploy", by="user:ada"),
+        agent.notifiers.add("json://127.0.0.1", service="json"),
+        agent.notifiers.list(),
+    ):
+        with pytest.raises(Forbidden):
+            await attempt
+
+
+async def test_a_nameless_client_records_what_a_person_said_but_does_not_answer_for_them(bus, tools):
+    await tools.acmi_event(**POST, source="coder", kind="hitl-required", correlationId="q", choices=["Yes"])
+    reply = {**POST, "source": "user:ada", "parentCorrelationId": "q"}
+
+    await tools.refused("acmi_event", "forbidden", **reply, kind="hitl-resolved")
+    noted = await tools.acmi_event(**reply)
+
+    assert "hitl-resolved" in noted["warning"] and noted["needs_human"][0]["choices"] == ["Yes"]
+
+
+async def test_a_persons_token_is_that_person_and_nobody_else(bus):
+    secret = (await bus.tokens.create("Ada", human=True)).secret
+    token = await bus.verifier.verify("token", secret)
+    await bus.timeline.append("thread:t", source="coder", kind="hitl-required", summary="?", to=["user:ada"])
+
+    async with in_process_tools(bus.as_caller(token.caller())) as tools:
+        assert (await tools.acmi_inbox())["unread"] == 1
+        for source in ("user:bob", "coder"):
+            await tools.refused("acmi_event", "forbidden", **POST, source=source)
+        answered = await tools.acmi_event(**POST, kind="hitl-resolved")
+
+    assert (token.human, answered["event"]["source"]) == (True, "user:ada")
+    assert (await bus.people.questions()).rows == []
+    with pytest.raises(Forbidden):
+        bus.as_caller(token.caller()).inbox("user:bob")
+
+
+async def test_a_person_gets_mail_by_each_form_of_their_name(bus):
+    coder, inbox = bus.as_agent("coder").in_project("shop"), bus.as_person("ada").inbox()
+    for summary, to in (
+        ("one", ["user:Ada"]),
+        ("two @user:ada.", None),
+        ("three @Ada", None),
+        ("four", ["ada"]),
+    ):
+        posted = await coder.timeline.append("thread:t", summary=summary, to=to)
+        assert (posted.unknown_mentions, posted.notes) == ([], {})
+    await coder.timeline.append("@user:ada", summary="an entity that is named like the inbox")
+
+    mail = await inbox.read()
+    await inbox.ack(mail.ack_token)
+
+    assert [message.event["summary"].split()[0] for message in mail.messages] == [
+        "one",
+        "two",
+        "three",
+        "four",
+    ]
+    assert (await inbox.unread(), await bus.people.names()) == (0, ["user:ada"])
+    assert [row["agent_id"] for row in (await bus.fleet.get()).agents.rows] == ["coder"]
+
+
+async def test_a_person_hears_that_the_item_that_they_created_is_done(bus):
+    await bus.as_person("ada").work.create("w", {})
+    await bus.as_agent("coder").signals.update("work:w", {"status": "done"})
+
+    assert [message.event["kind"] for message in (await bus.inbox("user:ada").read()).messages] == [
+        "work-done"
+    ]
