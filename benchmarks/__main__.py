@@ -23,6 +23,7 @@ NAMES = (
     "downstream",
     "observability",
     "custody",
+    "search",
     "limits",
 )
 

@@ -127,6 +127,7 @@ class BlockingKeyspace:
 class BlockingLogReader:
     follow = _iterates(LogReader.follow)
     head = _waits(LogReader.head)
+    index = _waits(LogReader.index)
     position_before = _waits(LogReader.position_before)
     project = _waits(LogReader.project)
     pulse = _waits(LogReader.pulse)

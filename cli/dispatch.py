@@ -22,6 +22,7 @@ COMMANDS = {
     "post": "post an event",
     "get": "show an entity or a key",
     "tail": "follow events as they happen",
+    "search": "find posts, work, agents, claims and memories by their words",
     "chain": "show a correlation chain as a tree",
     "inbox": "read or acknowledge your mail, or an agent's",
     "answer": "answer the questions that wait for a person",
@@ -57,10 +58,12 @@ _SYNONYMS = {
     "neighbor_limit": "neighbors",
     "overwrite": "force",
     "parent_correlation_id": "parent",
+    "query": "words",
     "relationship": "type",
     "resource": "paths",
     "start_id": "id",
     "token": "ack",
+    "types": "type",
     "work_id": "work",
 }
 

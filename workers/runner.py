@@ -29,6 +29,7 @@ async def run_workers(bus: Bus, console_url: str | None = None) -> None:
     """Until cancelled. A worker that returns has nothing to do under these settings."""
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_supervise, "projector", lambda bus: bus.log.project(), bus)
+        tasks.start_soon(_supervise, "search index", lambda bus: bus.log.index(), bus)
         tasks.start_soon(_supervise, "escalations", escalate, bus)
         tasks.start_soon(_supervise, "webhooks", run_webhooks, bus)
         tasks.start_soon(_supervise, "notion", run_notion_mirror, bus)

@@ -21,6 +21,10 @@ def family(key: str) -> str | None:
     return f"acmi-bus:{key[9:].partition(':')[0]}" if is_own else None
 
 
+def feed(name: str) -> str:
+    return f"acmi-bus:feed:{name}"
+
+
 def sent(sender: str) -> str:
     return f"acmi-bus:sent:{sender}"
 

@@ -9,6 +9,7 @@ from acmi_bus.bus.custody.migration import AdoptOptions, Migration, adopt
 from acmi_bus.bus.custody.purge import Purge
 from acmi_bus.bus.custody.reconciliation import Comparison
 from acmi_bus.bus.custody.workspace import OnProgress, Workspace, unreported
+from acmi_bus.bus.state.search.index import INDEX, SearchIndex
 
 
 class Custody(Capability):
@@ -21,7 +22,9 @@ class Custody(Capability):
         """Compare every view with a replay of the log. `differences` is empty when they are equal."""
         await reconciliation.upgrade(self._engine)
         async with self._workspace(on_progress) as space:
-            return await reconciliation.verify(space)
+            comparison = await reconciliation.verify(space)
+            await self._check_index(space, comparison)
+            return comparison
 
     async def rebuild(self, *, force: bool = False, on_progress: OnProgress | None = None) -> Comparison:
         """Make the views equal to a replay of the log. `differences` lists what was mended.
@@ -29,7 +32,11 @@ class Custody(Capability):
         Unless `force`, it is refused if the log has lost events that the views hold.
         """
         async with self._workspace(on_progress) as space:
-            return await reconciliation.rebuild(space, force=force)
+            comparison = await reconciliation.rebuild(space, force=force)
+            if not await self._check_index(space, comparison):
+                await self._engine.shared(SearchIndex).drop()
+                await self._engine.shared(SearchIndex).segments(comparison.position)
+            return comparison
 
     async def export(
         self, file: File, *, overwrite: bool = False, on_progress: OnProgress | None = None
@@ -75,6 +82,13 @@ class Custody(Capability):
         await reconciliation.upgrade(self._engine)
         options = AdoptOptions(url, prefix, dry_run, prefer_source, convert)
         return await adopt(self._handle, options, on_progress or unreported)
+
+    async def _check_index(self, space: Workspace, comparison: Comparison) -> bool:
+        """The search index is no view, so no replay makes it."""
+        space.report("checking the search index", 0, 0)
+        if not (is_sound := await self._engine.shared(SearchIndex).is_sound()):
+            comparison.note(INDEX, "changed")
+        return is_sound
 
     def _workspace(self, on_progress: OnProgress | None) -> AbstractAsyncContextManager[Workspace]:
         self._caller.check_operator()

@@ -30,7 +30,7 @@ _BYTES_PER_WRITE = limits.BATCH_BYTES // 8  # leaves room for JSON's escapes
 adopted_members = Projection()
 
 
-def _digests_key(key: str) -> str:
+def digests_key(key: str) -> str:
     return f"acmi-bus:adopted:{key}"
 
 
@@ -62,7 +62,7 @@ def _field(member: Member) -> str | None:
 def _keep(view: Draft, entry: Entry) -> None:
     key, value = entry.data["key"], adopted_bytes(entry)
     score, field = entry.data.get("score"), entry.data.get("field")
-    view.put(_digests_key(key), _digest(value, score, field), b"1")
+    view.put(digests_key(key), _digest(value, score, field), b"1")
     view.add(keys.OWNED, key)
     if ids.split_key(key)[1] == "active_context":
         return  # the fan-out writes it, beside the subscriptions
@@ -76,7 +76,7 @@ def _keep(view: Draft, entry: Entry) -> None:
 
 @adopted_members.on(KeyDeleted)
 def _forget(view: Draft, entry: Entry) -> None:
-    view.drop(_digests_key(entry.data["target"]))
+    view.drop(digests_key(entry.data["target"]))
 
 
 class DocumentState(NamedTuple):
@@ -130,7 +130,7 @@ class Adoption(Capability, AdoptionRule):
 
     async def _write_members(self, key: str, members: Sequence[Member], floor: int, dry_run: bool) -> int:
         by_digest = {_digest(member.value, member.score, _field(member)): member for member in members}
-        subject, adopted_before = f"adoption:{key}", reads.fields(_digests_key(key), list(by_digest), bool)
+        subject, adopted_before = f"adoption:{key}", reads.fields(digests_key(key), list(by_digest), bool)
 
         async def decide() -> Change:
             snapshot = await self._read(together(adopted_before, reads.position(keys.FLOORS, key)))

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from acmi_bus.bus.core import keys
+
 # hash: feed -> FeedHead.
 # One read of it tells which of an agent's feeds have news, even on a thread where only that agent talks.
 FEED_HEADS = "acmi-bus:feed-heads"
@@ -34,7 +36,7 @@ def lane(entity: str, project: str | None) -> str:
 
 def feed_key(feed: str) -> str:
     """A row of an entity's feed notes its sender and recipients; a row of a direct feed, its timeline."""
-    return f"acmi-bus:feed:{feed}"
+    return keys.feed(feed)
 
 
 def subscriptions_key(agent: str) -> str:

@@ -9,6 +9,7 @@ from acmi_bus.bus.core.listener import ANYTHING, Watch
 from acmi_bus.bus.core.log import BATCH_ENTRIES
 from acmi_bus.bus.core.projecting import keep_projected
 from acmi_bus.bus.overview.health import Health
+from acmi_bus.bus.state.search.index import SearchIndex
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.times import Moment, moment_ms
 from acmi_bus.schemas.values import check_count, check_position
@@ -76,3 +77,7 @@ class LogReader(Health):
     async def project(self) -> None:
         """Keep the views and the feeds at the head of the log, until cancelled, as a worker does."""
         await keep_projected(self._engine)
+
+    async def index(self) -> None:
+        """Keep the search index near the head of the log, until cancelled, as a worker does."""
+        await self._engine.shared(SearchIndex).keep_current()

@@ -1,21 +1,33 @@
 """One search over everything: what there is now, and then the log from its end to its start."""
 
-import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Annotated, TypedDict, Unpack, get_args
+from typing import Annotated, NamedTuple, TypedDict, Unpack, get_args
 
 from pydantic import Field
+from pydantic_core import to_json
 
-from acmi_bus.bus.core import Capability, Entries, Entry, Part
+from acmi_bus.bus.core import Capability, Entries, Entry, Part, keys
+from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.memory.memories import Memories
 from acmi_bus.bus.overview import search_things
 from acmi_bus.bus.overview.search_things import ThingSearch
 from acmi_bus.bus.redis import each, reads
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.entities import sorted_key
-from acmi_bus.bus.state.search import MEMORY_EVENTS, excerpt, holds, post_filter, text_in, text_of, words_of
-from acmi_bus.bus.state.search_index import BLOCK, SearchIndex
+from acmi_bus.bus.state.search.coverage import is_all_logged
+from acmi_bus.bus.state.search.lookup import Lookup
+from acmi_bus.bus.state.search.segment import BLOCK
+from acmi_bus.bus.state.search.words import (
+    MEMORY_EVENTS,
+    excerpt,
+    holds,
+    post_filter,
+    text_in,
+    text_of,
+    words_of,
+)
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import InvalidArgument, NotFound
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
@@ -27,6 +39,14 @@ TYPES: tuple[HitType, ...] = get_args(HitType)
 
 # The rank of the last thing given, or else the position below which the log has yet to be searched.
 _Cursor = tuple[bool, int, str, str] | Annotated[int, Field(ge=1, le=limits.POSITIONS)]
+
+_CHECKED_KEYS = 2_000
+_UNLOGGED = "anything that other programs wrote straight to Redis, until `acmi-bus adopt` brings it in"
+# ACMI's programs list each entity that they write to, so their work shows as a list longer than the log's.
+_UNLOGGED_ENTITIES = each(
+    each([reads.number("SCARD", key).or_else(0), reads.number("ZCARD", sorted_key(key))])
+    for key in map(ids.list_key, ("agent", "thread", "work"))
+).then(lambda sizes: any(listed > logged for listed, logged in sizes))
 
 
 class SearchOptions(TypedDict, total=False):
@@ -50,65 +70,88 @@ class Found(Page[Hit]):
     unsearched: list[str] = field(default_factory=list)  # what no page will cover, each as a phrase
 
 
+class _Wanted(NamedTuple):
+    words: Sequence[str]
+    indexed: Sequence[str]  # what to look up
+    matches: Callable[[Entry], bool]
+
+
 class Search(Capability):
     _entries = Part(Entries)
-    _index = Part(SearchIndex)
     _memories = Part(Memories)
     _things = Part(ThingSearch)
 
     async def find(self, query: str, **options: Unpack[SearchOptions]) -> Found:
-        if not isinstance(query, str) or not (words := words_of(query, "words")):
-            raise InvalidArgument("give at least one word to look for", field="words")
+        if unknown := options.keys() - SearchOptions.__optional_keys__:
+            raise TypeError(f"search() got an unexpected keyword argument {min(unknown)!r}")
+        if not isinstance(query, str) or not (words := words_of(query)):
+            raise InvalidArgument("give at least one word to look for", field="query")
         limit, types = check_count(options.get("limit", 50), "limit"), _types(options)
         place = decode_cursor(cursor, _Cursor) if (cursor := options.get("cursor")) else None
-        snapshot = await self._read(_FOREIGN_ENTITIES)
-        head = snapshot.mark.position
-        unsearched = [_FOREIGN] if snapshot.value else []
-        hits: list[Hit] = []
-        if not isinstance(place, int):
-            things = await self._things.find(words, types, None)
-            hits = [hit for hit in things.hits if place is None or search_things.rank(hit) > place]
-            unsearched += things.unsearched
-        below = min(place, head + 1) if isinstance(place, int) else head + 1
-        if types.isdisjoint(("post", "memory")):
-            below = 1
-        deadline_s = time.monotonic() + 10
         wanted = self._wanted(words, types, options)
-        blocks = await self._index.blocks(words, below - 1)
-        while blocks and len(hits) <= limit and time.monotonic() < deadline_s:
-            block = blocks.bit_length() - 1
-            blocks ^= 1 << block
-            entries = await self._between(block * BLOCK, min((block + 1) * BLOCK, below - 1))
-            for entry in reversed(await self._entries.undeleted(list(filter(wanted, entries)))):
-                if hit := await self._hit(entry, words):
-                    hits.append(hit)
-            below = block * BLOCK + 1
+        snapshot = await self._read(_UNLOGGED_ENTITIES)
+        lookup = await Lookup.begin(self._engine, snapshot.mark.position)
+        hits, unsearched = list[Hit](), list[str]()
+        if not isinstance(place, int):
+            things, unsearched = await self._things.find(words, types, lookup)
+            hits = [hit for hit in things if place is None or search_things.rank(hit) > place]
+        left = min(place - 1, lookup.head) if isinstance(place, int) else lookup.head
+        if types.isdisjoint(("post", "memory")):
+            left = 0
+        elif len(hits) <= limit:
+            left = await self._read_back(lookup, left, wanted, hits, limit)
 
         def cursor_after(count: int) -> str:
             last = hits[count - 1]
             return encode_cursor(last.get("position") or search_things.rank(last))
 
-        following = cursor_after(limit) if len(hits) > limit else encode_cursor(below) if blocks else None
-        total = None if cursor or blocks else len(hits)
-        return Found(hits[:limit], following, cursor_after, total, unsearched)
+        entities = _entities(options)
+        if (snapshot.value and not entities) or not await self._is_all_logged(
+            entities, thorough=not (hits or left)
+        ):
+            unsearched.append(_UNLOGGED)
+        following = cursor_after(limit) if len(hits) > limit else encode_cursor(left + 1) if left else None
+        return Found(hits[:limit], following, cursor_after, None if cursor or left else len(hits), unsearched)
 
-    async def _between(self, after: int, through: int) -> list[Entry]:
-        entries: list[Entry] = []
-        while after < through and (more := (await self._engine.log.tail(after, through - after)).entries()):
-            entries += more
-            after = more[-1].position
-        return entries
+    async def _read_back(
+        self, lookup: Lookup, left: int, wanted: _Wanted, hits: list[Hit], limit: int
+    ) -> int:
+        """Adds to `hits` from position `left` down. Returns the last position still to be searched."""
+        examined = size_bytes = 0
+        async with aclosing(lookup.blocks(wanted.indexed, left)) as blocks:
+            async for block in blocks:
+                has_enough = len(hits) > limit or (hits and examined >= limits.SCANNED_ROWS)
+                if has_enough or (examined and lookup.is_out_of_time):
+                    return min(left, (block + 1) * BLOCK)
+                examined += BLOCK
+                entries = [entry for entry in await lookup.entries(block) if entry.position <= left]
+                for entry in reversed(await self._entries.undeleted(list(filter(wanted.matches, entries)))):
+                    if len(hits) > limit or size_bytes > limits.MAX_REPLY_BYTES:
+                        return entry.position
+                    if hit := await self._hit(entry, wanted.words):
+                        hits.append(hit)
+                        size_bytes += len(to_json(hit))
+        return 0
 
-    def _wanted(
-        self, words: Sequence[str], types: Collection[HitType], options: SearchOptions
-    ) -> Callable[[Entry], bool]:
+    async def _is_all_logged(self, entities: Collection[str], *, thorough: bool) -> bool:
+        """Of these timelines; with none, of all, but only when the answer would otherwise be "nothing"."""
+        names = [ids.slot_key(entity, "timeline") for entity in entities]
+        if thorough and not names:
+            owned = await self._get(reads.names("SRANDMEMBER", keys.OWNED, _CHECKED_KEYS), fresh=False)
+            if len(owned) == _CHECKED_KEYS:
+                return False
+            names = [key for key in owned if ids.split_key(key)[1] == "timeline"]
+        checks = (each(map(is_all_logged, some)) for some in slices(names, limits.MERGED_TIMELINES))
+        return all([all(await self._get(check, fresh=False)) for check in checks])
+
+    def _wanted(self, words: Sequence[str], types: Collection[HitType], options: SearchOptions) -> _Wanted:
         now_ms, since, until = self._engine.views.now_ms(), options.get("since"), options.get("until")
         low = float("-inf") if since is None else moment_ms(since, "since", now_ms)
         high = float("inf") if until is None else moment_ms(until, "until", now_ms) + 1
         entities = _entities(options)
         passes = post_filter(self._caller, options.get("kind"), options.get("source"), options.get("tag"), [])
 
-        def wanted(entry: Entry) -> bool:
+        def matches(entry: Entry) -> bool:
             if post := posts.post_in(entry):
                 event = post.event
                 if "post" not in types or (entities and post.entity not in entities):
@@ -130,7 +173,20 @@ class Search(Capability):
                 and holds(text_in(entry), words)
             )
 
-        return wanted
+        # The index knows no fields, but a filter's value is in the text of whatever passes it.
+        implied = [
+            options.get("kind"),
+            options.get("tag"),
+            (options.get("source") or "").removeprefix("agent:"),
+        ]
+        implied += (
+            [*entities]
+            if len(entities) == 1
+            else ["memory:"]
+            if types & {"post", "memory"} == {"memory"}
+            else []
+        )
+        return _Wanted(words, [*words, *" ".join(filter(None, implied)).casefold().split()], matches)
 
     async def _hit(self, entry: Entry, words: Sequence[str]) -> Hit | None:
         hit: Hit
@@ -162,14 +218,6 @@ class Search(Capability):
         if name := ids.project_in(project):
             hit["project"] = name
         return hit
-
-
-_FOREIGN = "what other programs wrote straight to Redis; `acmi-bus adopt` brings it in"
-# ACMI's programs list each entity that they write to, so their work shows as a list longer than the log's.
-_FOREIGN_ENTITIES = each(
-    each([reads.number("SCARD", key).or_else(0), reads.number("ZCARD", sorted_key(key))])
-    for key in map(ids.list_key, ("agent", "thread", "work"))
-).then(lambda sizes: any(listed > logged for listed, logged in sizes))
 
 
 def _types(options: SearchOptions) -> set[HitType]:

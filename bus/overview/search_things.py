@@ -1,6 +1,7 @@
 """The part of a search that looks at what there is now: agents, work items, threads and claims."""
 
 from collections.abc import Collection, Sequence
+from contextlib import aclosing
 from typing import Any, NamedTuple
 
 from acmi_bus.bus.coordination.claims import resources
@@ -14,14 +15,17 @@ from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.redis import reads
 from acmi_bus.bus.state.directory import AGENTS
 from acmi_bus.bus.state.entities import sorted_key
-from acmi_bus.bus.state.search import excerpt, holds, text_of
+from acmi_bus.bus.state.search.lookup import Lookup
+from acmi_bus.bus.state.search.words import excerpt, holds, text_in, text_of
 from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.events import TimelineAppended
 from acmi_bus.schemas.search import Hit, HitType
 
 TYPES: tuple[HitType, ...] = ("agent", "work", "thread", "claim")
 
 _MOST_OF_A_TYPE = 50_000
 _ENTITIES_PER_READ = 100
+_WORDS_TRIED, _RARE_BLOCKS = 3, 16
 
 
 class Things(NamedTuple):
@@ -36,11 +40,11 @@ def rank(hit: Hit) -> tuple[bool, int, str, str]:
 class ThingSearch(Capability):
     _boards = Part(Boards)
 
-    async def find(
-        self, words: Sequence[str], types: Collection[HitType], among: Collection[str] | None
-    ) -> Things:
-        """In order of `rank`. `among` has every work item and thread that may match, if those are known."""
+    async def find(self, words: Sequence[str], types: Collection[HitType], lookup: Lookup) -> Things:
+        """In order of `rank`."""
         found = Things([], [])
+        # Work items and threads pile up with the years. Agents and live claims do not, so all are read.
+        among = await self._mentioned(words, lookup) if "work" in types or "thread" in types else None
         for kind in TYPES:
             if kind in types:
                 names = await self._names(kind, among)
@@ -55,6 +59,27 @@ class ThingSearch(Capability):
                     found.hits.extend(hit for hit in hits if self._caller.sees(hit.get("project")))
         found.hits.sort(key=rank)
         return found
+
+    async def _mentioned(self, words: Sequence[str], lookup: Lookup) -> set[str] | None:
+        """The entities whose events hold one of the words that is rare; None if none is.
+
+        One word is all that can be asked of an event, since separate writes may have brought the others.
+        """
+        for word in sorted(words, key=len, reverse=True)[:_WORDS_TRIED]:
+            blocks: list[int] = []
+            async with aclosing(lookup.blocks([word])) as candidates:
+                while len(blocks) <= _RARE_BLOCKS and (block := await anext(candidates, None)) is not None:
+                    blocks.append(block)
+            if len(blocks) <= _RARE_BLOCKS:
+                found: set[str] = set()
+                for block in blocks:
+                    for entry in await lookup.entries(block):
+                        entity, _ = ids.split_key(str(entry.data.get("key")))
+                        is_post = entry.type == TimelineAppended.event_type
+                        if entity and holds(entity if is_post else text_in(entry), [word]):
+                            found.add(entity)
+                return found
+        return None
 
     async def _names(self, kind: HitType, among: Collection[str] | None) -> list[str]:
         if kind == "agent":

@@ -133,17 +133,17 @@ class Chains(Capability):
         ids.label(correlation_id, "correlation_id")
         limit = check_count(limit, "limit")
         after, as_of = decode_cursor(cursor, tuple[_Position, _Position]) if cursor else (0, limits.POSITIONS)
-        outline = await self._remembered(correlation_id, after, as_of) or await self._outline(correlation_id)
+        remembered = await self._remembered(correlation_id, after, as_of)
+        outline = remembered or await self._outline(correlation_id)
         while outline.is_cut and outline.positions[-1] <= after:
             outline = await self._outline(correlation_id, after)
         first = bisect_right(outline.positions, after)
         entries = await self._entries.at(outline.positions[first : first + limit], max_bytes)
-        if cursor and outline.as_of <= as_of and first + len(entries) == len(outline.positions):
+        if outline is remembered and first + len(entries) == len(outline.positions):
             # The last page has what was posted while the others were read.
             outline = await self._outline(correlation_id, outline.start and after)
             first = bisect_right(outline.positions, after)
             entries = await self._entries.at(outline.positions[first : first + limit], max_bytes)
-        self._remember(correlation_id, outline)
         found = await self._posts(entries, outline.depths)
         rows: list[ChainEvent] = [
             {
@@ -154,6 +154,8 @@ class Chains(Capability):
             for post in found
         ]
         more = outline.is_cut or first + len(entries) < len(outline.positions)
+        if more:
+            self._remember(correlation_id, outline)
         return Chain(
             rows,
             encode_cursor((entries[-1].position, outline.as_of)) if more and entries else None,

@@ -13,6 +13,7 @@ from acmi_bus.schemas.views import TimelineEvent
 
 # A generated id names its own position, so its chain needs no index.
 _GENERATED_ID = re.compile(r"evt-([1-9][0-9]{0,12})-[0-9a-f]+")
+_REQUIRED = {"source", "kind", "summary"}
 
 
 def event_of(entry: Entry) -> TimelineEvent:
@@ -34,10 +35,12 @@ def post_in(entry: Entry) -> StoredPost | None:
     """The post that an entry holds, ours or adopted; None for any other entry."""
     if entry.type not in (TimelineAppended.event_type, MemberAdopted.event_type):
         return None
-    entity, slot = ids.split_key(entry.data["key"])
+    entity, slot = ids.split_key(str(entry.data.get("key")))
     if entity is None or slot != "timeline":
         return None
     if entry.type == TimelineAppended.event_type:
+        if not isinstance(given := entry.data.get("event"), dict) or not given.keys() >= _REQUIRED:
+            return None  # a damaged entry, which the projections have parked
         event = event_of(entry)
     else:
         event = foreign.as_event(adopted_bytes(entry), float(entry.data.get("score", 0)))

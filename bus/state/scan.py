@@ -99,11 +99,24 @@ class Scan:
         places = [_place(last[index]) if index in last else place for index, place in enumerate(self._start)]
         return encode_cursor((self._name, places))
 
+    def keep_only(self, rows: Sequence[Row], after: Row) -> None:
+        """Between runs: go on from `after` with these rows alone, and read no more.
+
+        Their `tie` may be 0, since a cursor finds a row by its digest.
+        """
+        for source in self._sources:
+            source.more = False
+            source.rows.clear()
+        for row in rows:
+            is_ahead = row[:3] < after[:3] if self._reverse else row[:3] > after[:3]
+            if is_ahead and self._low <= row.score <= self._high:
+                self._sources[row.source].rows.append(row)
+
     async def runs(self, wanted: int, max_bytes: int) -> AsyncGenerator[list[Row]]:
         """All rows in order, a run for each round trip; the first run aims at `wanted` rows."""
         while any(source.rows or source.more for source in self._sources):
-            drained = [source for source in self._sources if source.more and not source.rows]
-            await self._fetch(drained, wanted, max_bytes)
+            if drained := [source for source in self._sources if source.more and not source.rows]:
+                await self._fetch(drained, wanted, max_bytes)
             wanted *= 4
             waiting = [source for source in self._sources if source.more]
             if all(source.rows for source in waiting):

@@ -1,6 +1,7 @@
 """Timelines: each entity's events, in ACMI's sorted sets."""
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -15,7 +16,8 @@ from acmi_bus.bus.state.directory import Directory
 from acmi_bus.bus.state.posts import StoredPost
 from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.bus.state.scan import Row, Scan
-from acmi_bus.bus.state.search import post_filter, words_of
+from acmi_bus.bus.state.search.distant import DistantPosts
+from acmi_bus.bus.state.search.words import post_filter, words_of
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import PostNotes
 from acmi_bus.schemas.errors import InvalidArgument, NotFound, TooLarge
@@ -30,6 +32,7 @@ timelines = Projection()
 _OPTIONAL = ("ts", "correlationId", "parentCorrelationId", "tags", "to", "due", "payload", "choices")
 _NONE_GIVEN = (None,) * len(_OPTIONAL)
 _SCANNED_BYTES = 16 * limits.MIB
+_ROWS_BEFORE_THE_INDEX = 1_000
 
 
 def _dated_key(key: str) -> str:
@@ -74,6 +77,7 @@ class Timelines(Capability):
     """What happened to each entity, in order."""
 
     _directory = Part(Directory)
+    _distant = Part(DistantPosts)
     _entries = Part(Entries)
 
     async def append(
@@ -272,7 +276,7 @@ class Timelines(Capability):
     ) -> Merged:
         """Several timelines as one, newest first. An event must hold every word of `query`.
 
-        A call looks at a bounded number of events, so follow `next_cursor` even after an empty page.
+        A call does a bounded amount of work, so follow `next_cursor` even after an empty page.
         """
         if isinstance(entities, str) or not 0 < len(entities) <= limits.MERGED_TIMELINES:
             raise InvalidArgument(
@@ -281,38 +285,44 @@ class Timelines(Capability):
         sources = list(dict.fromkeys(map(ids.timeline_key, entities)))
         limit = check_count(limit, "limit")
         scan = self._scan(sources, reverse, since, until, cursor)
-        matches = post_filter(self._caller, kind, source, tag, words_of(query or ""))
+        words = words_of(query or "")
+        matches = post_filter(self._caller, kind, source, tag, words)
         events: list[MergedEvent] = []
-        seen: list[Row] = []
-        ends: list[int] = []  # how many rows had been seen when each event was taken
-        scanned_bytes, more = 0, False
+        positions: list[int | None] = []
+        last: dict[int, Row] = {}  # seen in each timeline
+        ends: list[list[Row]] = []  # the same, when each event was taken
+        rows = size_bytes = 0
+        deadline_s, more, may_skip = time.monotonic() + limits.SEARCH_SECONDS, False, bool(words)
         async with aclosing(scan.runs(limit + 1, limits.MIB if matches else max_bytes)) as runs:
             async for run in runs:
                 for row in run:
-                    if (
-                        len(events) == limit
-                        or max_bytes < 0
-                        or len(seen) >= limits.SCANNED_ROWS
-                        or scanned_bytes > _SCANNED_BYTES
-                    ):
-                        more = True
+                    is_far = rows >= limits.SCANNED_ROWS or size_bytes > _SCANNED_BYTES
+                    # A search for words goes on until it has something to show.
+                    goes_on = words and not events and time.monotonic() < deadline_s
+                    if more := len(events) == limit or max_bytes < 0 or (is_far and not goes_on):
                         break
-                    seen.append(row)
-                    scanned_bytes += len(row.member)
+                    last[row.source] = row
+                    rows, size_bytes = rows + 1, size_bytes + len(row.member)
                     event = cast(MergedEvent, members.event_in(row.member, row.score))
                     if matches is None or matches(event):
                         event["timestamp"] = int(row.score) if row.score.is_integer() else event["ts"]
                         event["source_key"] = sources[row.source]
                         events.append(event)
-                        ends.append(len(seen))
+                        positions.append(members.position_in(row.member))
+                        ends.append(list(last.values()))
                         max_bytes -= len(row.member)
                 if more:
                     break
+                if may_skip and rows >= _ROWS_BEFORE_THE_INDEX and len(events) < limit:
+                    may_skip = False
+                    if (holding := await self._distant.rows(sources, words)) is not None:
+                        scan.keep_only(holding, after=run[-1])
+                        rows = size_bytes = 0
         return Merged(
             events,
-            scan.cursor_after(seen) if more else None,
-            lambda count: scan.cursor_after(seen[: ends[count - 1]]),
-            positions=[members.position_in(seen[end - 1].member) for end in ends],
+            scan.cursor_after(list(last.values())) if more else None,
+            lambda count: scan.cursor_after(ends[count - 1]),
+            positions=positions,
         )
 
     def _scan(

@@ -60,4 +60,9 @@ async def acmi_chain(
 ) -> Reply:
     """Trace a decision or handoff: every event linked to a correlationId, from its root, across entities."""
     chain = await bus.chains.get(correlation_id, limit=limit, cursor=cursor, max_bytes=max_bytes)
-    return fit_page(chain, lambda rows: {"root": chain.root, "events": rows}, event_call, max_bytes)
+
+    def build(rows: list[Any]) -> dict[str, Any]:
+        is_part = chain.total is not None and chain.total > len(rows)
+        return {"root": chain.root, "events": rows} | ({"total": chain.total} if is_part else {})
+
+    return fit_page(chain, build, event_call, max_bytes)

@@ -4,9 +4,17 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import AfterValidator
 
-from acmi_bus.bus import Bus, Forbidden, Posted, WriteOptions
+from acmi_bus.bus import Bus, Forbidden, Found, Hit, InvalidArgument, Page, Posted, WriteOptions
 from acmi_bus.mcp_server.arguments import AnyJson, MaxBytes, Project, When, doc
-from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections, merged_event_call
+from acmi_bus.mcp_server.budget import (
+    Call,
+    Section,
+    call,
+    event_call,
+    fit_page,
+    fit_sections,
+    merged_event_call,
+)
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.mcp_server.tools.entities import Namespace
 from acmi_bus.schemas import ids
@@ -86,7 +94,7 @@ async def acmi_event(
 @tools.that("reads")
 async def acmi_cat(
     bus: Bus,
-    keys: Annotated[list[str], doc("Such as thread:agent-coordination, agent:coder")],
+    keys: Annotated[list[str], doc("Such as thread:agent-coordination, agent:coder")] | None = None,
     since: When | None = None,
     until: str | None = None,
     limit: int = 50,
@@ -98,17 +106,40 @@ async def acmi_cat(
     cursor: str | None = None,
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
-    """Read or search timelines as one, newest first. Follow `next_cursor`, even past an empty page."""
-    page = await bus.in_project(project or None).timeline.search(
-        keys,
-        since=since,
-        until=until,
-        limit=limit,
-        kind=kind or None,  # models fill unused filters with "", which no event could match
-        source=source or None,
-        tag=tag or None,
-        query=query,
-        cursor=cursor,
-        max_bytes=max_bytes,
-    )
-    return fit_page(page, lambda rows: {"events": rows, "count": len(rows)}, merged_event_call, max_bytes)
+    """Read or search timelines as one, newest first. With a query and no keys, search all posts, work,
+    agents, claims and memories. Follow `next_cursor`, even past an empty page."""
+    filters: dict[str, Any] = {"since": since, "until": until, "limit": limit, "cursor": cursor}
+    # Models fill unused filters with "", which no event could match.
+    filters |= {"kind": kind or None, "source": source or None, "tag": tag or None}
+    bus = bus.in_project(project or None)
+    if keys:
+        page = await bus.timeline.search(keys, query=query, max_bytes=max_bytes, **filters)
+        return fit_page(page, lambda rows: {"events": rows, "count": len(rows)}, merged_event_call, max_bytes)
+    if not query or query.isspace():
+        raise InvalidArgument("name some timelines, or give a query to search everything", field="keys")
+    return _found_reply(await bus.search(query, **filters), query, max_bytes)
+
+
+def _found_reply(found: Found, query: str, max_bytes: int) -> Reply:
+    def build(rows: list[Any]) -> dict[str, Any]:
+        things = [row for row in rows if "source_key" not in row]
+        reply = {"events": [row for row in rows if "source_key" in row], "count": len(rows)}
+        notes = {"things": things, "not_searched": found.unsearched}
+        return {name: value for name, value in notes.items() if value} | reply
+
+    def fetch(row: Any) -> Call:
+        return event_call(row) if "source_key" in row else call("acmi_cat", query=query)
+
+    page = Page(list(map(_found_row, found.rows)), found.next_cursor, found.cursor_after)
+    return fit_page(page, build, fetch, max_bytes)
+
+
+def _found_row(hit: Hit) -> dict[str, Any]:
+    if "post" in hit:
+        return {**hit["post"], "source_key": ids.slot_key(hit["entity"], "timeline")}
+    row = {"type": hit["type"], "id": hit["id"], "excerpt": hit["excerpt"], "project": hit.get("project")}
+    if "work" in hit:
+        row["state"] = hit["work"]["state"]
+    if "memory" in hit and hit["memory"]["suppressed"]:
+        row["state"] = "suppressed"
+    return {name: value for name, value in row.items() if value}

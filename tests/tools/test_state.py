@@ -192,11 +192,15 @@ async def test_a_search_filters_by_kind_source_tag_and_words(tools, search, foun
 
 
 async def test_a_search_of_a_long_timeline_is_bounded_and_continues(tools, bus):
-    await bus.timeline.append("thread:t", source="a", summary="needle")
+    await bus.timeline.append("thread:t", source="a", kind="decision", summary="needle")
     for _ in range(11):
         await asyncio.gather(
             *(bus.timeline.append("thread:t", source="a", summary="hay") for _ in range(1000))
         )
-    first = await tools.acmi_cat(keys=["thread:t"], query="needle")
-    second = await tools.acmi_cat(keys=["thread:t"], query="needle", cursor=first["next_cursor"])
+    first = await tools.acmi_cat(keys=["thread:t"], kind="decision")
+    second = await tools.acmi_cat(keys=["thread:t"], kind="decision", cursor=first["next_cursor"])
     assert (first["count"], second["count"], "next_cursor" in second) == (0, 1, False)
+    # Words are found in one call: by the index, and also when they are too short for it.
+    for query in ("needle", "ee"):
+        found = await tools.acmi_cat(keys=["thread:t"], query=query)
+        assert (found["count"], "next_cursor" in found) == (1, False)

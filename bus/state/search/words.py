@@ -16,16 +16,17 @@ from acmi_bus.schemas.views import TimelineEvent
 
 MEMORY_EVENTS = (MemoryStored.event_type, MemoryImported.event_type)
 
+_OURS = ("ts", "speaker_type", "correlationId")
 _EXCERPT_CHARACTERS, _EXCERPT_LEAD = 200, 60
 
 
-def words_of(query: str, field: str = "query") -> list[str]:
+def words_of(query: str) -> list[str]:
     words = list(dict.fromkeys(query[: limits.QUERY_CHARACTERS].casefold().split()))
     if len(query) > limits.QUERY_CHARACTERS or len(words) > limits.QUERY_WORDS:
         raise TooLarge(
             f"takes at most {limits.QUERY_WORDS} words and {limits.QUERY_CHARACTERS:,} characters; "
             "keep the rarest",
-            field=field,
+            field="query",
         )
     return words
 
@@ -52,9 +53,6 @@ def text_of(value: Any) -> str:
     return "\n".join(texts)
 
 
-_OURS = ("ts", "speaker_type", "correlationId")
-
-
 def _is_ours(name: str, value: Any) -> bool:
     return name != "correlationId" or bool(posts.generated_position(str(value)))
 
@@ -65,10 +63,11 @@ def text_in(entry: Entry) -> str:
         return f"{post.entity}\n{text_of(post.event)}"
     if entry.type in MEMORY_EVENTS:
         return text_of([entry.data.get(name) for name in ("content", "key", "context")])
+    entity, _ = ids.split_key(str(entry.data.get("key")))
     if entry.type in (ProfileWritten.event_type, SignalsWritten.event_type):
-        return text_of([ids.split_key(entry.data["key"])[0], entry.data.get("value")])
+        return text_of([entity, entry.data.get("value")])
     if entry.type == ValueAdopted.event_type:
-        return text_of([ids.split_key(entry.data["key"])[0], foreign.json_or_text(adopted_bytes(entry))])
+        return text_of([entity, foreign.json_or_text(adopted_bytes(entry))])
     return ""
 
 

@@ -1,0 +1,59 @@
+"""Lets a search of named timelines use the index, so that it need not read each of their events."""
+
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from acmi_bus.bus.core import Capability, Entries, Entry, Part
+from acmi_bus.bus.legacy import members
+from acmi_bus.bus.legacy.adoption import adopted_bytes
+from acmi_bus.bus.redis import each
+from acmi_bus.bus.state import posts
+from acmi_bus.bus.state.scan import Row
+from acmi_bus.bus.state.search.coverage import is_all_logged
+from acmi_bus.bus.state.search.lookup import Lookup
+from acmi_bus.bus.state.search.segment import BLOCK
+from acmi_bus.bus.state.search.words import holds, text_of
+from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.events import MemberAdopted
+
+
+class DistantPosts(Capability):
+    _entries = Part(Entries)
+
+    async def rows(self, timelines: Sequence[str], words: Sequence[str]) -> list[Row] | None:
+        """Every row of these timelines that holds the words.
+
+        None if there may be many, or if the timelines have events that the log lacks.
+        """
+        snapshot = await self._read(each(map(is_all_logged, timelines)), fresh=False)
+        if not all(snapshot.value):
+            return None
+        lookup = await Lookup.begin(self._engine, snapshot.mark.position)
+        named = ids.entity_of(timelines[0]).casefold().split() if len(timelines) == 1 else []
+        blocks: list[int] = []
+        async with aclosing(lookup.blocks([*words, *named])) as candidates:
+            async for block in candidates:
+                blocks.append(block)
+                if len(blocks) * BLOCK > limits.SCANNED_ROWS:
+                    return None
+        rows: list[Row] = []
+        for block in blocks:
+            holding = [
+                entry
+                for entry in await lookup.entries(block)
+                if entry.data.get("key") in timelines
+                and (post := posts.post_in(entry))
+                and holds(text_of(post.event), words)
+            ]
+            rows += [_row(entry, timelines) for entry in await self._entries.undeleted(holding)]
+            if lookup.is_out_of_time or sum(len(row.member) for row in rows) > limits.MAX_REPLY_BYTES:
+                return None
+        return rows
+
+
+def _row(entry: Entry, timelines: Sequence[str]) -> Row:
+    source = timelines.index(entry.data["key"])
+    if entry.type == MemberAdopted.event_type:
+        return Row(float(entry.data.get("score", 0)), adopted_bytes(entry), source, 0)
+    event = posts.event_of(entry)
+    return Row(float(event["ts"]), members.to_member(entry.position, event), source, 0)

@@ -1,0 +1,140 @@
+"""The search index: segments that are made from the log, away from the path of any write.
+
+It is a cache, and only ever says where not to look. Whatever it lacks is read from the log instead.
+"""
+
+import asyncio
+import logging
+import math
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from pydantic_core import to_json
+
+from acmi_bus.bus.core import Engine, Entry, Mark, keys
+from acmi_bus.bus.core.listener import ANYTHING
+from acmi_bus.bus.core.log import BATCH_ENTRIES, LOG_FUNCTIONS
+from acmi_bus.bus.redis import Script, reads
+from acmi_bus.bus.state.search.segment import SIZES, Segment, segments_through, unzipped
+from acmi_bus.schemas import limits
+from acmi_bus.schemas.errors import Unavailable
+
+logger = logging.getLogger(__name__)
+
+# One hash, so that a purge drops all of it in one step. The number is that of its format.
+INDEX = f"{keys.CACHE}search:1"
+
+_STORE_SEGMENT = Script(__file__, "store_segment.lua", LOG_FUNCTIONS)
+_STATE = re.compile(rb"([0-9a-f]+) ([0-9]{1,13}) ([ -~]*)")
+_WORKER_PAUSE_S = 10
+_FLOOD_EVENTS = 10_000  # in one pause; the worker's time then goes to its projector
+
+
+class _State(NamedTuple):
+    """A dropped index gets a new `epoch`, so nothing that was read before a purge is stored after it."""
+
+    epoch: str
+    mark: Mark  # of the last event in it
+
+    def __bytes__(self) -> bytes:
+        return f"{self.epoch} {self.mark.position} {self.mark.stamp}".encode()
+
+
+async def entries_between(engine: Engine, after: int, through: int) -> AsyncIterator[list[Entry]]:
+    """All that search reads of the log comes through here, with deleted content still in it."""
+    while after < through:
+        if not (entries := (await engine.log.tail(after, min(through - after, BATCH_ENTRIES))).entries()):
+            raise Unavailable("the log has become shorter, as in a failover; try again")
+        yield entries
+        after = entries[-1].position
+
+
+class SearchIndex:
+    """One for each process: get it with `engine.shared`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._store = engine.store
+        self._key = engine.store.prefix + INDEX
+        self._building = asyncio.Lock()
+
+    async def segments(self, head: int, deadline_s: float = math.inf) -> list[Segment]:
+        """Those that there are, after building the ones that are due until `deadline_s`."""
+        state = await self._state()
+        try:
+            while (state.mark.position if state else 0) + SIZES[-1] <= head and time.monotonic() < deadline_s:
+                async with self._building:
+                    state = await self._extend(head)
+        except Unavailable as error:  # such as a full Redis; the search can do without
+            logger.info("could not extend the search index: %s", error)
+        return segments_through(state.mark.position if state else 0)
+
+    async def keep_current(self) -> None:
+        """Until cancelled. With no worker to do this, searches do."""
+        head = await self._engine.log.head()
+        with self._engine.listener.watch() as watch:
+            while True:
+                await asyncio.sleep(_WORKER_PAUSE_S)
+                before, head = head, await self._engine.log.head()
+                if head - before < _FLOOD_EVENTS:
+                    await self.segments(head)
+                    while not await watch.wait([ANYTHING], limits.WAIT_SECONDS):
+                        pass
+
+    async def is_sound(self) -> bool:
+        """Whether each stored segment is what the log gives."""
+        if (state := await self._state()) is None:
+            return not await self._store.call("EXISTS", self._key)
+        for segment in segments_through(state.mark.position):
+            built, _ = await self._build(segment)
+            stored = await self._store.fetch(reads.fields(INDEX, segment.fields(), bytes))
+            # Unzipped, since two versions of zlib may pack the same bytes differently.
+            if list(map(unzipped, stored)) != list(map(unzipped, built)):
+                now = await self._state()
+                if now and now.epoch == state.epoch and segment in segments_through(now.mark.position):
+                    return False  # and it was not merely replaced meanwhile
+        return True
+
+    async def drop(self) -> None:
+        await self._store.call("UNLINK", self._key)
+
+    async def _state(self) -> _State | None:
+        """None if there is no index, or none that belongs to this log."""
+        if await self._store.fetch(reads.kind(INDEX)) != "hash":
+            return None
+        if not (found := await self._store.fetch(reads.field(INDEX, "state", _STATE.fullmatch))):
+            return None
+        state = _State(found[1].decode(), Mark(int(found[2]), found[3].decode()))
+        return state if await self._engine.log.holds(state.mark) else None
+
+    async def _extend(self, head: int) -> _State | None:
+        """By one segment, the largest that is due, unless another process gets there first."""
+        if (state := await self._state()) is None:
+            state = _State(secrets.token_hex(8), Mark(0, ""))
+            await self._store.pipeline([("UNLINK", self._key), ("HSET", self._key, "state", bytes(state))])
+        reached = state.mark.position
+        aligned = (Segment(reached - reached % size, size) for size in SIZES)
+        if (segment := next((one for one in aligned if one.through <= head), None)) is None:
+            return state
+        shards, marks = await self._build(segment)
+        replaced = [
+            name for old in segments_through(reached) if old.after >= segment.after for name in old.fields()
+        ]
+        moved = state._replace(mark=marks[-1])
+        arguments = [bytes(state), bytes(moved), to_json(marks), to_json(replaced)]
+        fields = [part for pair in zip(segment.fields(), shards, strict=True) for part in pair]
+        script = _STORE_SEGMENT([self._key, self._engine.log.key], [*arguments, *fields])
+        return moved if await self._store.call(*script) else await self._state()
+
+    async def _build(self, segment: Segment) -> tuple[list[bytes], list[Mark]]:
+        """Its shards, and the last mark of each read of the log."""
+        from acmi_bus.bus.state.search.builder import Builder  # and with it numpy
+
+        builder, marks = Builder(segment), []
+        async for entries in entries_between(self._engine, segment.after, segment.through):
+            await asyncio.to_thread(builder.add, entries)
+            marks.append(entries[-1].mark)
+        return await asyncio.to_thread(builder.shards), marks
