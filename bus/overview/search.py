@@ -179,13 +179,10 @@ class Search(Capability):
             options.get("tag"),
             (options.get("source") or "").removeprefix("agent:"),
         ]
-        implied += (
-            [*entities]
-            if len(entities) == 1
-            else ["memory:"]
-            if types & {"post", "memory"} == {"memory"}
-            else []
-        )
+        if len(entities) == 1:
+            implied += entities
+        if "post" not in types:
+            implied.append("memory:")
         return _Wanted(words, [*words, *" ".join(filter(None, implied)).casefold().split()], matches)
 
     async def _hit(self, entry: Entry, words: Sequence[str]) -> Hit | None:

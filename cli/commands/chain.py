@@ -6,8 +6,6 @@ from acmi_bus.bus import Bus, NotFound
 from acmi_bus.cli.output import add_json_flag, event_line, plain, show_json, tree_lines
 from acmi_bus.schemas import limits
 
-_RECIPIENTS = "_recipients"
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("correlation_id", help="of any event in the chain")
@@ -16,23 +14,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace) -> None:
     events: list[Any] = []
-    recipients: list[list[str]] = []
     cursor = None
     async with Bus.connect() as bus:
         while True:
             chain = await bus.chains.get(args.correlation_id, limit=limits.PAGE_ROWS, cursor=cursor)
             events += chain.rows
-            recipients += [post.recipients for post in chain.posts]
             if (cursor := chain.next_cursor) is None:
                 break
     if args.json:
         return show_json({"root": chain.root, "events": events})
     if not events:
         raise NotFound(f"no event has the correlation id {args.correlation_id!r}")
-    named = [event | {_RECIPIENTS: names} for event, names in zip(events, recipients, strict=True)]
-    for branch, event in tree(named):
-        to = f"  → {plain(', '.join(event[_RECIPIENTS]))}" if event[_RECIPIENTS] else ""
-        print(branch + event_line(event) + to)
+    for branch, event in tree(events):
+        to = event.get("to")  # those who are mentioned show in the summary
+        addressed = f"  → {plain(', '.join(map(str, to)))}" if to and isinstance(to, list) else ""
+        print(branch + event_line(event) + addressed)
 
 
 def tree(events: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, Mapping[str, Any]]]:
