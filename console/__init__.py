@@ -1,1 +1,1 @@
-"""A read-only live page for the person who runs the fleet."""
+"""The page from which a person runs the fleet. It is a client of the SDK, with no rule of its own."""

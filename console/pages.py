@@ -1,159 +1,150 @@
-"""What each page reads from the bus. Every read is bounded, so a page costs the same however long the log."""
+"""What each page reads from the bus."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from typing import cast
 
-from acmi_bus.bus import Bus, InvalidArgument, Unavailable
-from acmi_bus.console import rows
+from acmi_bus.bus import Bus, NotFound, Unavailable, WorkState
+from acmi_bus.console import finding, lists, person, rows
+from acmi_bus.console.entity import entity
+from acmi_bus.console.query import Query, number, words
 from acmi_bus.console.rows import Row
 from acmi_bus.schemas import ids
 
-Query = Mapping[str, str]
-
-_POSTS, _CHANGES = 50, 20
-_FEED_TIMELINES, _FEED_POSTS = 40, 80
-_THREADS = 100
-_OVERVIEW_ROWS, _FLEET_ROWS = 20, 200
-_CARDS = 50
-_MEMORIES = 30
-_ACTIVITIES = 3
-_SEARCHER = "console:"  # no agent's name, so that a search here is not taken for that agent's own recall
+_FEED_TIMELINES = _FEED_POSTS = 40
+_OVERVIEW_AGENTS, _OVERVIEW_REQUESTS, _OVERVIEW_CARDS = 20, 5, 2
+_COLUMN_CARDS = 20
+_RECALLED = 10
+_CHAIN_EVENTS, _CHAIN_PAGES_SEARCHED = 500, 20
+_DIGEST_ROWS = 10
 
 
-def position(query: Query, field: str) -> int | None:
-    if (text := query.get(field)) is None:
-        return None
-    if not (text.isascii() and text.isdecimal() and len(text) <= 13):
-        raise InvalidArgument("must be a position in the log, such as 42", field=field)
-    return int(text)
-
-
-async def pulse(bus: Bus) -> Row:
-    now, needs_human = await bus.log.pulse(), None
-    with suppress(Unavailable):  # the page itself will say why
-        needs_human = (await bus.fleet.counts())["needs_human"]
-    return {
-        "needs_human": needs_human,
-        "tenant": bus.settings.tenant,
-        "projects": sorted({seat.project for seat in (await bus.windows.list()).values() if seat.project}),
-        "head": now["head"],
-        "now_ms": now["now"],
-        "lag": max(group["lag"] for group in now["groups"].values()),
-        "lag_seconds": max(group["lag_s"] for group in now["groups"].values()),
-        "parked": now["parked_count"],
-    }
-
-
-async def _fleet(bus: Bus, limit: int) -> Row:
-    # More rows than a short list shows, or windows that have just closed would crowd out those that are open.
-    found = await bus.fleet.get(limit=_FLEET_ROWS)
-    agents = sorted(found.agents.rows, key=lambda row: not row["alive"])[:limit]
-    agents.sort(
-        key=lambda row: (not row["alive"], "group" not in row, row.get("project", ""), row["agent_id"])
-    )
-    names = [row["agent_id"] for row in agents]
-    backlog, activity, signals = await asyncio.gather(
-        bus.measures.backlog(agents),
-        bus.measures.activity(names, _ACTIVITIES),
-        asyncio.gather(*(_signals(bus, name) for name in names)),
-    )
-    return {
-        "totals": found.counts,
-        "agents": [
-            rows.agent(row, its_signals, backlog.get(row["agent_id"], 0)) | its_activity._asdict()
-            for row, its_signals, its_activity in zip(agents, signals, activity, strict=True)
-        ],
-        "handoffs": list(map(rows.request, found.handoffs.rows[:limit])),
-        "needs_human": list(map(rows.request, found.needs_human.rows[:limit])),
-    }
-
-
-async def _signals(bus: Bus, agent: str) -> Row:
-    try:
-        return await bus.signals.all(f"agent:{agent}")
-    except InvalidArgument:  # a post's source can be a name that no entity could have
-        return {}
-
-
-async def _board(bus: Bus) -> Row:
-    columns = await bus.measures.board(_CARDS)
-    return {
-        state: {"rows": list(map(rows.card, page.rows)), "total": page.total}
-        for state, page in columns.items()
-    }
-
-
-async def _latest_posts(bus: Bus) -> list[Row]:
+async def _latest_posts(bus: Bus, query: Query) -> Row:
     if not (entities := await bus.measures.recent_timelines(_FEED_TIMELINES)):
-        return []
-    page = await bus.timeline.search([ids.slot_key(name, "timeline") for name in entities], limit=_FEED_POSTS)
-    return [rows.post(event, rows.LINE_CHARACTERS) for event in page.rows]
+        return {"rows": []}
+    return await lists.posts(
+        bus, [ids.slot_key(name, "timeline") for name in entities], query, _FEED_POSTS, rows.LINE
+    )
 
 
 async def overview(bus: Bus, query: Query) -> Row:
-    members, board, posts = await asyncio.gather(_fleet(bus, _OVERVIEW_ROWS), _board(bus), _latest_posts(bus))
-    return members | {"work": board, "posts": posts}
+    found, agents, absent, board, posts, consumers = await asyncio.gather(
+        bus.fleet.get(limit=_OVERVIEW_REQUESTS),
+        lists.agents(bus, alive=True, limit=_OVERVIEW_AGENTS),
+        bus.fleet.agents(alive=False, limit=1),
+        lists.board(bus, _OVERVIEW_CARDS),
+        _latest_posts(bus, query),
+        bus.consumers.list(),
+    )
+    return {
+        "totals": found.counts,
+        "questions": await lists.requests(bus, found.needs_human),
+        "handoffs": await lists.requests(bus, found.handoffs),
+        "agents": agents,
+        "absent": absent.total,
+        "board": board,
+        "posts": posts,
+        "parked_by_consumers": sum(consumer["parked"] for consumer in consumers),
+    }
 
 
 async def fleet(bus: Bus, query: Query) -> Row:
-    return await _fleet(bus, _FLEET_ROWS)
+    agents, absent, handoffs = await asyncio.gather(
+        lists.agents(bus, alive=True, limit=lists.ROWS, cursor=query.get("agents_cursor")),
+        lists.agents(bus, alive=False, limit=lists.ROWS, cursor=query.get("absent_cursor")),
+        bus.fleet.handoffs(limit=lists.ROWS, cursor=query.get("handoffs_cursor")),
+    )
+    return {"agents": agents, "absent": absent, "handoffs": await lists.requests(bus, handoffs)}
 
 
 async def work(bus: Bus, query: Query) -> Row:
-    board, found = await asyncio.gather(_board(bus), bus.fleet.get(limit=_FLEET_ROWS, section="claims"))
-    return {"work": board, "claims": list(map(rows.claim, found.claims.rows)), "totals": found.counts}
+    state = cast(WorkState | None, words(query, "state"))
+    board, claims = await asyncio.gather(
+        lists.board(bus, 1 if state else _COLUMN_CARDS),
+        bus.fleet.claims(limit=lists.ROWS, cursor=query.get("claims_cursor")),
+    )
+    if state:
+        board |= await lists.board(bus, lists.ROWS, state, query.get("cursor"))
+    return {"board": board, "claims": await lists.claims(bus, claims)}
 
 
 async def threads(bus: Bus, query: Query) -> Row:
-    found = await bus.measures.recent_threads(_THREADS)
-    recent, total = found.rows, found.total
-    listed = {"threads": [thread._asdict() for thread in recent], "total": total}
-    if not (name := query.get("entity") or next((thread.entity for thread in recent), None)):
-        return listed
-    page = await bus.timeline.search(
-        [ids.slot_key(name, "timeline")], query=query.get("query"), limit=_POSTS, cursor=query.get("cursor")
-    )
-    return listed | {
-        "entity": name,
-        "posts": list(map(rows.post, page.rows)),
-        "next_cursor": page.next_cursor,
+    recent = await bus.measures.recent_threads(lists.ROWS, query.get("threads_cursor"))
+    page: Row = {"threads": rows.listing(recent, [thread._asdict() for thread in recent.rows])}
+    if not (name := query.get("entity") or next((thread.entity for thread in recent.rows), None)):
+        return page
+    page["entity"] = name = ids.entity(name)
+    if wanted := words(query, "query"):
+        found = await bus.search(wanted, entities=[name], limit=lists.ROWS, cursor=query.get("cursor"))
+        return page | {"hits": await finding.hits(bus, found)}
+    posts = await lists.posts(bus, [name], query)
+    return page | {"posts": posts | {"total": None if bus.caller.project else await bus.timeline.size(name)}}
+
+
+async def post(bus: Bus, query: Query) -> Row:
+    found = await bus.timeline.at(number(query, "position") or 0)
+    request = await bus.people.request(found.position)
+    return {
+        "post": rows.request(request, found, rows.WHOLE) if request else rows.stored_post(found, rows.WHOLE),
+        "is_open": request is not None,
+        "author": found.author,
+        "other_fields": rows.other_fields(found),
     }
 
 
 async def chain(bus: Bus, query: Query) -> Row:
-    found = await bus.chains.get(query.get("id", ""), cursor=query.get("cursor"))
-    events = list(map(rows.post, found.rows))
-    return {"root": found.root, "events": events, "next_cursor": found.next_cursor}
-
-
-async def entity(bus: Bus, query: Query) -> Row:
-    bus = bus.in_project(ids.ALL_PROJECTS)  # what is asked for by name is shown whole
-    name, then = ids.entity(query.get("entity", "")), position(query, "position")
-    state, changes, posts = await asyncio.gather(
-        bus.entities.get(name, events=1) if then is None else bus.history.state(name, position=then),
-        bus.history.changes(name, limit=_CHANGES, cursor=query.get("cursor")),
-        bus.timeline.search([name], limit=_OVERVIEW_ROWS),
-    )
-    return {
-        "entity": name,
-        "profile": rows.document(state["profile"]),
-        "signals": rows.document(state["signals"]),
-        "changes": list(map(rows.change, changes.rows)),
-        "next_cursor": changes.next_cursor,
-        "posts": list(map(rows.post, posts.rows)),
+    """Without a cursor, the page that holds the event that was asked for."""
+    wanted, cursor = query.get("id", ""), query.get("cursor")
+    found = await bus.chains.get(wanted, limit=_CHAIN_EVENTS, cursor=cursor)
+    if not (found.rows or cursor):
+        raise NotFound("Not found: no event has this correlation id.")
+    for _ in range(0 if cursor or wanted == found.root else _CHAIN_PAGES_SEARCHED):
+        if not found.next_cursor or any(event["correlationId"] == wanted for event in found.rows):
+            break
+        cursor = found.next_cursor
+        found = await bus.chains.get(wanted, limit=_CHAIN_EVENTS, cursor=cursor)
+    events = [
+        rows.stored_post(each) | {"depth": row["depth"]}
+        for each, row in zip(found.posts, found.rows, strict=True)
+    ]
+    totals = found.totals
+    return rows.listing(found, events) | {
+        "root": found.root,
+        "is_later": cursor is not None,
+        "started_at": totals and totals.first_ts,
+        "sources": totals and len(totals.sources),
+        "timelines": totals and len(totals.entities),
     }
 
 
 async def memory(bus: Bus, query: Query) -> Row:
-    memories = bus.as_caller(replace(bus.caller, agent=_SEARCHER)).memory
-    words, context = query.get("query", "").strip(), query.get("context", "").strip() or None
-    if words:
-        found = await memories.recall(words, context=context, strict_context=bool(context), limit=_MEMORIES)
-    else:
-        found = await memories.context(context, strict_context=bool(context), limit=_MEMORIES)
-    return {"memories": list(map(rows.memory, found.items))}
+    context, cursor = words(query, "context"), query.get("cursor")
+    if memory_id := words(query, "id"):
+        return {"one": rows.memory(await bus.memory.get(memory_id), rows.WHOLE)}
+    if not (wanted := words(query, "query")):
+        page = await bus.memory.browse(context, limit=lists.ROWS, cursor=cursor)
+        return {"all": rows.listing(page, map(rows.memory, page.rows))}
+    # A recall leaves out what is suppressed or retired, and stops at the best few. A search does neither.
+    recalled, found = await asyncio.gather(
+        bus.memory.recall(wanted, context=context, strict_context=bool(context), limit=_RECALLED),
+        bus.search(wanted, types=["memory"], limit=lists.ROWS, cursor=cursor),
+    )
+    shown = {each["id"] for each in recalled.items}
+    others = found.where(
+        lambda hit: (
+            hit["id"] not in shown
+            and (context is None or context.casefold() == (hit["memory"]["context"] or "").casefold())
+        )
+    )
+    return {
+        "recalled": list(map(rows.memory, recalled.items)),
+        "others": rows.listing(others, [rows.memory(hit["memory"]) for hit in others.rows]),
+    }
+
+
+async def digest(bus: Bus, query: Query) -> Row:
+    limit = number(query, "limit", "a number of rows") or _DIGEST_ROWS
+    return dict(await bus.digest.get(words(query, "since") or "24h", limit=limit))
 
 
 async def health(bus: Bus, query: Query) -> Row:
@@ -178,6 +169,10 @@ async def health(bus: Bus, query: Query) -> Row:
         return page | {"events": {}, "stuck": str(error)}
 
 
-PAGES: dict[str, Callable[[Bus, Query], Awaitable[Row]]] = {
-    page.__name__: page for page in (overview, threads, chain, work, fleet, entity, memory, health)
+READS: dict[str, Callable[[Bus, Query], Awaitable[Row]]] = {
+    read.__name__: read
+    for read in (
+        *(overview, threads, post, chain, work, fleet, entity, memory, digest, health),
+        *(person.inbox, person.news, finding.search, finding.meant),
+    )
 }

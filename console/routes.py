@@ -7,7 +7,7 @@ the header `X-Acmi-Key: localStorage.getItem("acmi-bus-key") ?? ""` with it; the
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from acmi_bus.bus import BusError, Unavailable
-from acmi_bus.console import pages
+from acmi_bus.bus import Bus, BusError, NotFound
+from acmi_bus.console import actions
+from acmi_bus.console.pages import READS
+from acmi_bus.console.person import pulse
+from acmi_bus.console.query import number, words
+from acmi_bus.console.rows import Row
 from acmi_bus.schemas import ids
 
 _STATIC = Path(__file__).with_name("static")
 # Not from `mimetypes`, which takes them from the machine and is wrong about scripts on some.
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _WAIT_S = 5.0  # claims expire and handoffs fall due without any event, so the page looks again this often
+_STATUSES = {"forbidden": 403, "not_found": 404, "conflict": 409, "internal": 500, "unavailable": 503}
 _HEADERS = {
     # A second guard behind dom.js: the browser refuses inline code, markup from strings and other hosts.
     "Content-Security-Policy": (
@@ -36,12 +41,17 @@ _HEADERS = {
 
 
 def routes() -> list[BaseRoute]:
-    files = [_file("/" if path.name == "index.html" else f"/console/{path.name}", path) for path in _files()]
-    return [*files, Route("/console/api/{page}", _read)]
+    files = [_file(_url(path), path) for path in _STATIC.rglob("*") if path.suffix in _MEDIA_TYPES]
+    return [
+        *files,
+        Route("/console/api/actions/{action}", _act, methods=["POST"]),
+        Route("/console/api/pulse", _pulse),
+        Route("/console/api/{page}", _read),
+    ]
 
 
-def _files() -> list[Path]:
-    return [path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES]
+def _url(path: Path) -> str:
+    return "/" if path.name == "index.html" else f"/console/{path.relative_to(_STATIC).as_posix()}"
 
 
 def _file(url: str, path: Path) -> Route:
@@ -57,22 +67,36 @@ def _file(url: str, path: Path) -> Route:
     return Route(url, serve)
 
 
-async def _read(request: Request) -> Response:
-    bus, name, query = request.state.bus, request.path_params["page"], request.query_params
-    try:
-        if name == "pulse":
-            if (after := pages.position(query, "after")) is not None:
-                request.state.exchange.is_waiting = True
-                await bus.log.wait(after, _WAIT_S)
-            viewer = {name: getattr(request.state, name) for name in ("signed_in", "person", "may_write")}
-            return _json(await pages.pulse(bus) | viewer)
-        if name not in pages.PAGES:
-            return _json({"error": "the console has no such page"}, 404)
-        # The server's own ACMI_PROJECT must not hide anything from a person.
-        bus = bus.in_project(query.get("project", "").strip() or ids.ALL_PROJECTS)
-        return _json(await pages.PAGES[name](bus, query))
-    except BusError as error:
-        return _json({"error": str(error)}, 503 if isinstance(error, Unavailable) else 400)
+def _endpoint(answer: Callable[[Request, Bus], Awaitable[Row]]) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        try:
+            # The server's own ACMI_PROJECT must not hide anything from a person.
+            return _json(await answer(request, request.state.bus.in_project(ids.ALL_PROJECTS)))
+        except BusError as error:
+            return _json({"error": str(error)}, _STATUSES.get(error.code, 400))
+
+    return endpoint
+
+
+@_endpoint
+async def _pulse(request: Request, bus: Bus) -> Row:
+    if (after := number(request.query_params, "after")) is not None:
+        request.state.exchange.is_waiting = True
+        await bus.log.wait(after, _WAIT_S)
+    viewer = {name: getattr(request.state, name) for name in ("signed_in", "person", "may_write")}
+    return await pulse(bus) | viewer
+
+
+@_endpoint
+async def _read(request: Request, bus: Bus) -> Row:
+    if (read := READS.get(request.path_params["page"])) is None:
+        raise NotFound("Not found: the console has no such page.")
+    return await read(bus.in_project(words(request.query_params, "project")), request.query_params)
+
+
+@_endpoint
+async def _act(request: Request, bus: Bus) -> Row:
+    return {"said": await actions.perform(bus, request.path_params["action"], await request.body())}
 
 
 def _json(body: Mapping[str, Any], status: int = 200) -> Response:

@@ -2,73 +2,96 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from acmi_bus.bus import Card
-from acmi_bus.schemas import ids
-from acmi_bus.schemas.coordination import ChangeRow, ClaimRow, RequestRow
-from acmi_bus.schemas.memory import RecalledMemory
+from acmi_bus.bus import BoardRow, ChangeRow, ClaimRow, FieldChange, Memory, Page, RequestRow, StoredPost
+from acmi_bus.schemas import ids, limits
 
 Row = dict[str, Any]
 
-LINE_CHARACTERS = 600
-PAGE_CHARACTERS = 8_000
-_DOCUMENT_CHARACTERS = 100_000
+# How much of a text is sent: for a summary, for a list, and for the thing's own page.
+LINE, LISTED, WHOLE = 600, 4_000, 4 * limits.DOCUMENT_BYTES
+
 _NAMES = 20
+_SHOWN_FIELDS = {"ts", "source", "kind", "summary", "correlationId", "parentCorrelationId", "to", "tags"}
 
 
-def _cut(text: str, most: int) -> str:
-    shown = text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"
+def listing(page: Page[Any], rows: Iterable[Row]) -> Row:
+    return {"rows": list(rows), "total": page.total, "next_cursor": page.next_cursor}
+
+
+def _cut(whole: str, most: int) -> str:
+    shown = whole if len(whole) <= most else f"{whole[:most]}… ({len(whole) - most:,} more characters)"
     return shown.encode(errors="backslashreplace").decode()
 
 
-def _text(value: Any, most: int = LINE_CHARACTERS) -> str:
+def text(value: Any, most: int = LINE) -> str:
     return _cut(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), most)
 
 
-def _names(value: Any) -> list[str]:
+def document(value: Any, most: int = WHOLE) -> str | None:
+    """As text, since a browser's JSON would round big integers."""
+    return None if value is None else _cut(json.dumps(value, indent=2, ensure_ascii=False), most)
+
+
+def _names(value: Any, most: int = _NAMES) -> list[str]:
     names = value if isinstance(value, list) else [] if value is None else [value]
-    rest = [f"{len(names) - _NAMES:,} more"] if len(names) > _NAMES else []
-    return [*map(_text, names[:_NAMES]), *rest]
+    rest = [f"{len(names) - most:,} more"] if len(names) > most else []
+    return [*map(text, names[:most]), *rest]
 
 
 def _project(row: Mapping[str, Any]) -> str | None:
     return ids.project_in(row.get("project"))
 
 
-def document(value: Any, most: int = _DOCUMENT_CHARACTERS) -> str | None:
-    """As text, since a browser's JSON would round big integers."""
-    return None if value is None else _cut(json.dumps(value, indent=2, ensure_ascii=False), most)
-
-
-def post(event: Mapping[str, Any], most: int = PAGE_CHARACTERS) -> Row:
+def post(event: Mapping[str, Any], position: int | None, most: int = LISTED) -> Row:
+    """One that another program wrote has no position, and so no page of its own to be read whole on."""
+    most = WHOLE if position is None else most
     moment = event.get("timestamp", event["ts"])
-    own = _text(event["correlationId"])
     parent = event.get("parentCorrelationId") or event.get("parent_correlation_id")
+    summary, payload = text(event["summary"], most), document(event.get("payload"), most)
     return {
+        "position": position,
         "entity": ids.entity_of(event["source_key"]),
         "ts": moment if isinstance(moment, int | float) and math.isfinite(moment) else 0,
-        "source": _text(event["source"]),
-        "kind": _text(event["kind"]),
-        "summary": _text(event["summary"], most),
-        "correlation": own,
-        "parent": _text(parent) if parent else None,
-        "chained": bool(own) and (bool(parent) or not own.startswith("evt-")),
+        "source": text(event["source"]),
+        "kind": text(event["kind"]),
+        "summary": summary,
+        "is_cut": position is not None and max(len(summary), len(payload or "")) > most,
+        "correlation": text(event["correlationId"]),
+        "parent": text(parent) if parent else None,
         "project": _project(event),
         "depth": event.get("depth"),
-        "to": _names(event.get("to")),
-        "tags": _names(event.get("tags")),
-        "payload": document(event.get("payload"), most),
+        "to": _names(event.get("to"), limits.RECIPIENTS if most == WHOLE else _NAMES),
+        "tags": _names(event.get("tags"), limits.TAGS if most == WHOLE else _NAMES),
+        "choices": [],
+        "payload": payload,
     }
 
 
-def request(row: RequestRow) -> Row:
-    return post(row) | {"due": row["due"]}
+def stored_post(found: StoredPost, most: int = LISTED) -> Row:
+    key = ids.slot_key(found.entity, "timeline")
+    return post(
+        {**found.event, "source_key": key, "to": found.recipients or found.event.get("to")},
+        found.position,
+        most,
+    )
 
 
-def claim(row: ClaimRow) -> Row:
-    return {**row, "project": _project(row)}
+def other_fields(found: StoredPost) -> str | None:
+    rest = {name: value for name, value in found.event.items() if name not in (*_SHOWN_FIELDS, "payload")}
+    return document(rest or None)
+
+
+def request(row: RequestRow, asked: StoredPost, most: int = LISTED) -> Row:
+    """The row has its state, but only the start of its text."""
+    state = {"due": row["due"], "accepted_by": row.get("accepted_by"), "choices": row.get("choices", [])}
+    return stored_post(asked, most) | state | {"to": _names(row["to"])}
+
+
+def claim(row: ClaimRow, silent: Collection[str]) -> Row:
+    return {**row, "project": _project(row), "is_silent": row["holder"] in silent}
 
 
 def agent(row: Mapping[str, Any], signals: Mapping[str, Any], unread: int) -> Row:
@@ -79,36 +102,50 @@ def agent(row: Mapping[str, Any], signals: Mapping[str, Any], unread: int) -> Ro
         "is_window": "group" in row,
         "project": _project(row),
         "seen_at": row["last_seen"],
-        "focus": _text(focus),
+        "focus": text(focus),
         "unread": unread,
     }
 
 
-def card(found: Card) -> Row:
-    return {"title": found.item["work_id"], **found.item, "claim": found.claim, "stalled": found.stalled}
+def item(row: BoardRow) -> Row:
+    return {"title": row["work_id"], **row}
 
 
-def change(row: ChangeRow) -> Row:
-    heading = {name: row.get(name) for name in ("position", "at", "author", "type")}
-    if "event" in row:
-        return heading | {"detail": _text(row["event"]["summary"])}
-    fields = {name: value for name, value in row.items() if name not in (*heading, "mode", "value")}
-    if "value" in row:
-        del fields["slot"]
-    parts = [_text(row["value"])] if "value" in row else []
-    parts += [f"{name}: {_text(value)}" for name, value in fields.items()]
-    return heading | {"detail": "\n".join(parts)}
+def change(row: ChangeRow, fields: Sequence[FieldChange] | None) -> Row:
+    heading: Row = {name: row.get(name) for name in ("position", "at", "author", "type")}
+    if "event" in row:  # a post by the operator, or by a script, has a source but no author
+        author = row["author"] or text(row["event"]["source"])
+        return heading | {"author": author, "detail": text(row["event"]["summary"]), "is_post": True}
+    if fields is not None:
+        return heading | {"fields": list(map(_field_change, fields))}
+    rest = [f"{name}: {text(value)}" for name, value in row.items() if name not in heading]
+    return heading | {"detail": "\n".join(rest)}
 
 
-def memory(found: RecalledMemory) -> Row:
+def _field_change(found: Mapping[str, Any]) -> Row:
+    return {"field": text(found["field"])} | {
+        side: document(found[side], LINE) or "null" for side in ("before", "after") if side in found
+    }
+
+
+def _state(found: Memory) -> str:
+    retired = {"supersededBy": "superseded", "consolidatedInto": "consolidated", "withdrawn": "retired"}
+    standing = "suppressed" if found["suppressed"] else "current"
+    return next((state for field, state in retired.items() if field in found), standing)
+
+
+def memory(found: Memory, most: int = LISTED) -> Row:
     return {
         "id": found["id"],
-        "content": _text(found["content"], PAGE_CHARACTERS),
+        "content": text(found["content"], most),
+        "is_cut": len(found["content"]) > most,
+        "state": _state(found),
+        "successor": found.get("supersededBy") or found.get("consolidatedInto"),
+        "is_weak": found.get("match") == "weak",
         "class": found["class"],
         "context": found["context"],
         "project": _project(found),
         "author": found["author"],
         "activation": found["activation"],
-        "score": found.get("score"),
         "at": found["createdAt"] * 1000,
     }

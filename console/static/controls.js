@@ -3,6 +3,7 @@
 import { here } from "./address.js";
 import { h } from "./dom.js";
 import { actionForm, composer, dialogButton, draft, field } from "./forms.js";
+import { bare } from "./parts.js";
 import { state } from "./state.js";
 import { literal, prose } from "./text.js";
 
@@ -50,11 +51,10 @@ function project() {
 }
 
 export function answer({ position, choices, source }) {
+  const buttons = choices.map((choice) => h("button", { name: "text", value: choice, dir: "auto", onClick: once }, literal(choice)));
   return [
-    choices.length > 0 && actionForm("answer", { position, is_choice: true },
-      h("div.buttons.choices", { role: "group", "aria-label": "Choices" },
-        choices.map((choice) => h("button", { name: "text", value: choice, dir: "auto", onClick: once }, literal(choice))))),
-    composer("answer", { position }, `Answer ${source}`, "Answer"),
+    choices.length > 0 && h("div", actionForm("answer", { position }, h("div.buttons.choices", { role: "group", "aria-label": "Choices" }, buttons))),
+    composer("answer", { position }, choices.length ? "Or in your own words" : `Answer ${bare(source)}`, "Answer"),
   ];
 }
 
@@ -62,7 +62,7 @@ export function postOn(entity) {
   return composer("post", { entity, project: here().query.project }, "Write here; @name reaches an agent", "Post");
 }
 
-export function newPost({ text = "New post", entity = "thread:agent-coordination", to = "" } = {}) {
+export function newPost({ text = "New post", entity = "#agent-coordination", to = "" } = {}) {
   return dialogButton(text, null, () => ({
     title: text,
     action: "post",

@@ -12,7 +12,6 @@ import { announce, draw, load, state } from "./state.js";
 
 const BELL = "M4 11V7a4 4 0 0 1 8 0v4l1.2 1.5H2.8zM6.8 14.5h2.4";
 
-/** A question that is also unread mail counts once. */
 function waiting() {
   return state.pulse?.waiting ?? 0;
 }
@@ -80,7 +79,7 @@ export function frame() {
   const { view, pulse, problem, notice } = state;
   // Before the bar, which offers the projects that the page has shown.
   const page = view && h("div.view", { key: view.page, "data-page": view.page }, PAGES[view.page].body(view.data, view.query));
-  const newer = view?.data.newer;
+  const newer = view?.data.posts?.newer;
   return [
     h("header.bar",
       h("button.skip", { type: "button", onClick: () => document.querySelector("main").focus() }, "Skip to the page"),
@@ -93,9 +92,10 @@ export function frame() {
       session()),
     h("main", { tabindex: -1 },
       h("div.problem", { role: "alert" }, problem && h("p", problem.message, !problem.isFinal && h("span", "Trying again…"))),
+      view?.query.asked && h("p.instead", h("a", { href: address("search", { words: view.query.asked }) }, `Search for “${view.query.asked}” instead`)),
       page || (problem && h("h1.unseen", { tabindex: -1 }, "This page cannot be shown")),
       h("div.floating",
-        newer > 0 && h("button.primary", { type: "button", onClick: showNewer }, `↑ ${plural(newer, "newer post")}${view.data.many_newer ? " or more" : ""}`),
+        newer > 0 && h("button.primary", { type: "button", onClick: showNewer }, `↑ ${plural(newer, "newer post")}${view.data.posts.has_more_newer ? " or more" : ""}`),
         h("div", { role: "status" }, notice && h("p.notice", { onClick: () => announce("") }, notice)))),
     pulse && footer(pulse),
   ];

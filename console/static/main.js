@@ -85,7 +85,7 @@ addEventListener("hashchange", () => {
   load();
 });
 document.addEventListener("visibilitychange", () => !document.hidden && !state.paused && load());
-document.addEventListener("scrollend", () => !state.paused && state.view?.data.newer && !place.pin() && load());
+document.addEventListener("scrollend", () => !state.paused && state.view?.data.posts?.newer && !place.pin() && load());
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.ctrlKey && !event.metaKey && !event.target.closest("input, select, textarea, dialog")) {
     event.preventDefault();

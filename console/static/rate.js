@@ -28,6 +28,6 @@ export function sparkline() {
   const counts = heads.slice(1).map((head, step) => head - heads[step]);
   const peak = Math.max(...counts, 1);
   const bars = counts.map((count, step) => `M${step * 5 + 2} 29v-${((count / peak) * 27).toFixed(1)}`);
-  return h("svg.spark", { viewBox: `0 0 ${STEPS * 5} 31`, role: "img", "aria-label": "Events in the last minute" },
+  return h("svg.spark", { viewBox: `0 0 ${STEPS * 5} 31`, "aria-hidden": "true" },
     h("path", { d: bars.join("") }));
 }

@@ -8,6 +8,8 @@ import { avatar, badge, bare, chainLink, entityLink, json, list, project, when, 
 import { mayWrite } from "./state.js";
 import { literal, prose } from "./text.js";
 
+const OLDEST_MS = 1e12; // other programs give posts all sorts of times
+
 export function recipients({ to }) {
   return to.length > 0 && h("span.to", "→ ", to.map(bare).join(", "));
 }
@@ -17,19 +19,20 @@ export function permalink({ position }, time) {
   return position ? h("a.permalink", { href: address("post", { position }) }, time ?? "open") : time;
 }
 
-export function words(event) {
+export function words(event, excerpt) {
   return [
     prose(event.summary),
+    excerpt && !event.summary.includes(excerpt) && (event.is_cut || event.payload) && h("blockquote", prose(excerpt)),
     event.is_cut && h("a.whole", { href: address("post", { position: event.position }) }, "Read it whole"),
   ];
 }
 
-export function post(event, { showEntity = true } = {}) {
+export function post(event, { showEntity = true, excerpt } = {}) {
   return h("li.post", { key: event.position ?? `${event.entity} ${event.ts} ${event.summary}` },
     avatar(event.source),
     h("div.content",
       h("div.line", who(event.source), recipients(event), badge(event.kind), permalink(event, when(event.ts))),
-      words(event),
+      words(event, excerpt),
       h("div.line.meta",
         project(event.project),
         showEntity && entityLink(event.entity),
@@ -41,7 +44,8 @@ export function post(event, { showEntity = true } = {}) {
 
 /** Newest first. place.js holds the list still while it is being read. */
 export function feed(posts, whenEmpty, options) {
-  return list(posts.map((event) => post(event, options)), whenEmpty, { "data-newest": posts[0]?.ts });
+  const newest = posts[0]?.ts > OLDEST_MS && posts[0].ts < now() + 60_000 && Math.ceil(posts[0].ts);
+  return list(posts.map((event) => post(event, options)), whenEmpty, { "data-newest": newest });
 }
 
 export function choices(event) {

@@ -35,7 +35,8 @@ export function read(name, query, signal) {
 export function write(action, fields) {
   return request(`actions/${action}`, {
     method: "POST",
-    headers: { "Content-Type": "application/json" },
+    // The sign-in form stores the key. Another port of this host gets the cookie too, but not the key.
+    headers: { "Content-Type": "application/json", "X-Acmi-Key": localStorage.getItem("acmi-bus-key") ?? "" },
     body: JSON.stringify(fields),
   });
 }

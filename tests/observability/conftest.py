@@ -1,6 +1,7 @@
 import anyio
 import httpx
 import pytest
+from playwright.async_api import async_playwright, expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from acmi_bus.bus import Bus
@@ -9,6 +10,10 @@ from acmi_bus.mcp_server.http.addresses import Addresses, listening
 from acmi_bus.mcp_server.http.service import serve_http
 from acmi_bus.workers.metrics import routes as metrics_routes
 from support.background import in_background
+from support.console import DESKTOP
+from support.programs import required
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
@@ -21,6 +26,25 @@ async def url(settings):
             async with in_background(serve_http(home, addresses, routes=routes, on_ready=ready.set)):
                 await ready.wait()
                 yield addresses.url
+
+
+@pytest.fixture(scope="module")
+async def browser():
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=required("chromium"))
+
+
+@pytest.fixture
+async def page(browser, url):
+    """It fails its test on a script error, a broken policy, or a request to anywhere else."""
+    faults = []
+    async with await browser.new_context(base_url=url, viewport=DESKTOP) as context:
+        page = await context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
+        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        yield page
+    assert not faults
 
 
 @pytest.fixture

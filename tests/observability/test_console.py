@@ -1,52 +1,37 @@
-"""The console in real Chromium."""
+"""Reading the console, in real Chromium."""
 
 import json
 import re
 
-import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
-from support.programs import required
-
-expect.set_options(timeout=30_000)
+from support.console import PHONE, panel, tab
 
 MARKUP = "<img src=x onerror=document.title='ran'><b id=made>"
 
 
-@pytest.fixture(scope="module")
-async def browser():
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=required("chromium"))
+async def jump(page, words):
+    await page.get_by_label("Search or go to").fill(words)
+    await page.keyboard.press("Enter")
 
 
-@pytest.fixture
-async def page(browser, url):
-    """It fails its test on a script error, a broken policy, or a request to anywhere else."""
-    faults = []
-    async with await browser.new_context(base_url=url, viewport={"width": 1500, "height": 950}) as context:
-        page = await context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
-        yield page
-    assert not faults
-
-
-def panel(page, title):
-    return page.get_by_role("region", name=title, exact=True)
+async def top_of(locator):
+    return round((await locator.bounding_box())["y"])
 
 
 async def test_each_page_of_an_empty_bus_says_so(page):
     await page.goto("/")
     await expect(panel(page, "Live")).to_contain_text("Nothing has been posted yet")
-    for tab, text in (
-        ("Threads", "No thread has an event yet"),
+    for name, text in (
+        ("Inbox", "No question waits for you"),
+        ("Threads", "No thread has a post yet"),
+        ("Digest", "Nothing was finished"),
         ("Work", "Nothing is claimed"),
         ("Fleet", "No agent has written yet"),
         ("Memory", "No memories yet"),
         ("Health", "The log is empty"),
     ):
-        await page.get_by_role("navigation").get_by_text(tab).click()
+        await tab(page, name).click()
         await expect(page.get_by_role("main")).to_contain_text(text)
 
 
@@ -66,16 +51,35 @@ async def test_a_thread_follows_posts_and_deletions_without_disturbing_the_reade
     await expect(page.locator(".post")).to_have_count(0)
 
 
-async def test_a_long_thread_can_be_paged_and_searched(page, bus):
-    await bus.batch(
-        *[bus.timeline.append("thread:news", source="a", summary=f"post {n}.") for n in range(53)]
-    )
+async def test_the_readers_place_is_kept_through_new_posts_paging_and_going_back(page, bus):
+    def posts(numbers):
+        return bus.batch(
+            *[bus.timeline.append("thread:news", source="a", summary=f"post {n}.") for n in numbers]
+        )
+
+    await posts(range(53))
     await page.goto("/#/threads?entity=thread:news")
-    await page.get_by_role("link", name="Older").click()
+    read, older = page.get_by_text("post 3.", exact=True), page.get_by_role("link", name="Older")
+    await older.focus()
+    top = await top_of(read)
+    await posts(range(53, 60))
+    await expect(page.get_by_role("button", name="7 newer posts")).to_be_visible()
+    assert await top_of(read) == top
+
+    await page.keyboard.press("Enter")
     await expect(page.locator(".post .prose")).to_have_text(["post 2.", "post 1.", "post 0."])
+    await expect(panel(page, "Posts")).to_be_focused()
+    await expect(panel(page, "Posts")).to_contain_text("3 of 60")
+    await page.go_back()
+    await expect(older).to_be_focused()
+    assert await top_of(read) == top
+    await page.get_by_role("button", name="7 newer posts").click()
+    await expect(page.get_by_text("post 59.")).to_be_in_viewport()
+
     await page.get_by_placeholder("Words in this thread").fill("52.")
     await page.keyboard.press("Enter")
     await expect(page.locator(".post .prose")).to_have_text(["post 52."])
+    await expect(page.get_by_placeholder("Words in this thread")).to_be_focused()
 
 
 async def test_a_chain_is_drawn_as_a_tree_from_any_of_its_events(page, bus):
@@ -88,11 +92,34 @@ async def test_a_chain_is_drawn_as_a_tree_from_any_of_its_events(page, bus):
         ["plan", "code", "test", "docs"]
     )
     await panel(page, "Live").get_by_title("The chain of test").click()
-    nodes = panel(page, "Chain plan").locator(".node")
+    nodes = panel(page, "Events").locator(".node")
     await expect(nodes.locator(".prose")).to_have_text(["plan", "code", "test", "docs"])
     plan, code, test, docs = [(await node.bounding_box())["x"] for node in await nodes.all()]
     assert plan < code == docs < test
     await expect(page.locator(".node[aria-current] .prose")).to_have_text("test")
+
+
+async def test_a_long_deep_chain_has_true_totals_one_clock_and_room_on_a_phone(page, bus, monkeypatch):
+    monkeypatch.setattr("acmi_bus.console.pages._CHAIN_EVENTS", 20)
+    await bus.sessions.bootstrap("b")
+    for n in range(30):
+        await bus.timeline.append(
+            "thread:t",
+            source="a",
+            summary=f"step {n} for @b",
+            ts=1_700_000_000_000 + n * 1000,
+            correlation_id=f"c{n}",
+            parent_correlation_id=f"c{n - 1}" if n else None,
+        )
+    await page.set_viewport_size(PHONE)
+    await page.goto("/#/chain?id=c27")
+    marked = page.locator(".node[aria-current]")
+    await expect(marked).to_contain_text(re.compile(r"→ b.*\+27s.*step 27.*depth 27"))
+    await expect(marked).to_be_in_viewport()
+    await expect(panel(page, "Events")).to_contain_text("30 events")
+    assert (await marked.bounding_box())["width"] > 280
+    await page.get_by_role("link", name="Start").click()
+    await expect(marked).to_contain_text("step 0")
 
 
 async def test_work_moves_across_the_board_with_its_claim(page, bus):
@@ -100,7 +127,7 @@ async def test_work_moves_across_the_board_with_its_claim(page, bus):
     await bus.work.create("ui", {"title": "The page", "status": "todo"}, depends_on=["api"])
     await page.goto("/#/work")
     await expect(panel(page, "Ready").locator(".title")).to_have_text(["The API"])
-    await expect(panel(page, "Blocked")).to_contain_text("waits for api")
+    await expect(panel(page, "Blocked")).to_contain_text(re.compile("waits for.*api"))
     coder = bus.as_agent("coder")
     await coder.claims.acquire("work:api")
     await coder.claims.acquire("path:src/**", project="shop")
@@ -109,6 +136,97 @@ async def test_work_moves_across_the_board_with_its_claim(page, bus):
     await coder.signals.update("work:api", {"status": "Completed"})
     await expect(panel(page, "Done").locator(".title")).to_have_text(["The API"])
     await expect(panel(page, "Ready").locator(".title")).to_have_text(["The page"])
+
+
+async def test_an_items_blockers_are_links_and_its_dependencies_a_graph(page, bus):
+    needs = {"a": [], "b": ["a"], "c": ["a"], "d": ["a", "b", "c", "nobody"], "e": ["d"]}
+    for name, needed in needs.items():
+        await bus.work.create(name, {"title": f"Item {name}"}, depends_on=needed)
+    await bus.as_agent("coder").claims.acquire("work:a")
+    await bus.fleet.note_exit("coder")
+    await page.goto("/#/work")
+    await expect(panel(page, "In progress")).to_contain_text("holder is silent")
+    await expect(panel(page, "Claims")).to_contain_text("holder is silent")
+    await expect(page.locator(".card", has_text="Item d").locator(".after a")).to_have_text(needs["d"])
+    await page.get_by_role("link", name="Item d").click()
+    await expect(page.locator(".vertex[aria-current]")).to_contain_text("Item d")
+    await expect(page.locator(".graph svg path")).to_have_count(7)
+    await expect(page.locator(".vertex", has_text="Not created")).to_contain_text("nobody")
+    a, b, c, d, e = [await page.locator(".vertex", has_text=f"Item {name}").bounding_box() for name in needs]
+    assert a["x"] < b["x"] == c["x"] < d["x"] < e["x"]
+    assert abs(b["y"] - c["y"]) >= b["height"]
+
+
+async def test_a_long_list_has_its_true_count_and_leads_on_to_its_end(page, bus, monkeypatch):
+    monkeypatch.setattr("acmi_bus.console.lists.ROWS", 2)
+    for n in range(3):
+        agent = bus.as_agent(f"a{n}")
+        await agent.work.create(f"w{n}", {}, depends_on=["nobody"])
+        await agent.claims.acquire(f"path:{n}")
+        await agent.memory.store(f"Lesson {n}")
+        for kind in ("handoff", "hitl-required"):
+            await agent.timeline.append(f"thread:t{n}", kind=kind, summary="A request")
+    await page.goto("/")
+    await panel(page, "Blocked").get_by_role("link", name="and 1 more").click()
+    for name, title, row in (
+        (None, "Blocked", ".card"),
+        ("Work", "Claims", ".claim"),
+        ("Inbox", "Needs you", ".request"),
+        ("Threads", "Threads", ".choice"),
+        ("Fleet", "Agents", ".agent"),
+        ("Fleet", "Open handoffs", ".request"),
+        ("Memory", "Memories", ".memory"),
+    ):
+        if name:
+            await tab(page, name).click()
+        listed = panel(page, title)
+        await expect(listed).to_contain_text("2 of 3")
+        first = await listed.locator(row).all_text_contents()
+        await listed.get_by_role("link", name="→").click()
+        await expect(listed).to_contain_text("1 of 3")
+        assert await listed.locator(row).text_content() not in first
+
+
+async def test_the_box_goes_to_what_was_meant_or_searches_or_says_not_found(page, bus):
+    coder, moment = bus.as_agent("coder"), "deploy:2027-01-05T09:30:00Z"
+    posted = await coder.timeline.append("thread:payments", summary="A zebra crossed", correlation_id=moment)
+    await coder.work.create("login", {"title": "Stripe the zebra"})
+    await coder.claims.acquire("path:src/**")
+    memory = await coder.memory.store("A zebra is no horse")
+    await page.goto("/#/health")
+    for words, heading, text in (
+        ("payments", "#payments", "A zebra crossed"),
+        ("coder", "coder", "A zebra crossed"),
+        ("login", "Stripe the zebra", "Ready"),
+        (memory["id"], "Memory", "no horse"),
+        (moment, f"Chain {moment}", "A zebra crossed"),
+        (str(posted.position), f"Post {posted.position}", "A zebra crossed"),
+        ("path:src/auth", "Search", "path:src/**"),
+        ("@nobody", "Search", "Not found"),
+        ("zebra", "Search", re.compile("Stripe the zebra.*no horse.*A zebra crossed")),
+    ):
+        await jump(page, words)
+        await expect(page.get_by_role("heading", level=1)).to_have_text(heading)
+        await expect(page.get_by_role("main")).to_contain_text(text)
+        await expect(page.locator("main :focus")).to_have_count(1)
+    await page.get_by_role("link", name="Posts").click()
+    await expect(panel(page, "Results").get_by_role("listitem")).to_have_text([re.compile("A zebra crossed")])
+
+
+async def test_the_digest_tells_by_project_what_happened_and_what_waits(page, bus):
+    shop, blog = bus.as_agent("a").in_project("shop"), bus.as_agent("b").in_project("blog")
+    await shop.work.create("cart", {"title": "The cart"})
+    await shop.work.update("cart", status="done")
+    asked = await shop.timeline.append("thread:t", kind="hitl-required", summary="Ship it?")
+    await bus.as_person("ada").people.answer(asked.position, "On Monday")
+    await blog.timeline.append("thread:t", kind="hitl-required", summary="Which font?")
+    await page.goto("/#/digest")
+    await expect(panel(page, "shop")).to_contain_text(
+        re.compile(r"Decided.*Ship it\?On Monday.*Finished.*The cart")
+    )
+    await expect(panel(page, "blog")).to_contain_text(re.compile("Still waiting.*Which font"))
+    await page.goto("/#/digest?project=blog&since=1h")
+    await expect(page.get_by_role("heading", level=2)).to_have_text(["blog"])
 
 
 async def test_the_fleet_shows_who_is_alive_and_what_waits_for_a_human(page, bus):
@@ -121,12 +239,7 @@ async def test_the_fleet_shows_who_is_alive_and_what_waits_for_a_human(page, bus
         [re.compile("coder"), re.compile("1 unread.*the login")]
     )
     await expect(panel(page, "Open handoffs")).to_contain_text(re.compile("reviewer.*overdue.*Read it"))
-    await expect(panel(page, "Needs a human")).to_contain_text("Drop it?")
     await expect(page).to_have_title("(1) Fleet · acmi-bus")
-    await bus.timeline.append(
-        "thread:a", source="user:op", kind="hitl-resolved", summary="No", correlation_id="q"
-    )
-    await expect(panel(page, "Needs a human")).to_contain_text("Nothing waits for you")
 
 
 async def test_windows_are_open_or_gone_with_what_they_do(page, bus):
@@ -138,11 +251,11 @@ async def test_windows_are_open_or_gone_with_what_they_do(page, bus):
     for window, lease in zip(others, leases[1:], strict=True):
         await window.signals.update(f"agent:{lease.name}", {"focus": "leaving"})
         await window.windows.close(lease.lease)
-    await page.goto("/")
+    await page.goto("/#/fleet")
     await expect(page.locator(".agent[data-alive]")).to_have_text(
-        re.compile("codex-shop-1open.*shopthe cartholds path:srcedits src/cart.py")
+        re.compile("codex-shop-1openshop.*the cartholds path:srcedits src/cart.py")
     )
-    await expect(page.locator(".agent:not([data-alive]) .badge")).to_have_text(["gone"] * 19)
+    await expect(page.locator(".agent:not([data-alive]) .badge")).to_have_text(["gone"] * 22)
 
 
 async def test_each_row_shows_its_project_and_the_filter_stays_in_the_address(page, bus):
@@ -157,14 +270,14 @@ async def test_each_row_shows_its_project_and_the_filter_stays_in_the_address(pa
     chooser = page.get_by_label("Project", exact=True)
 
     async def every_page_shows(projects):
-        for tab, rows, each in (
+        for name, rows, each in (
             ("Threads", [".post"], 2),
             ("Work", [".card", ".claim"], 1),
             ("Fleet", [".agent"], 1),
             ("Memory", [".memory"], 1),
-            ("Overview", [".post", ".waiting"], 2),
+            ("Overview", [".post", ".request"], 2),
         ):
-            await page.get_by_role("navigation").get_by_text(tab).click()
+            await tab(page, name).click()
             for row in rows:
                 await expect(page.locator(f"{row} .project")).to_have_count(each * len(projects))
                 assert set(await page.locator(f"{row} .project").all_text_contents()) == projects
@@ -184,26 +297,36 @@ async def test_each_row_shows_its_project_and_the_filter_stays_in_the_address(pa
 
 
 async def test_history_shows_an_entity_as_it_stood(page, bus):
-    earlier = await bus.signals.update("work:api", {"status": "open"})
-    await bus.signals.update("work:api", {"status": "done"})
+    earlier = await bus.signals.update("work:api", {"status": "open", "note": "soon"})
+    await bus.signals.write("work:api", {"status": "done"}, mode="replace")
+    await bus.timeline.append("work:api", source="user:ada", summary="Thanks")
     await page.goto("/")
     await expect(panel(page, "Live")).to_be_visible()
     await page.keyboard.type("/work:api\n")
+    await expect(page.locator(".change").first).to_contain_text("user:ada")
+    await expect(page.locator(".differences").first.locator("li")).to_have_text(
+        ['statuswas "open"now "done"', 'notewas "soon"removed']
+    )
     await expect(panel(page, "Signals")).to_contain_text("done")
     await panel(page, "History").get_by_role("link", name=str(earlier.position), exact=True).click()
     await expect(panel(page, "Signals")).to_contain_text("open")
-    await page.get_by_role("link", name="Back to now").click()
+    await page.get_by_role("link", name="Back to now").first.click()
     await expect(panel(page, "Signals")).to_contain_text("done")
 
 
 async def test_searching_memory_finds_it_and_writes_nothing(page, bus):
     await bus.as_agent("coder").memory.store("Refunds need an idempotency key", context="shop")
-    await bus.as_agent("coder").memory.store("The replica trails at night")
+    old = await bus.as_agent("coder").memory.store("The replica trails at night")
+    await bus.memory.store("It keeps up since March", supersedes=old["id"])
     head = await bus.log.head()
     await page.goto("/#/memory")
-    await expect(page.locator(".memory")).to_have_count(2)
+    await expect(page.locator(".memory")).to_have_count(3)
     await page.get_by_placeholder("What has the fleet learned?").fill("refund")
     await page.get_by_role("button", name="Search").click()
+    await expect(page.locator(".memory .prose")).to_have_text(["Refunds need an idempotency key"])
+    await page.goto("/#/memory?query=replica")
+    await expect(page.locator(".memory", has_text="replica")).to_contain_text("superseded")
+    await page.goto("/#/memory?context=Shop")
     await expect(page.locator(".memory .prose")).to_have_text(["Refunds need an idempotency key"])
     assert await bus.log.head() == head
 
@@ -216,30 +339,68 @@ async def test_health_shows_how_far_a_consumer_is_behind(page, bus):
     await expect(panel(page, "Events by type")).to_contain_text("timeline.appended3")
 
 
+async def test_the_overview_counts_what_consumers_have_parked(page, bus):
+    def fail(entry):
+        raise ValueError("no")
+
+    await bus.timeline.append("thread:news", source="a", summary="poison")
+    await bus.consumers.run("audit", fail, follow=False, start="beginning", attempts=1)
+    await page.goto("/")
+    await expect(page.locator(".tile", has_text="Parked").locator("strong")).to_have_text("1")
+
+
+async def test_each_line_has_its_own_direction_and_code_reads_from_the_left(page, bus):
+    hebrew = "האם למחוק את התיקייה"
+    text = f"{hebrew}\nrm -rf ./build/\n{hebrew} `./dist/`\n```sh\n./out/ \u202eabc\n```"
+    await bus.timeline.append("thread:t", source="a", summary=text)
+    await page.goto("/#/threads")
+    await expect(page.locator(".prose pre")).to_have_text("./out/ \\u202eabc")
+    goes_right = """(prose, piece) => {
+      const walker = document.createTreeWalker(prose, NodeFilter.SHOW_TEXT);
+      while (!walker.nextNode().data.includes(piece));
+      const node = walker.currentNode, start = node.data.indexOf(piece), range = new Range();
+      const left = (at) => {
+        range.setStart(node, at);
+        range.setEnd(node, at + 1);
+        return range.getClientRects()[0].left;
+      };
+      return [...piece].slice(1).every((_, at) => left(start + at) < left(start + at + 1));
+    }"""
+    pieces = {"rm -rf ./build/": True, "./dist/": True, "./out/": True, hebrew: False}
+    assert {piece: await page.locator(".prose").evaluate(goes_right, piece) for piece in pieces} == pieces
+
+
 async def test_what_agents_write_stays_text_on_every_page(page, bus):
     agent, thread, work = bus.as_agent(MARKUP).in_project(MARKUP), f"thread:{MARKUP}", f"work:{MARKUP}"
     await agent.signals.update(f"agent:{MARKUP}", {"focus": MARKUP})
     await agent.work.create(MARKUP, {"title": MARKUP}, signals={"status": MARKUP})
     await agent.claims.acquire(work)
     await agent.memory.store(MARKUP, context=MARKUP)
-    for kind in (MARKUP, "handoff", "hitl-required"):
+    for kind in (MARKUP, "handoff"):
         await agent.timeline.append(
             thread, kind=kind, summary=MARKUP, tags=[MARKUP], payload=MARKUP, parent_correlation_id=MARKUP
         )
+    asked = await agent.timeline.append(
+        thread, kind="hitl-required", summary=f"`{MARKUP}`", choices=[MARKUP, "No"]
+    )
     for address in (
         "overview",
         "threads",
         "work",
         "fleet",
         "memory",
+        "inbox",
+        "digest",
+        f"post/{asked.position}",
+        f"search?words={MARKUP}",
         f"chain?id={MARKUP}",
         f"entity?entity={work}",
     ):
         await page.goto(f"/#/{address}")
-        await expect(page.locator(f'.view[data-key^="#/{address[:4]}"]')).to_contain_text(MARKUP)
+        await expect(page.locator(f'.view[data-page^="{address[:4]}"]')).to_contain_text(MARKUP)
         await expect(page.locator("main img, #made, main a:not([href^='#/'])")).to_have_count(0)
     await page.get_by_label("Project", exact=True).select_option(MARKUP.lower())
-    await page.get_by_role("navigation").get_by_text("Memory").click()
+    await tab(page, "Memory").click()
     await expect(page.locator(".memory .project")).to_have_text(MARKUP.lower())
     await expect(page.locator("#made")).to_have_count(0)
 
@@ -255,11 +416,16 @@ async def test_events_of_any_shape_or_size_are_shown(page, bus, server):
         "correlationId": {},
     }
     server.client.zadd("acmi:thread:old:timeline", {json.dumps(odd): 1, b"plain \xff": float("inf")})
-    await bus.timeline.append("thread:old", source="a" * 250, summary="x" * 900_000, ts=4_000_000_000_000)
+    await bus.timeline.append(
+        "thread:old", source="a" * 250, summary="x" * 90_000 + " The end", ts=4_000_000_000_000
+    )
     await page.goto("/#/threads")
-    texts = ["plain", "892,000 more characters", '{"b": 1}']
+    texts = ["plain", "86,008 more characters", '{"b": 1}']
     await expect(page.locator(".post .prose")).to_contain_text(texts)
-    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.get_by_role("link", name="Read it whole").click()
+    await expect(page).to_have_url(re.compile(r"/#/post/\d+$"))
+    await expect(page.locator(".prose")).to_have_text(["x" * 90_000 + " The end"])
+    await page.set_viewport_size(PHONE)
     await page.goto("/")
     await expect(panel(page, "Live").locator(".post")).to_have_count(3)
     assert await page.evaluate("document.documentElement.scrollWidth") == 390
@@ -268,8 +434,12 @@ async def test_events_of_any_shape_or_size_are_shown(page, bus, server):
 async def test_a_bad_address_names_its_fault(page):
     await page.goto("/#/entity?entity=work:a&position=soon")
     await expect(page.get_by_role("alert")).to_contain_text("position: must be a position")
-    await page.goto("/#/chain?id=unheard-of")
-    await expect(page.get_by_role("main")).to_contain_text("No event has this correlation id")
+    for address in ("chain?id=unheard-of", "entity?entity=agent:nobody", "nowhere"):
+        await page.goto(f"/#/{address}")
+        await expect(page.get_by_role("alert")).to_contain_text(re.compile("Not found"))
+        await page.goto("/#/post/9")
+        await expect(page.get_by_role("alert")).to_contain_text("no post at 9")
+    await tab(page, "Work").click()
     await expect(page.get_by_role("alert")).to_be_hidden()
 
 
@@ -287,20 +457,3 @@ async def test_it_says_when_it_is_offline_or_paused_and_then_catches_up(page, bu
     await bus.timeline.append("thread:news", source="a", summary="while paused")
     await status.click()
     await expect(panel(page, "Live")).to_contain_text("while paused")
-
-
-async def test_a_browser_signs_in_with_a_token_and_loses_the_page_when_it_is_revoked(page, bus):
-    tokens = bus.as_operator().tokens
-    token = (await tokens.create("operator", read_only=True)).secret
-    await bus.timeline.append("thread:news", source="coder", summary="for members only")
-    assert (await page.goto("/")).status == 401
-    await page.locator("input[type=password]").fill(token)
-    await page.keyboard.press("Enter")
-    await expect(panel(page, "Live")).to_contain_text("for members only")
-    await page.get_by_role("button", name="Sign out").click()
-    await page.locator("input[type=password]").fill(token)
-    await page.keyboard.press("Enter")
-    await expect(panel(page, "Agents")).to_contain_text("coder")
-    await tokens.revoke(token)
-    await expect(page.get_by_role("alert")).to_contain_text("no longer accepted")
-    await expect(page.get_by_role("main")).to_be_empty()

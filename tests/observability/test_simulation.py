@@ -25,7 +25,7 @@ async def test_watch_serves_a_busy_console_from_a_store_that_it_removes(env, ser
             url = re.search(r"http://\S+/", demo.stdout.readline())[0]
 
             async def posts():
-                return (await http.get(f"{url}console/api/overview")).json()["posts"]
+                return (await http.get(f"{url}console/api/overview")).json()["posts"]["rows"]
 
             assert (await eventually(posts))[-1]["source"] == "planner"
             assert list(scratch.iterdir())

@@ -3,14 +3,12 @@
 import json
 import shutil
 import subprocess
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from support.processes import ACMI_BUS
-from support.programs import required
+from support.programs import installed, required
 
 SDK = "@modelcontextprotocol/client@2.6.0"
 CONFORMANCE = "@modelcontextprotocol/conformance@0.1.16"
@@ -24,20 +22,6 @@ SCENARIOS = [
     "server-sse-multiple-streams",
     "dns-rebinding-protection",
 ]
-
-
-def installed(package):
-    """The folder whose node_modules holds it. It appears whole, so parallel runs cannot clash."""
-    folder = Path(__file__).parents[2] / ".tools" / f"mcp-{package.rpartition('/')[2]}"
-    if not folder.exists():
-        folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            draft = Path(scratch, "package")
-            options = ["--no-package-lock", "--no-save", "--ignore-scripts", "--no-audit", "--no-fund"]
-            subprocess.run([required("npm"), "install", *options, "--prefix", draft, package], check=True)
-            with suppress(OSError):
-                draft.rename(folder)
-    return folder
 
 
 def node(*arguments, **options):

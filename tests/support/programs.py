@@ -2,6 +2,10 @@
 
 import os
 import shutil
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -11,3 +15,17 @@ def required(name):
     if path := shutil.which(name):
         return path
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def installed(package):
+    """The folder whose node_modules holds an npm package. It appears whole, so runs cannot clash."""
+    folder = Path(__file__).parents[2] / ".tools" / f"npm-{package.rpartition('/')[2]}"
+    if not folder.exists():
+        folder.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            draft = Path(scratch, "package")
+            options = ["--no-package-lock", "--no-save", "--ignore-scripts", "--no-audit", "--no-fund"]
+            subprocess.run([required("npm"), "install", *options, "--prefix", draft, package], check=True)
+            with suppress(OSError):
+                draft.rename(folder)
+    return folder

@@ -240,15 +240,19 @@ class ResourceClaims(Capability):
         return [Released(entry.data["resource"], True, entry.position) for entry in receipt.entries]
 
     async def free(
-        self, resource: str, *, by: str | None = None, project: str | None = None
+        self, resource: str, *, by: str | None = None, project: str | None = None, holder: str | None = None
     ) -> Sequence[ClaimRow]:
-        """End the claims in the way of a resource, and tell their holders. By default `by` is the caller."""
+        """End the claims in the way of a resource, and tell their holders.
+
+        `by` is a person; by default the caller. With `holder`, a claim that has changed hands is left alone.
+        """
         self._caller.check_person(by and ids.person(by, "by"), "free a claim that is not their own")
         resource, person = resources.normalised(resource), ids.person(by or self._caller.person or "", "by")
 
         async def decide() -> Change[Sequence[ClaimRow]]:
             snapshot = await self._search.rivals(resource, self._project(project))
             live = [claim for claim in snapshot.value if claim.expires_at > snapshot.now_ms]
+            live = [claim for claim in live if holder in (None, claim.holder)]
             changes = [claim.taken_away(snapshot, person) for claim in live]
             return replace(Change.join(changes), essential=True, result=[claim.row() for claim in live])
 
