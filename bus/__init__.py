@@ -27,9 +27,10 @@ from acmi_bus.bus.custody.reconciliation import Comparison, Difference
 from acmi_bus.bus.mail.inbox import Inbox, Mail, Message, Order
 from acmi_bus.bus.mail.subscriptions import Membership
 from acmi_bus.bus.memory.adapting import Suppressed
+from acmi_bus.bus.memory.files import Checkout
 from acmi_bus.bus.memory.forgetting import Forgotten
 from acmi_bus.bus.memory.graph import MemoryThread, Unlinked
-from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection
+from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection, Reminders
 from acmi_bus.bus.overview.fleet import FleetSection, Overview, Swept
 from acmi_bus.bus.overview.history import FieldChange, Slot
 from acmi_bus.bus.overview.log_reader import LogSlice
@@ -78,7 +79,15 @@ from acmi_bus.schemas.errors import (
     Unavailable,
     UpgradeRequired,
 )
-from acmi_bus.schemas.memory import Edge, Feedback, Memory, RecalledMemory, Relationship, WrittenMemory
+from acmi_bus.schemas.memory import (
+    Edge,
+    Feedback,
+    Memory,
+    RecalledMemory,
+    Relationship,
+    SimilarMemory,
+    WrittenMemory,
+)
 from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.people import Digest, DigestCounts, DigestRow, ProjectDigest
 from acmi_bus.schemas.search import Hit, HitType

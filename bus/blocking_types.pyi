@@ -167,6 +167,7 @@ class BlockingMemories:
     import_polypack = _waits(Memories.import_polypack)
     preview_delete = _waits(Memories.preview_delete)
     recall = _waits(Memories.recall)
+    remind = _waits(Memories.remind)
     retire = _waits(Memories.retire)
     stats = _waits(Memories.stats)
     store = _waits(Memories.store)

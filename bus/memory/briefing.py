@@ -2,17 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import chain
+from typing import cast
 
 from acmi_bus.bus.coordination.work.briefs import BriefRule
 from acmi_bus.bus.core import Capability
 from acmi_bus.bus.memory import keys, records
+from acmi_bus.bus.memory.records import Record
 from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.coordination import CitingMemory
 from acmi_bus.schemas.memory import Memory
 from acmi_bus.schemas.paging import Page, encode_cursor, offset_and_limit
 
-_BRIEFED = 8
+_BRIEFED, _CONVENTIONS = 8, 6
 _BRIEFED_TOKENS = 1_500
 _CONSIDERED = 24
 _DUTIES = 20
@@ -44,21 +46,38 @@ class Citations(Capability, BriefRule):
 
 class Topics(Capability):
     async def brief(self, agent: str, duties: Callable[[], Awaitable[list[str]]]) -> list[Memory]:
-        """First what anyone has learned about the agent's work and handoffs, then its own most active."""
+        """What is known of the agent's work and handoffs, then its project's conventions, then its own."""
         subscriptions = reads.names("HKEYS", ids.slot_key(f"agent:{agent}", "active_context")).or_else(())
         stored, authored = reads.test("EXISTS", keys.RECORDS), _most_active(f"agent:{agent}", 0, _CONSIDERED)
-        any_stored, own, followed = await self._get(together(stored, authored, subscriptions))
+        projects = dict.fromkeys([self._caller.project, None])
+        procedural = each(_most_active(records.conventions_of(name), 0, _CONSIDERED) for name in projects)
+        any_stored, own, followed, by_project = await self._get(
+            together(stored, authored, subscriptions, procedural)
+        )
         if not any_stored:
             return []
+        from acmi_bus.bus.memory.rivals import newer_first  # and with it the tokenizer
+
         named = dict.fromkeys([*await duties(), *sorted(followed)])
         topics = [name for name in named if name.startswith(("work:", "correlation:"))][:_DUTIES]
         share = max(2, _CONSIDERED // max(1, len(topics)))
         by_topic = await self._get(each(_most_active(name, 0, share) for name in topics))
-        about_duties = set[str]().union(*by_topic)
-        found = await self._fetch(list(dict.fromkeys([*sorted(about_duties), *own])))
-        found.sort(key=lambda memory: (memory["id"] in about_duties, *_prominence(memory)), reverse=True)
+        about_duties, conventions = set[str]().union(*by_topic), set[str]().union(*by_project)
+        known, now_ms = await self._visible(sorted({*about_duties, *conventions, *own}))
+        found = {memory_id: records.as_memory(record, now_ms) for memory_id, record in known.items()}
+        # Of those stored together, as a file's points are, the first comes first.
+        ranked = sorted(
+            found, key=lambda one: (*_prominence(found[one]), -known[one]["position"]), reverse=True
+        )
+        # The project's own conventions come before those of all projects, and leave the agent some places.
+        first = sorted(filter(conventions.__contains__, ranked), key=lambda one: "project" not in found[one])
+        ranked.sort(
+            key=lambda one: (one not in about_duties, one not in first[:_CONVENTIONS], one not in own)
+        )
         briefed, room = list[Memory](), _BRIEFED_TOKENS
-        for memory in found:
+        considered = {one: known[one] for one in ranked[:_CONSIDERED]}
+        for memory_id, mark in newer_first(list(considered), considered).items():
+            memory = cast(Memory, {**found[memory_id], **mark})
             if len(briefed) < _BRIEFED and memory["tokenEstimate"] <= room:
                 briefed.append(memory)
                 room -= memory["tokenEstimate"]
@@ -68,17 +87,15 @@ class Topics(Capability):
         start, limit = offset_and_limit(cursor, limit)
         name = source if ids.label(source, "source").startswith("work:") else f"correlation:{source}"
         members = await self._get(_most_active(name, start, limit + 1))
-        rows = await self._fetch(members[:limit])
+        known, now_ms = await self._visible(members[:limit])
+        rows = [records.as_memory(record, now_ms) for record in known.values()]
         following = encode_cursor(start + limit) if len(members) > limit else None
         return Page(rows, following, lambda count: encode_cursor(start + count))
 
-    async def _fetch(self, memory_ids: Sequence[str]) -> list[Memory]:
-        if not memory_ids:
-            return []
-        snapshot = await self._read(records.read_all(memory_ids))
-        found = records.visible(snapshot.value, snapshot.now_ms)
-        return [
-            records.as_memory(record, snapshot.now_ms)
-            for record in found
-            if self._caller.sees(record.get("project"))
+    async def _visible(self, memory_ids: Sequence[str]) -> tuple[dict[str, Record], int]:
+        """Those that the caller sees, and the time."""
+        found, now_ms = await self._get(records.read_all(memory_ids)), self._engine.views.now_ms()
+        seen = [
+            record for record in records.visible(found, now_ms) if self._caller.sees(record.get("project"))
         ]
+        return {record["id"]: record for record in seen}, now_ms

@@ -54,12 +54,16 @@ class Impressions:
     def note(self, agent: str | None, items: Sequence[RecalledMemory]) -> None:
         if scores := {item["id"]: item["scoreComponents"] for item in items if "scoreComponents" in item}:
             self._unsent.append((agent, scores))
-            if agent and (strong := [item["id"] for item in items if item.get("match") == "strong"]):
-                shown = dict.fromkeys(strong[:_CREDITED_PER_RECALL], self._now_ms())
-                self._unsent_matches.setdefault(agent, {}).update(shown)
+            self.note_matches(agent, [item["id"] for item in items if item.get("match") == "strong"])
             self._start()
             if len(self._unsent) > _UNSENT_RECALLS // 2:
                 self._wanted.set()
+
+    def note_matches(self, agent: str | None, memory_ids: Sequence[str]) -> None:
+        if agent and memory_ids:
+            shown = dict.fromkeys(memory_ids[:_CREDITED_PER_RECALL], self._now_ms())
+            self._unsent_matches.setdefault(agent, {}).update(shown)
+            self._start()
 
     async def take(self, agent: str | None, memory_id: str) -> dict[str, float]:
         """Each showing teaches once, in whichever process takes it first."""
@@ -97,15 +101,14 @@ class Impressions:
             }
             self._unsent.clear()
             matches, self._unsent_matches = self._unsent_matches, {}
-            await self._store.call(*_NOTE([self._key], [_KEPT, _KEPT_S, *chain(*fields.items())]))
+            if fields:
+                await self._store.call(*_NOTE([self._key], [_KEPT, _KEPT_S, *chain(*fields.items())]))
             for agent, shown in matches.items():
-                key, scored = (
-                    self._store.prefix + keys.recalled_by(agent),
-                    zip(shown.values(), shown, strict=True),
-                )
+                key = self._store.prefix + keys.recalled_by(agent)
+                scored: list[Argument] = [part for name, at_ms in shown.items() for part in (at_ms, name)]
                 await self._store.pipeline(
                     [
-                        ("ZADD", key, *chain(*scored)),
+                        ("ZADD", key, *scored),
                         ("ZREMRANGEBYRANK", key, 0, -_CREDITED - 1),
                         ("EXPIRE", key, _KEPT_S),
                     ]
@@ -113,7 +116,7 @@ class Impressions:
         except BusError as error:
             logger.info("could not keep what recalls showed: %s", error)
         self._sending = None
-        if self._unsent:
+        if self._unsent or self._unsent_matches:
             self._start()
 
 

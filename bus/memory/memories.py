@@ -1,7 +1,7 @@
 """Adaptive memory, shared by every agent of a tenant."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack, cast
@@ -17,7 +17,7 @@ from acmi_bus.bus.memory.index.model_choice import Semantic, configured_model
 from acmi_bus.bus.memory.learning import WEIGHTS, Impressions
 from acmi_bus.bus.memory.periods import Period
 from acmi_bus.bus.memory.records import Link, Record
-from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection
+from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection, Reminders
 from acmi_bus.bus.memory.spelling import folded
 from acmi_bus.bus.memory.storing import Proposal
 from acmi_bus.bus.redis import each, reads, together
@@ -158,6 +158,17 @@ class Memories(Adapting, Forgetting):
         if not self._caller.read_only:
             self._engine.shared(Impressions).note(self._caller.agent, found.items)
         return found
+
+    async def remind(
+        self, prompt: str = "", *, paths: Sequence[str] = (), shown: Collection[str] = ()
+    ) -> Reminders:
+        """Up to three memories to show unasked: strong matches of a prompt, and those that name these files.
+
+        `paths` count from the repository's root. `shown` holds the ids to leave out.
+        """
+        from acmi_bus.bus.memory.reminders import Reminding
+
+        return await Reminding(self._handle).of(prompt, paths, shown)
 
     async def context(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from acmi_bus.schemas.memory import RecalledMemory
+from acmi_bus.schemas.memory import Memory, RecalledMemory
 
 
 @dataclass(slots=True)
@@ -19,6 +19,12 @@ class Recollection:
         if "selectionCount" in self.metadata:
             return self.metadata | counted | {"selectionCount": len(items)}
         return self.metadata | counted | {"neighborCount": sum("distance" in item for item in items)}
+
+
+@dataclass(slots=True)
+class Reminders:
+    items: list[Memory]
+    outdated: list[str]  # ids that matched too, and are left out because a newer memory seems to correct them
 
 
 class ImportReport(TypedDict):

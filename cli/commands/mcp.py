@@ -11,8 +11,6 @@ from acmi_bus.cli.hosts.server_entry import checked_url
 from acmi_bus.mcp_server.window.repository import plain_folder, repository_of
 from acmi_bus.schemas import ids
 
-_ON = ("", "on", "1", "true", "yes")  # a misspelt "off" must not store a conversation
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -27,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> None:
     # These take a second to import, and `--help` need not wait.
     from acmi_bus.mcp_server.stdio import serve_stdio
-    from acmi_bus.mcp_server.window.window import Launch
+    from acmi_bus.mcp_server.window.window import Launch, is_on
     from acmi_bus.workers.runner import stand_in_for_worker
 
     settings, token = Settings.from_env(), os.environ.get("ACMI_TOKEN", "").strip() if args.url else ""
@@ -42,7 +40,7 @@ async def run(args: argparse.Namespace) -> None:
             group=None if token else ids.agent(args.agent or name, "--agent"),
             is_leased=settings.agent is None,
             repository=repository_of(folder) or (plain_folder(folder) if is_chosen else None),
-            keeps_last_words=os.environ.get("ACMI_LAST_WORDS", "").strip().lower() in _ON,
+            keeps_last_words=is_on("ACMI_LAST_WORDS"),
         )
     gc.freeze()  # the collector need never walk the imported modules again
     if args.url:

@@ -1,9 +1,10 @@
 import argparse
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, get_args
 
-from acmi_bus.bus import Bus
+from acmi_bus.bus import Bus, Checkout
 from acmi_bus.cli.output import (
     add_json_flag,
     counted,
@@ -15,6 +16,7 @@ from acmi_bus.cli.output import (
     show_value,
 )
 from acmi_bus.cli.projects import connect_here
+from acmi_bus.mcp_server.window.repository import repository_of
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.memory import RESPONDS_TO, MemoryClass
 from acmi_bus.schemas.paging import all_rows
@@ -87,6 +89,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> None:
     async with connect_here(args.project, writes=args.act is _store) as bus:
         result, show = await args.act(bus, args)
+        if args.act in (_recall, _context, _get, _citing, _thread) and (here := repository_of(Path.cwd())):
+            Checkout(here.root).mark(result.get("items", [result]), bus.caller.project)
     (show_json if args.json else show)(result)
 
 

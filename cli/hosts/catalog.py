@@ -146,6 +146,7 @@ HOSTS = {
                     "ACMI_PROJECT",
                     "ACMI_TENANT_ID",
                     "ACMI_LAST_WORDS",
+                    "ACMI_UNASKED_RECALL",
                     "CODEX_HOME",
                 ],
                 "required": True,  # or the first request to the model may go without our tools

@@ -26,8 +26,10 @@ def hook_entries(host: str, command: str, server: str | None) -> Entries:
     match host:
         case "claude-code":
             # At startup it cannot call a server yet, so the first prompt brings the bootstrap.
-            entries = group("SessionStart", matcher="clear|compact") | group("UserPromptSubmit")
-            entries |= group("PostToolUse", "agent_id") | group("PostToolUseFailure", "agent_id")
+            entries = group("SessionStart", matcher="clear|compact") | group("UserPromptSubmit", "prompt")
+            touched = {name: f"${{tool_input.{name}}}" for name in ("file_path", "notebook_path", "command")}
+            entries |= group("PostToolUse", "agent_id", "cwd", tool_input=touched)
+            entries |= group("PostToolUseFailure", "agent_id")
             entries |= group("Stop", "last_assistant_message")
             idle = {"command": f"{command} --idle", "timeout": IDLE_S + 120, "asyncRewake": True}
             entries["Stop"].append({"hooks": [run | idle]})
@@ -41,7 +43,8 @@ def hook_entries(host: str, command: str, server: str | None) -> Entries:
                 entries |= group("PostCompact", "compact_summary")
             return entries
         case "codex":  # it fails a hook that names a field which the event lacks
-            entries = group("SessionStart") | group("UserPromptSubmit") | group("PostToolUse")
+            entries = group("SessionStart") | group("UserPromptSubmit", "prompt")
+            entries |= group("PostToolUse", "cwd", "tool_input")
             entries |= group("Stop", "last_assistant_message")
             if server:
                 entries |= group("PreToolUse", "cwd", "tool_name", "tool_input", matcher="apply_patch")

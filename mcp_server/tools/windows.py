@@ -4,6 +4,7 @@ from typing import Any
 
 from acmi_bus.bus import Bus
 from acmi_bus.mcp_server.tool import Reply, Tools
+from acmi_bus.mcp_server.tools.memory_replies import shortened
 
 tools = Tools(camel_case=False)
 
@@ -63,6 +64,12 @@ async def window_edit(bus: Bus, paths: list[str]) -> Reply:
     blocked = await bus.claims.blocking(paths)
     noted = bus.caller.group and not blocked
     return {"blocked": blocked, "overlaps": await bus.windows.note_edit(paths) if noted else []}
+
+
+@tools.that("reads")
+async def window_recall(bus: Bus, prompt: str, paths: list[str], shown: list[str]) -> Reply:
+    found = await bus.memory.remind(prompt, paths=paths, shown=set(shown))
+    return {"items": list(map(shortened, found.items)), "outdated": found.outdated}
 
 
 @tools.that("overwrites")

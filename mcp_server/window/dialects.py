@@ -133,6 +133,9 @@ class HookEvent:
         """With links followed, so that a file has one name."""
         if not _EDITING_TOOL.match(self.text("tool_name")):
             return []
+        return self.named_files()
+
+    def named_files(self) -> list[Path]:
         names = filter(None, _paths(self.fields.get("tool_input")))
         return list(dict.fromkeys(Path(os.path.realpath(Path(self.text("cwd"), name))) for name in names))
 

@@ -18,11 +18,12 @@ from acmi_bus.mcp_server.window.edit_check import check_edit
 from acmi_bus.mcp_server.window.hook_socket import IDLE_S, WAKE
 from acmi_bus.mcp_server.window.ledger import Ledger, Session, digest, open_ledger
 from acmi_bus.mcp_server.window.session_mail import SessionMail
+from acmi_bus.mcp_server.window.unasked import UnaskedRecall
 from acmi_bus.mcp_server.window.window import Window
 
 logger = logging.getLogger(__name__)
 
-_DEADLINE_S = 10  # hosts are told to wait 15
+_DEADLINE_S = 12  # hosts are told to wait 15
 _VISIT_S = 9  # sooner, so that a bus which does not answer counts as down
 # A bus that is down must not slow every tool call, so for a minute after a failure it gets little time.
 _IMPATIENT_S, _IMPATIENCE_LASTS_S = 0.25, 60
@@ -43,6 +44,7 @@ class Hooks:
         self._has_briefed = False
         self._shown_news: dict[str, int] = {}  # by session: the window's count of news when it had seen all
         self._warnings: list[str] = []
+        self._unasked = UnaskedRecall(window, self._session)
         self._waiters: dict[str, asyncio.Task[str]] = {}
 
     async def answer(self, event: HookEvent) -> HookAnswer:
@@ -90,6 +92,7 @@ class Hooks:
             return ""  # what a subagent is shown never reaches the agent that the mail is for
         if waiter := self._waiters.pop(event.session, None):
             waiter.cancel()
+        await self._unasked.search(event)
         text, news = "", window.news
         if is_start or self._shown_news.get(event.session) != news:
             async with self._visit(event) as (mail, session):
@@ -104,7 +107,8 @@ class Hooks:
             if self._is_resident and not mail.has_more:
                 self._shown_news[event.session] = news
         warnings, self._warnings = self._warnings, []
-        return "\n\n".join(filter(None, [*warnings, text]))
+        text = "\n\n".join(filter(None, [*warnings, text]))
+        return "\n\n".join(filter(None, [text, await self._unasked.text(event, beside=text)]))
 
     async def _refusal(self, event: HookEvent) -> str:
         if not (files := event.edited_files()):
@@ -227,6 +231,7 @@ class Hooks:
             raise
 
     async def close(self) -> None:
+        self._unasked.close()
         for waiter in self._waiters.values():
             waiter.cancel()
         await self.window.close(is_exit=self._is_resident)

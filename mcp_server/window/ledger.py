@@ -26,6 +26,8 @@ class Session:
     briefed_as: str | None = None  # the lease of the window whose bootstrap it has; empty for a fixed agent
     was_interrupted: bool = False  # at the end of this turn
     waiter: str = ""  # the one hook that may wake this session
+    reminded: list[str] = field(default_factory=list)  # the ids of the memories that it has been shown
+    touched: list[str] = field(default_factory=list)  # digests of the files that it has read or edited
 
     @property
     def direct_cursor(self) -> str:

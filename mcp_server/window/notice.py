@@ -8,6 +8,7 @@ from typing import Any
 from acmi_bus.schemas.times import iso
 
 ROOM = 9_500  # in the unit that the host counts in; each takes 10,000
+MEMORIES, MEMORIES_BYTES = 3, 1_200  # 300 tokens
 
 Length = Callable[[str], int]
 
@@ -19,6 +20,7 @@ _WARNING = (
 )
 _FRAME_CHARACTERS = 700
 _FILES = 3
+_MEMORY_FIELDS = ("id", "author", "content", "missingFiles")
 # What JSON leaves bare, yet could start a line, reorder text, or close the tag that a host wraps us in.
 _UNSAFE = re.compile(r"[<>\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -52,6 +54,22 @@ def mail(
     )
 
 
+def memories(found: Sequence[Mapping[str, Any]]) -> str:
+    lines = [f"[acmi-bus] Memories that may bear on this; memory_get reads one in full. {_WARNING}"]
+    room = MEMORIES_BYTES - _bytes(lines[0])
+    outlines = [{name: memory[name] for name in _MEMORY_FIELDS if name in memory} for memory in found]
+    shown = {}
+    # The shortest first, so that what they do not need goes to the others.
+    for count, fields in enumerate(sorted(outlines, key=lambda fields: _bytes(quoted(fields)))):
+        shown[fields["id"]] = line = _fitted(dict(fields), room // (len(found) - count) - 1, _bytes)
+        room -= _bytes(line) + 1
+    return "\n".join(lines + [shown[memory["id"]] for memory in found])
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode())
+
+
 def refusal(blocked: Mapping[str, Mapping[str, Any]]) -> str:
     lines = [
         f"{quoted(path)} is under the claim {quoted(claim['resource'])}, which {quoted(claim['holder'])} "
@@ -78,9 +96,6 @@ def overlap(edits: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _line(message: Mapping[str, Any], room: int, length: Length) -> str:
-    def size(value: Any) -> int:
-        return length(quoted(value))
-
     place = str(message.get("source_key", "")).removeprefix("acmi:").removesuffix(":timeline")
     fields = {
         "from": message.get("source"),
@@ -91,7 +106,13 @@ def _line(message: Mapping[str, Any], room: int, length: Length) -> str:
         "summary": str(message.get("summary", ""))[: room + 1],
         "payload": message.get("payload"),
     }
-    fields = {name: value for name, value in fields.items() if value}
+    return _fitted({name: value for name, value in fields.items() if value}, room, length)
+
+
+def _fitted(fields: dict[str, Any], room: int, length: Length) -> str:
+    def size(value: Any) -> int:
+        return length(quoted(value))
+
     if size(fields) > room:
         fields["truncated"] = True
         fields.pop("payload", None)

@@ -1,8 +1,11 @@
 """Shows one session its mail, each message once, and acknowledges none of it."""
 
+import asyncio
+
 from acmi_bus.mcp_server.window import notice
 from acmi_bus.mcp_server.window.ledger import Ledger, Session, digest, position
 from acmi_bus.mcp_server.window.link import Reply
+from acmi_bus.mcp_server.window.missing_files import checkout_of
 from acmi_bus.mcp_server.window.window import Window
 from acmi_bus.schemas.coordination import EDIT_OVERLAP
 
@@ -27,8 +30,13 @@ class SessionMail:
         reply = await self._window.ask("acmi_bootstrap", timelineLimit=5, max_bytes=_BRIEFING_BYTES)
         if not with_last_words:
             reply.pop("last_words", None)
+        memories = [memory for memory in reply.get("memories") or () if "id" in memory]
+        if memories and (own := self._window.launch.repository):
+            await asyncio.to_thread(checkout_of(own.root).mark, memories, self._window.who.project)
         text = notice.briefing(reply, notice.ROOM * 6 // 10, self._length)
         self._session.start_over()
+        self._session.touched = []
+        self._session.reminded = [memory["id"] for memory in memories if memory["id"] in text]
         mail = await self.news(_PAGE_AT_START, notice.ROOM - self._length(text))
         self._session.briefed_as = self._window.lease
         return f"{text}\n\n{mail}".strip()

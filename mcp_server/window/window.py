@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import math
+import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,11 @@ logger = logging.getLogger(__name__)
 
 _BUSY_S = 3_600  # a turn that the user interrupts ends with no hook, so it counts as over after this long
 _LOOK_FOR_CLAIMS_S = 60  # for those taken in its name by another process
+_ON = ("", "on", "1", "true", "yes")  # a misspelt "off" must not store a conversation
+
+
+def is_on(setting: str) -> bool:
+    return os.environ.get(setting, "").strip().lower() in _ON
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Launch:
     repository: Repository | None = None
     project: str | None = None  # ACMI_PROJECT
     keeps_last_words: bool = False
+    recalls_unasked: bool = field(default_factory=partial(is_on, "ACMI_UNASKED_RECALL"))
 
 
 class Window:

@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from acmi_bus.mcp_server.window.dialects import DIALECTS, HookEvent
 from acmi_bus.mcp_server.window.hook_socket import HOOK_TOOL
 from acmi_bus.mcp_server.window.hooks import HookAnswer, Hooks
 from acmi_bus.mcp_server.window.link import Link, Who
+from acmi_bus.mcp_server.window.missing_files import MEMORIES_IN, marked
 from acmi_bus.mcp_server.window.paths import as_claimed
 from acmi_bus.mcp_server.window.repository import repository_of
 from acmi_bus.mcp_server.window.window import Launch, Window
@@ -64,7 +66,11 @@ class Windows:
                 for name, value in arguments.items()
             }
         try:
-            answer = await run(await window.ready(), tool, arguments)
+            call = partial(run, who := await window.ready(), tool)
+            if tool in MEMORIES_IN and (own := self._launch.repository or repository_of(self._folder)):
+                answer = await marked(call, tool, arguments, own.root, who.project)
+            else:
+                answer = await call(arguments)
         except BusError as error:
             return failure(error, tool)
         if tool == "acmi_claim":

@@ -74,6 +74,8 @@ def test_three_windows_in_two_repositories(desk, host, server):
             CHECK,
             say("the cart is mine"),
             Call("memory_store", content="The cart keeps prices in cents"),
+            Call("memory_store", content="Every line of notes.md is one word"),
+            Call("memory_store", content="Commit subjects are imperative", memory_class="procedural"),
         ],
     )
     assert is_named(turn, f"{host}-shop-1")
@@ -82,7 +84,7 @@ def test_three_windows_in_two_repositories(desk, host, server):
     two, blog = desk.open(host, fix), desk.open(host, desk.repository("blog"))
     recall = Call("memory_recall", query="cart prices")
     turn = two.turn(
-        "Help out.",
+        "Help out with the cart prices.",
         [
             Write("src/cart.py", "total = 1\n"),
             CHECK,
@@ -98,6 +100,8 @@ def test_three_windows_in_two_repositories(desk, host, server):
     assert "status=3" in checked and "in cents" in recalled
     assert turn.news.count("Another open window works on this file") == 1
     assert (fix / "notes.md").read_text() == "three\n"
+    for unasked in ("prices in cents", "is one word", "subjects are imperative"):
+        assert turn.news.count(unasked) == 1
 
     turn = blog.turn("Write a post.", [Write("src/cart.py", "total = 2\n"), recall])
     assert is_named(turn, f"{host}-blog-1") and (blog.folder / "src/cart.py").exists()

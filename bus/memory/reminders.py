@@ -1,0 +1,119 @@
+"""The memories worth showing unasked. To find that there are none, Redis need not be asked."""
+
+import asyncio
+import contextvars
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from acmi_bus.bus.core import Capability, Engine
+from acmi_bus.bus.memory import files, keys, records, rivals
+from acmi_bus.bus.memory.learning import Impressions
+from acmi_bus.bus.memory.results import Reminders
+from acmi_bus.bus.redis import reads
+from acmi_bus.schemas.errors import BusError
+
+if TYPE_CHECKING:
+    from acmi_bus.bus.memory.index.index import Index
+
+    type _Current = tuple[Index, dict[str, float]]
+
+_SHOWN = 3
+_PATHS, _NAMING = 20, 30
+_PROMPT_CHARACTERS, _SENTENCES, _SENTENCE_WORDS = 2_000, 4, 4
+_SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n")
+_GATHERING_S = 1
+
+
+class StandingIndex:
+    """This process's index, followed in the background from the first time that it is asked for."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._current: _Current | None = None
+        self._is_stale = True
+        self._refreshing = asyncio.Lock()
+        self._watch = engine.listener.watch()
+        engine.listener.register(self._watch, {keys.CHANGED})
+        self._following = asyncio.create_task(self._follow(), context=contextvars.Context())
+        engine.closing.push_async_callback(self._stop)
+
+    async def current(self) -> _Current | None:
+        """None while there are no memories, so that numpy need not be loaded."""
+        async with self._refreshing:
+            if self._is_stale or self._watch.woken.is_set() or self._engine.views.owes_writes:
+                self._is_stale = True  # until the refresh has succeeded
+                self._watch.woken.clear()
+                if self._current or await self._engine.views.get(reads.test("EXISTS", keys.RECORDS)):
+                    from acmi_bus.bus.memory.index_updater import IndexUpdater
+
+                    self._current = await self._engine.shared(IndexUpdater).current()
+                self._is_stale = False
+        if self._current:
+            self._current[0].advance_clock(self._engine.views.now_ms())
+        return self._current
+
+    async def _follow(self) -> None:
+        while await self._watch.woken.wait():
+            await asyncio.sleep(_GATHERING_S)
+            with suppress(BusError):
+                await self.current()
+
+    async def _stop(self) -> None:
+        self._engine.listener.unregister(self._watch)
+        self._following.cancel()
+        await asyncio.wait([self._following])
+
+
+class Reminding(Capability):
+    async def of(self, prompt: str, paths: Sequence[str], shown: Collection[str]) -> Reminders:
+        if not (current := await self._engine.shared(StandingIndex).current()):
+            return Reminders([], [])
+        index, weights = current
+        matches = await self._matches(index, weights, prompt[:_PROMPT_CHARACTERS]) if prompt.strip() else {}
+        naming = [memory_id for path in paths[:_PATHS] for memory_id in self._may_name(index, path)]
+        strong = [memory_id for memory_id, is_strong in matches.items() if is_strong]
+        if all(memory_id in shown for memory_id in [*strong, *naming]):
+            return Reminders([], [])
+
+        snapshot = await self._read(records.read_all(list(dict.fromkeys([*matches, *naming]))))
+        known = {record["id"]: record for record in records.visible(snapshot.value, snapshot.now_ms)}
+        for memory_id in filter(known.__contains__, naming):
+            names = files.named_in(known[memory_id]["content"])
+            if any(files.is_name_of(name, path) for name in names for path in paths[:_PATHS]):
+                strong.append(memory_id)
+        ordered = rivals.newer_first([each for each in dict.fromkeys(strong) if each in known], known)
+        due = [memory_id for memory_id, mark in ordered.items() if not mark and memory_id not in shown]
+        items: list[Any] = [records.as_memory(known[each], snapshot.now_ms) for each in due[:_SHOWN]]
+        if not self._caller.read_only:
+            self._engine.shared(Impressions).note_matches(self._caller.agent, due[:_SHOWN])
+        return Reminders(items, [memory_id for memory_id, mark in ordered.items() if mark])
+
+    async def _matches(self, index: Index, weights: dict[str, float], prompt: str) -> dict[str, bool]:
+        """Each with whether it is strong. A prompt may have several subjects, one to a sentence."""
+        from acmi_bus.bus.memory.retrieval import COMPARED, Retrieval, Scope
+
+        scope = Scope.checked(None, False, COMPARED, None, self._caller.project)
+        sentences = [part for part in _SENTENCE_END.split(prompt) if len(part.split()) >= _SENTENCE_WORDS]
+        matches: dict[str, bool] = {}
+        for query in dict.fromkeys([prompt, *sentences[:_SENTENCES]]):
+            search, _ = await Retrieval(self._handle).search(index, query, scope, semantic=True)
+            hits = search.select(weights, COMPARED, direct=True)
+            if any(hit.strong for hit in hits):
+                matches |= {hit.memory_id: hit.strong or matches.get(hit.memory_id, False) for hit in hits}
+        return matches
+
+    def _may_name(self, index: Index, path: str) -> list[str]:
+        """The memories that hold every term of the file's name, the most present first."""
+        import numpy as np
+
+        from acmi_bus.bus.memory.index.entry import term_hash
+        from acmi_bus.bus.memory.index.tokenizer import terms
+
+        wanted = terms(path.rpartition("/")[2])
+        rows = np.flatnonzero(index.admitted(None, False, self._caller.project) & bool(wanted))
+        for term in reversed(wanted):  # the whole name comes last, and is the rarest
+            rows = np.intersect1d(rows, index.postings.of(term_hash(term)).rows)
+        activation, _ = index.standing(rows)
+        return [index.ids[row] for row in rows[np.lexsort((-rows, -activation))[:_NAMING]].tolist()]
