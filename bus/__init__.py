@@ -30,7 +30,7 @@ from acmi_bus.bus.memory.adapting import Suppressed
 from acmi_bus.bus.memory.files import Checkout
 from acmi_bus.bus.memory.forgetting import Forgotten
 from acmi_bus.bus.memory.graph import MemoryThread, Unlinked
-from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection, Reminders
+from acmi_bus.bus.memory.results import ImportReport, MarkdownReport, MemoryStats, Recollection, Reminders
 from acmi_bus.bus.overview.fleet import FleetSection, Overview, Swept
 from acmi_bus.bus.overview.history import FieldChange, Slot
 from acmi_bus.bus.overview.log_reader import LogSlice

@@ -161,9 +161,11 @@ class BlockingMemories:
     contexts = _waits(Memories.contexts)
     delete = _waits(Memories.delete)
     embed = _waits(Memories.embed)
+    export_markdown = _waits(Memories.export_markdown)
     feedback = _waits(Memories.feedback)
     get = _waits(Memories.get)
     graph: BlockingGraph
+    import_markdown = _waits(Memories.import_markdown)
     import_polypack = _waits(Memories.import_polypack)
     preview_delete = _waits(Memories.preview_delete)
     recall = _waits(Memories.recall)

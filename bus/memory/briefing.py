@@ -78,7 +78,8 @@ class Topics(Capability):
         considered = {one: known[one] for one in ranked[:_CONSIDERED]}
         for memory_id, mark in newer_first(list(considered), considered).items():
             memory = cast(Memory, {**found[memory_id], **mark})
-            if len(briefed) < _BRIEFED and memory["tokenEstimate"] <= room:
+            is_copy = any(other["content"] == memory["content"] for other in briefed)  # from two files, say
+            if not is_copy and len(briefed) < _BRIEFED and memory["tokenEstimate"] <= room:
                 briefed.append(memory)
                 room -= memory["tokenEstimate"]
         return briefed

@@ -5,6 +5,7 @@ ENTRIES = "acmi-bus:memory:entries"  # hash: id -> the memory packed for the ind
 CHANGES = "acmi-bus:memory:changes"  # ZSET: id, by the position of its last change or its deletion
 FINGERPRINTS = "acmi-bus:memory:by-fingerprint"  # rows of current memories: fingerprint, id
 LIKENESS = "acmi-bus:memory:likeness"  # the same: one of its signs, its position, id
+SOURCES = "acmi-bus:memory:sources"  # the same, of those from a Markdown file: project, file, id
 CONTEXTS = "acmi-bus:memory:contexts"  # hash: context, "" for none -> count
 RANKING = "acmi-bus:memory:ranking"  # hash: "weights" -> the learned weights
 EDGES = "acmi-bus:memory:edges"  # hash: [source, type, target] -> epoch ms

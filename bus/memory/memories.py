@@ -4,20 +4,24 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
+
+import anyio.to_thread
 
 from acmi_bus.bus.core import Change, Entry, Part, WriteOptions, telemetry
 from acmi_bus.bus.core.change import guess_then
 from acmi_bus.bus.memory import graph, keys, records, storing
 from acmi_bus.bus.memory.adapting import Adapting, check_current, supersession
 from acmi_bus.bus.memory.briefing import Topics
+from acmi_bus.bus.memory.files import Checkout
 from acmi_bus.bus.memory.forgetting import Forgetting
 from acmi_bus.bus.memory.graph import Graph
 from acmi_bus.bus.memory.index.model_choice import Semantic, configured_model
 from acmi_bus.bus.memory.learning import WEIGHTS, Impressions
 from acmi_bus.bus.memory.periods import Period
 from acmi_bus.bus.memory.records import Link, Record
-from acmi_bus.bus.memory.results import ImportReport, MemoryStats, Recollection, Reminders
+from acmi_bus.bus.memory.results import ImportReport, MarkdownReport, MemoryStats, Recollection, Reminders
 from acmi_bus.bus.memory.spelling import folded
 from acmi_bus.bus.memory.storing import Proposal
 from acmi_bus.bus.redis import each, reads, together
@@ -25,12 +29,14 @@ from acmi_bus.schemas import memory as schema
 from acmi_bus.schemas.errors import Conflict, InvalidArgument
 from acmi_bus.schemas.masking import Masking
 from acmi_bus.schemas.memory import Memory, MemoryClass, MemoryPatch, WrittenMemory
-from acmi_bus.schemas.paging import Page
+from acmi_bus.schemas.paging import Page, all_rows
 from acmi_bus.schemas.times import Moment
 
 if TYPE_CHECKING:
     from acmi_bus.bus.memory.retrieval import Retrieval
     from acmi_bus.bus.memory.similar import Similar
+
+_RETIREMENT = {"supersededBy", "consolidatedInto", "withdrawn"}
 
 
 class Memories(Adapting, Forgetting):
@@ -300,6 +306,38 @@ class Memories(Adapting, Forgetting):
         from acmi_bus.bus.memory.polypack import PolypackImport
 
         return await PolypackImport(self._handle).run(folder)
+
+    async def import_markdown(
+        self,
+        paths: str | PathLike[str] | Sequence[str | PathLike[str]],
+        *,
+        root: str | PathLike[str] | None = None,
+        memory_class: MemoryClass | None = None,
+        context: str | None = None,
+        dry_run: bool = False,
+    ) -> MarkdownReport:
+        """Store each point of these Markdown files and folders. A repeat follows what has changed in them.
+
+        Files under `root`, the project's folder, are known by their path from there.
+        """
+        from acmi_bus.bus.memory.markdown_import import MarkdownImport
+
+        named = list(map(Path, [paths] if isinstance(paths, str | PathLike) else paths))
+        return await MarkdownImport(self._handle).run(
+            named, Path(root) if root else None, memory_class, context, dry_run
+        )
+
+    async def export_markdown(
+        self, context: str | None = None, *, retired: bool = False, checkout: Checkout | None = None
+    ) -> str:
+        """The memories that the caller sees, or those of one context, for a person to review."""
+        from acmi_bus.bus.memory.markdown_export import as_markdown
+
+        found = (await all_rows(self.browse, context))[::-1]
+        found = [memory for memory in found if retired or _RETIREMENT.isdisjoint(memory)]
+        if checkout:
+            await anyio.to_thread.run_sync(checkout.mark, found, self._caller.project)
+        return await anyio.to_thread.run_sync(as_markdown, found)
 
     async def _store(self, proposed: Sequence[Proposal], options: WriteOptions) -> list[WrittenMemory]:
         guess = partial(storing.if_all_new, self._engine, proposed)

@@ -157,13 +157,15 @@ def _relist(view: Draft, memory_id: str, old: Record | None, new: Record | None)
 
 
 def _rows(record: Record | None) -> set[tuple[str, str]]:
-    """By which a later store finds the memory."""
+    """By which a later store or import finds the memory."""
     from acmi_bus.bus.memory.similar import likeness_rows
 
     if record is None or "retired" in record:
         return set()
-    own = (keys.FINGERPRINTS, f"{records.fingerprint(record)}\t{record['id']}")
-    return {own, *((keys.LIKENESS, row) for row in likeness_rows(record))}
+    rows = {(keys.LIKENESS, row) for row in likeness_rows(record)}
+    if source := records.imported_from(record):
+        rows.add((keys.SOURCES, f"{records.source_row(record.get('project'), source)}\t{record['id']}"))
+    return rows | {(keys.FINGERPRINTS, f"{records.fingerprint(record)}\t{record['id']}")}
 
 
 def _like_new_at_ms(record: Record) -> int:

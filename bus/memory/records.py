@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict
+from urllib.parse import quote
 
 from pydantic_core import from_json, to_json
 
@@ -162,6 +163,17 @@ def topics(record: Record) -> set[str]:
             cited = [name for field in spellings for name in _names(record["provenance"].get(field))]
             found.update(f"{kind}:{name.removeprefix('work:') if kind == 'work' else name}" for name in cited)
     return found
+
+
+def imported_from(memory: Mapping[str, Any]) -> str | None:
+    """The Markdown file that a record or a memory follows."""
+    source = memory["provenance"].get("source")
+    is_imported = memory["provenance"].get("imported") is True and memory["id"].startswith("md-")
+    return source if is_imported and isinstance(source, str) else None
+
+
+def source_row(project: str | None, source: str) -> str:
+    return f"{project or ''}\t{quote(source)}"
 
 
 def conventions_of(project: str | None) -> str:

@@ -84,11 +84,14 @@ class Reminding(Capability):
             if any(files.is_name_of(name, path) for name in names for path in paths[:_PATHS]):
                 strong.append(memory_id)
         ordered = rivals.newer_first([each for each in dict.fromkeys(strong) if each in known], known)
-        due = [memory_id for memory_id, mark in ordered.items() if not mark and memory_id not in shown]
+        # Two files may say the same, and then one memory stands for both.
+        said = {known[each]["content"]: each for each in sorted(reversed(ordered), key=shown.__contains__)}
+        passed = [each for each, mark in ordered.items() if mark or said[known[each]["content"]] != each]
+        due = [each for each in ordered if each not in passed and each not in shown]
         items: list[Any] = [records.as_memory(known[each], snapshot.now_ms) for each in due[:_SHOWN]]
         if not self._caller.read_only:
             self._engine.shared(Impressions).note_matches(self._caller.agent, due[:_SHOWN])
-        return Reminders(items, [memory_id for memory_id, mark in ordered.items() if mark])
+        return Reminders(items, passed)
 
     async def _matches(self, index: Index, weights: dict[str, float], prompt: str) -> dict[str, bool]:
         """Each with whether it is strong. A prompt may have several subjects, one to a sentence."""

@@ -24,7 +24,7 @@ class Recollection:
 @dataclass(slots=True)
 class Reminders:
     items: list[Memory]
-    outdated: list[str]  # ids that matched too, and are left out because a newer memory seems to correct them
+    passed_over: list[str]  # ids that matched too, but repeat another memory or seem outdated by one
 
 
 class ImportReport(TypedDict):
@@ -33,6 +33,16 @@ class ImportReport(TypedDict):
     memories_skipped: int  # already here, or deleted here since an earlier import
     edges_skipped: int
     notes: list[str]
+
+
+class MarkdownReport(TypedDict):
+    files: int
+    added: int
+    changed: int  # each replaced the memory of its point's earlier wording
+    removed: int  # retired, since their point or their file is gone
+    unchanged: int
+    skipped: int  # still in their file, but deleted or replaced here since an earlier import
+    masked: int
 
 
 class MemoryStats(TypedDict):

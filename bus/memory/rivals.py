@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from acmi_bus.bus.memory import statements
-from acmi_bus.bus.memory.records import Record
+from acmi_bus.bus.memory.records import Record, imported_from
 from acmi_bus.bus.memory.spelling import same_context
 
 _JUDGED = 20  # pairs grow with the square, and few read further
@@ -16,7 +16,7 @@ def are_rivals(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
         if new.get(label) and old.get(label) and not same_context(new[label], old[label]):
             return False
     # The order of a file's points says nothing of their age.
-    if (source := old["provenance"].get("importedFrom")) and source == new["provenance"].get("importedFrom"):
+    if (source := imported_from(old)) and source == imported_from(new):
         return False
     return statements.replaces(statements.read(new["content"]), statements.read(old["content"]))
 

@@ -48,11 +48,11 @@ def likeness_rows(record: Record) -> list[str]:
 
 def _likeness(new: Statement, old: Statement) -> float:
     """Above 1 for what may be a rival, and 0 for what has too little in common."""
-    shared = len({*new.words}.intersection(old.words))
-    overlap = 2 * shared / max(1, len(new.words) + len(old.words))
+    overlap = statements.overlap(new, old)
     if statements.replaces(new, old):
         return 1 + overlap
-    return overlap if shared > 1 and overlap >= _LEAST_OVERLAP else 0
+    shares_one_word = len({*new.words}.intersection(old.words)) == 1
+    return 0 if overlap < (1 if shares_one_word else _LEAST_OVERLAP) else overlap
 
 
 class _Recent(NamedTuple):

@@ -24,7 +24,7 @@ _TOKEN = re.compile(
     rf"[{_UNSPACED}]|(?:[a-z]+-){{1,3}}[0-9]\w*(?:\.[0-9]+)*|"
     rf"{_LETTERS}(?:(?:[./:@'’]|,(?=\d)){_LETTERS})*|[:=;(—]|[,.!?](?!\S)"
 )
-_LABEL = re.compile(r"\s*(?:\[([^\]\n]{1,40})\]|([^:.`\n]{1,120}):\s)")
+_LABEL = re.compile(r"\s*(?:\[([^\]\n]{1,40})\]|((?:[^:.`\n]|\.(?=\w)){1,120}):\s)")
 
 _VERBS = {
     form: verb
@@ -82,6 +82,11 @@ class Statement(NamedTuple):
 
 def read(content: str) -> Statement:
     return _read(content[:_READ_CHARACTERS])
+
+
+def overlap(one: Statement, other: Statement) -> float:
+    """The share of their words that they have in common."""
+    return 2 * len({*one.words}.intersection(other.words)) / max(1, len(one.words) + len(other.words))
 
 
 def replaces(new: Statement, old: Statement) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from acmi_bus.bus import Bus, Checkout
+from acmi_bus.cli.commands.memory_files import export, import_
 from acmi_bus.cli.output import (
     add_json_flag,
     counted,
@@ -81,13 +82,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     action(_diagnose, "list where provenance.responds_to and the edges disagree")
     delete = action(_delete, "delete a memory and its edges", "id")
     delete.add_argument("--yes", action="store_true", help="or else only preview")
+    importing = action(import_, "store each point of Markdown files; a repeat follows their changes")
+    importing.add_argument("paths", nargs="+", metavar="PATH", help="a file such as CLAUDE.md, or a folder")
+    importing.add_argument("-c", "--context", help="default: none")
+    importing.add_argument(
+        "--class", dest="memory_class", choices=get_args(MemoryClass), help="default: by each file's name"
+    )
+    importing.add_argument("--dry-run", action="store_true", help="only count what would change")
+    exporting = action(export, "write the memories as Markdown, for a person to review")
+    exporting.add_argument("file", nargs="?", help="default: stdout")
+    exporting.add_argument("-c", "--context", help="default: every context")
+    exporting.add_argument("--all", action="store_true", help="also the retired")
+    exporting.add_argument("--force", action="store_true", help="replace the file")
     action(_contexts, "count the memories of each context")
     action(_stats, "show counts, the embedding model and the learned weights")
     action(_embed, "compute the embeddings that are missing")
 
 
 async def run(args: argparse.Namespace) -> None:
-    async with connect_here(args.project, writes=args.act is _store) as bus:
+    async with connect_here(args.project, writes=args.act in (_store, import_)) as bus:
         result, show = await args.act(bus, args)
         if args.act in (_recall, _context, _get, _citing, _thread) and (here := repository_of(Path.cwd())):
             Checkout(here.root).mark(result.get("items", [result]), bus.caller.project)

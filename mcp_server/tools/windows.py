@@ -69,7 +69,7 @@ async def window_edit(bus: Bus, paths: list[str]) -> Reply:
 @tools.that("reads")
 async def window_recall(bus: Bus, prompt: str, paths: list[str], shown: list[str]) -> Reply:
     found = await bus.memory.remind(prompt, paths=paths, shown=set(shown))
-    return {"items": list(map(shortened, found.items)), "outdated": found.outdated}
+    return {"items": list(map(shortened, found.items)), "passed_over": found.passed_over}
 
 
 @tools.that("overwrites")

@@ -27,8 +27,8 @@ _FILES, _SEARCHES, _REMEMBERED = 20, 8, 500
 _WORD_WITH_DOT = re.compile(r"(?<![\w.@+/-])[\w@+/-]*\.[\w.@+/-]+")
 # A prompt that only keeps the agent going, or that is our own.
 _NO_SUBJECT = re.compile(
-    r"(?:\W*\b(?:yes|no|ok|okay|sure|please|thanks|thank you|go|on|ahead|continue|proceed|do|it|that|next|done"
-    r"|good|great|stop|try|again|and|now)\b)*\W*\Z|.{0,500}?\[acmi-bus\]",
+    r"(?:\W*\b(?:yes|no|ok|okay|sure|please|thanks|thank you|go|on|ahead|continue|proceed|do|it|that|next"
+    r"|done|good|great|stop|try|again|and|now)\b)*\W*\Z|.{0,500}?\[acmi-bus\]",
     re.IGNORECASE | re.DOTALL,
 )
 
@@ -94,7 +94,7 @@ class UnaskedRecall:
             reply = await window.ask("window_recall", prompt=prompt, paths=paths, shown=shown)
         except BusError as error:
             logger.info("could not recall: %s", error)
-            return {"items": [], "outdated": []}
+            return {"items": [], "passed_over": []}
         self._slow_at_s = -_IMPATIENCE_LASTS_S
         if reply["items"] and (own := window.launch.repository):
             await asyncio.to_thread(checkout_of(own.root).mark, reply["items"], window.who.project)
@@ -105,11 +105,11 @@ class UnaskedRecall:
             del self._searches[search]
         replies = [search.result() for search in reversed(ended)]
         found = {item["id"]: item for reply in replies for item in reply["items"]}
-        outdated = [memory_id for reply in replies for memory_id in reply["outdated"]]
-        if not (found or outdated):
+        passed_over = [memory_id for reply in replies for memory_id in reply["passed_over"]]
+        if not (found or passed_over):
             return ""
         async with self._open_session(event) as (_, session):  # another hook may have shown some meanwhile
             due = [item for item in found.values() if item["id"] not in session.reminded][: notice.MEMORIES]
-            known = dict.fromkeys([*session.reminded, *outdated, *(item["id"] for item in due)])
+            known = dict.fromkeys([*session.reminded, *passed_over, *(item["id"] for item in due)])
             session.reminded = list(known)[-_REMEMBERED:]
         return notice.memories(due) if due else ""
