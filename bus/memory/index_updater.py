@@ -1,6 +1,7 @@
 """Keeps this process's index equal to the views. It is built on the first recall, and never before."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import anyio.to_thread
@@ -35,10 +36,26 @@ class IndexUpdater:
         self._mark = Mark(0, "")
         self._generation = ""
         self._advancing = asyncio.Lock()
+        self._now_ms = engine.views.now_ms
+        self._weights: dict[str, float] = {}
+        self._revision = 0  # counts the changes to the index and the weights
+        self._is_quiet = False
+
+    async def using[T](self, read: Callable[[Index, dict[str, float]], Awaitable[T]]) -> T:
+        """What `read` makes of the current index and weights. It may run twice, and must change nothing.
+
+        While memories rarely change it starts at once, and the check for changes shares its round trip.
+        """
+        if self._is_quiet and (index := self._index) is not None:
+            revision = self._revision
+            index.advance_clock(self._now_ms())
+            result, current = await asyncio.gather(read(index, self._weights), self.current())
+            return result if revision == self._revision else await read(*current)
+        return await read(*await self.current())
 
     async def current(self) -> tuple[Index, dict[str, float]]:
         """The index and the weights, with every write that was acknowledged before this call."""
-        asked_after = self._mark
+        asked_after, revision = self._mark, self._revision
         snapshot = await self._changes(asked_after.position)
         index = self._index
         if index is None or (snapshot.mark, snapshot.value.generation) != (self._mark, self._generation):
@@ -47,7 +64,9 @@ class IndexUpdater:
                     snapshot = await self._changes(self._mark.position)
                 index = await self._advance(snapshot)
         index.advance_clock(snapshot.now_ms)
-        return index, snapshot.value.weights
+        self._revision += snapshot.value.weights != self._weights
+        self._weights, self._is_quiet = snapshot.value.weights, revision == self._revision
+        return index, self._weights
 
     async def _changes(self, after: int) -> Snapshot[_Changes]:
         changed = reads.scored(keys.CHANGES, f"({after}", "+inf", "BYSCORE", "LIMIT", 0, limits.PAGE_ROWS)
@@ -58,10 +77,12 @@ class IndexUpdater:
             entries: _Entries = {}
             if mark := await self._collect(entries, self._mark, snapshot):
                 self._index.update(entries)
+                self._revision += bool(entries)
                 self._mark = mark
                 return self._index
         # This is the first recall, or the views were rebuilt, or the log has lost what the index followed.
         self._index = None
+        self._revision += 1
         while True:
             index, entries = await self._scan(snapshot.mark.position), {}
             following = await self._changes(snapshot.mark.position)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from acmi_bus.bus.memory.index.arrays import Mask
 from acmi_bus.bus.memory.index.entry import context_hash
 from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.model_choice import Semantic
-from acmi_bus.bus.memory.index.query import Query
+from acmi_bus.bus.memory.index.query import Query, has_meaning
 from acmi_bus.bus.memory.index.search import Search
 from acmi_bus.bus.memory.index.selection import Hit, working_set
 from acmi_bus.bus.memory.index_updater import IndexUpdater
@@ -86,7 +87,19 @@ class Retrieval(Capability):
             )
         if len(query) > QUERY_CHARACTERS:
             raise TooLarge(f"has {len(query):,} characters; the limit is {QUERY_CHARACTERS:,}", field="query")
-        index, weights = await self._engine.shared(IndexUpdater).current()
+        return await self._engine.shared(IndexUpdater).using(
+            partial(self._recall, query, scope, reach, semantic)
+        )
+
+    async def _recall(
+        self,
+        query: str,
+        scope: Scope,
+        reach: Reach | None,
+        semantic: Semantic,
+        index: Index,
+        weights: dict[str, float],
+    ) -> Recollection:
         period = scope.period or periods.named_in(query, index.now_ms)
         if period and not periods.has_subject(query):
             return await self._by_time(index, scope._replace(period=period))
@@ -117,6 +130,7 @@ class Retrieval(Capability):
         """A search to use at once, and what a recall's metadata says of its mode."""
         within = scope.context, scope.strict, scope.project, scope.period
         subject = query
+        semantic = has_meaning(query) and semantic
         if semantic and index.runs.any_conversation():
             subject = Query(query, index, index.admitted(*within)).subject()
         meaning, mode = await self._engine.shared(Embeddings).meaning(index, subject, semantic)

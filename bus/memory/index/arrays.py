@@ -21,7 +21,7 @@ def grown(array: NDArray[Any], size: int) -> NDArray[Any]:
     return larger
 
 
-def best(scores: Floats, count: int) -> Ints:
+def best(scores: NDArray[Any], count: int) -> Ints:
     """The places of the `count` highest scores above zero, in no order; a tie goes to the later place."""
     floor = 0.0
     if len(scores) > _FOLD * count:

@@ -11,7 +11,7 @@ from acmi_bus.bus.memory.index.entry import IN_LABEL, term_hash
 from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.languages import foreign_filler
 from acmi_bus.bus.memory.index.postings import TermPostings
-from acmi_bus.bus.memory.index.tokenizer import fragments, is_character_pair, is_word, terms
+from acmi_bus.bus.memory.index.tokenizer import fragments, is_character_pair, is_word, plain_words, terms
 
 MAX_TERMS = 32
 # Rare words count for more than in plain BM25, since meaning is there to stand in for the common ones.
@@ -19,6 +19,11 @@ _RARITY_POWER = 1.5
 # A word counts for less as part of another, and for little if some memory holds it whole.
 _STAND_IN_WEIGHT, _FRAGMENT_WEIGHT = 0.5, 0.1
 _LOOKED_UP_TERMS = 8_000  # more than the longest query has in a script with spaces
+
+
+def has_meaning(query: str) -> bool:
+    """False for hashes, codes and versions alone. To a model, any two of a kind look alike."""
+    return any(not word.isascii() or word.isalpha() for word in plain_words(query))
 
 
 class Term(NamedTuple):

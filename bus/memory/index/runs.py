@@ -78,7 +78,7 @@ class Runs:
         return self._traits[self._run_of[rows]].T
 
     def any_conversation(self) -> bool:
-        return bool(self._traits[:, 2].any())
+        return bool(np.count_nonzero(self._traits[:, 2]))
 
     def _measure(self, rows: Ints, features: Features, sign: int = 1) -> None:
         self._sums, self._traits = grown(self._sums, len(self._last)), grown(self._traits, len(self._last))

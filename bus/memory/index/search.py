@@ -54,6 +54,7 @@ _PARTS = (*COMPONENTS, "inhibition")
 _LEXICAL, _SEMANTIC, _NEIGHBORS, _LINKS, _STRUCTURE, _ACTIVATION, _CONFIDENCE, _INHIBITION = range(
     len(_PARTS)
 )
+_ANSWERED = 0.5  # a question that matches this well brings in the memory that follows it
 _USUAL_WORDS = 20
 _SUBSTANTIAL_WORDS = 40
 _ASKS_FOR_TIME = re.compile(
@@ -146,12 +147,11 @@ class Search:
         if not len(seeds):
             return Ranked(seeds, (), np.zeros((0, 0)), np.zeros(0), exhaustive=True)
         _, cohesion, talk = index.runs.traits(seeds)
-        if cohesion.any() or index["asks"][seeds].any():
+        found = None if cohesion.any() else self._alone(seeds, self._matches(seeds))
+        if found is None or (index["asks"][seeds] & (found.parts[_LEXICAL] >= _ANSWERED)).any():
             found = self._in_company(
                 Windows(index, seeds, self.admitted, PASSAGE if talk.any() else NEAR), direct
             )
-        else:
-            found = self._alone(seeds, self._matches(seeds))
         keep = found.related if among is None else found.related & among[found.rows]
         rows, parts = found.rows[keep], found.parts[:, keep]
         self.matched[rows] = True
@@ -221,7 +221,7 @@ class Search:
             found.parts[_LEXICAL] += WORTH["coverage"] * talk * coverage
         found.parts[_NEIGHBORS] = neighbors
         # An answer has the evidence of its question, and a turn that of the exchange around it.
-        answers = index["asks"][windows.seen][windows.before] & (asked >= 0.5)
+        answers = index["asks"][windows.seen][windows.before] & (asked >= _ANSWERED)
         found.evidence += np.maximum(talk, answers) * windows.supplied(seen.evidence, NEAR)
         if not direct:
             found.related |= (proven * near > 0) | answers

@@ -1,13 +1,15 @@
 """The embeddings of an index's rows, at a byte for each dimension."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, best, grown
 
-# Up to this many rows are compared exactly; more are first narrowed to it by the signs of their components.
-_EXACT_ROWS = 2_048
+# Many rows are first narrowed by the signs of their components: to one in a hundred, within these bounds.
+_EXACT_ROWS = (192, 1_024)
 
 
 def quantize(vector: Floats) -> bytes:
@@ -35,16 +37,19 @@ class Vectors:
         places = np.array(rows)
         self._components[places] = components
         self._inverse_norms[places] = 1 / np.maximum(1, np.linalg.norm(components.astype(np.float32), axis=1))
-        self._signs[places] = self._signs_of(components > 0)
+        self._signs[places] = self._signs_of(components)
 
     def nearest(self, query: Floats, admitted: Mask, count: int) -> Ints:
         eligible = admitted & self.present(len(admitted))
-        rows = np.flatnonzero(eligible)
-        if len(rows) > _EXACT_ROWS:
-            agreement = np.full(len(admitted), self.dimensions + 1, np.float32)
-            for word, signs in enumerate(self._signs_of(query[None] > 0)[0]):
+        population = int(np.count_nonzero(eligible))
+        exact = max(4 * count, min(max(population // 100, _EXACT_ROWS[0]), _EXACT_ROWS[1]))
+        if population > 2 * exact:
+            agreement = np.full(len(admitted), self.dimensions + 1, np.int16)
+            for word, signs in enumerate(self._signs_of(query[None])[0]):
                 agreement -= np.bitwise_count(self._signs[: len(admitted), word] ^ signs)
-            rows = best(agreement * eligible, _EXACT_ROWS // 2)
+            rows = best(agreement * eligible, exact)
+        else:
+            rows = np.flatnonzero(eligible)
         return rows[best(self.similarity(query, rows), count)]
 
     def similarity(self, query: Floats, rows: Ints) -> Floats:
@@ -52,6 +57,7 @@ class Vectors:
         products = np.vecdot(self._components.take(rows, axis=0).astype(np.float32), query)
         return np.asarray(products * self._inverse_norms.take(rows))
 
-    def _signs_of(self, positive: Mask) -> np.ndarray:
-        padded = np.pad(positive, ((0, 0), (0, -self.dimensions % 64)))
-        return np.packbits(padded, axis=1).view(np.uint64)
+    def _signs_of(self, vectors: NDArray[Any]) -> NDArray[np.uint64]:
+        positive = np.zeros((len(vectors), 64 * self._signs.shape[1]), bool)
+        positive[:, : self.dimensions] = vectors > 0
+        return np.packbits(positive, axis=1).view(np.uint64)
