@@ -333,7 +333,7 @@ class Memories(Adapting, Forgetting):
         """The memories that the caller sees, or those of one context, for a person to review."""
         from acmi_bus.bus.memory.markdown_export import as_markdown
 
-        found = (await all_rows(self.browse, context))[::-1]
+        found = (await all_rows(partial(self.browse, context)))[::-1]
         found = [memory for memory in found if retired or _RETIREMENT.isdisjoint(memory)]
         if checkout:
             await anyio.to_thread.run_sync(checkout.mark, found, self._caller.project)

@@ -5,6 +5,7 @@ import contextvars
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from acmi_bus.bus.core import Capability, Engine
@@ -24,6 +25,7 @@ _PATHS, _NAMING = 20, 30
 _PROMPT_CHARACTERS, _SENTENCES, _SENTENCE_WORDS = 2_000, 4, 4
 _SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n")
 _GATHERING_S = 1
+_ANY_STORED = reads.test("EXISTS", keys.RECORDS)
 
 
 class StandingIndex:
@@ -45,7 +47,7 @@ class StandingIndex:
             if self._is_stale or self._watch.woken.is_set() or self._engine.views.owes_writes:
                 self._is_stale = True  # until the refresh has succeeded
                 self._watch.woken.clear()
-                if self._current or await self._engine.views.get(reads.test("EXISTS", keys.RECORDS)):
+                if self._current is not None or await self._engine.views.get(_ANY_STORED):
                     from acmi_bus.bus.memory.index_updater import IndexUpdater
 
                     self._current = await self._engine.shared(IndexUpdater).current()
@@ -85,7 +87,7 @@ class Reminding(Capability):
                 strong.append(memory_id)
         ordered = rivals.newer_first([each for each in dict.fromkeys(strong) if each in known], known)
         # Two files may say the same, and then one memory stands for both.
-        said = {known[each]["content"]: each for each in sorted(reversed(ordered), key=shown.__contains__)}
+        said = {known[each]["content"]: each for each in sorted([*ordered][::-1], key=shown.__contains__)}
         passed = [each for each, mark in ordered.items() if mark or said[known[each]["content"]] != each]
         due = [each for each in ordered if each not in passed and each not in shown]
         items: list[Any] = [records.as_memory(known[each], snapshot.now_ms) for each in due[:_SHOWN]]
@@ -114,9 +116,10 @@ class Reminding(Capability):
         from acmi_bus.bus.memory.index.entry import term_hash
         from acmi_bus.bus.memory.index.tokenizer import terms
 
-        wanted = terms(path.rpartition("/")[2])
-        rows = np.flatnonzero(index.admitted(None, False, self._caller.project) & bool(wanted))
-        for term in reversed(wanted):  # the whole name comes last, and is the rarest
-            rows = np.intersect1d(rows, index.postings.of(term_hash(term)).rows)
+        wanted = [term_hash(term) for term in terms(path.rpartition("/")[2])]
+        if not wanted or None in (postings := index.postings.of(wanted)):
+            return []
+        rows = reduce(np.intersect1d, sorted((each.rows for each in postings if each), key=len))
+        rows = rows[index.admitted(None, False, self._caller.project)[rows]]
         activation, _ = index.standing(rows)
         return [index.ids[row] for row in rows[np.lexsort((-rows, -activation))[:_NAMING]].tolist()]
