@@ -11,7 +11,8 @@ from starlette.responses import HTMLResponse
 from acmi_bus.mcp_server.http.exchange import Refusal
 
 _STYLE = """
-:root { color-scheme: light dark; background: Canvas; color: CanvasText; font: 100%/1.5 system-ui, sans-serif }
+:root { color-scheme: light dark; background: Canvas; color: CanvasText }
+body { font: 100%/1.5 system-ui, sans-serif }
 main { max-width: 28rem; margin: 12vh auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.4rem }
 label { display: block; margin: 1rem 0 }

@@ -9,6 +9,7 @@ from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
 from acmi_bus.bus import Bus
+from support.console import FAULTS, PHONE, axe_source
 from support.oauth import Application
 from support.processes import eventually
 from support.programs import required
@@ -17,7 +18,6 @@ from support.service import serving_here
 
 expect.set_options(timeout=30_000)
 
-PHONE = {"width": 390, "height": 844}
 WRITE = """fetch("/", {method: "POST", headers: {"X-Acmi-Key": localStorage.getItem("acmi-bus-key")}})
     .then((reply) => reply.status)"""
 
@@ -124,6 +124,27 @@ async def test_consent_keeps_the_tick_after_a_wrong_token(page, url, bus, http):
     answer = dict(parse_qsl(urlsplit(page.url).query))
     grant = await app.exchange(answer["code"], redirect_uri=redirect)
     assert (answer["state"], grant["scope"]) == ('"><b>x', "read")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+async def test_axe_finds_nothing_on_the_forms_or_a_refusal(page, url, bus, http, scheme):
+    async def faults():
+        await page.evaluate(axe_source())
+        return await page.evaluate(FAULTS)
+
+    await page.emulate_media(color_scheme=scheme)
+    await page.goto(f"{url}/authorize")
+    await shows(page, "refused", "no OAuth")
+    assert await faults() == []
+    await bus.tokens.create("web")
+    await page.goto(url)
+    await submit(page, "acmi_wrong")
+    await shows(page, "Sign in", "unknown")
+    assert await faults() == []
+    await open_consent(page, http, url)
+    await submit(page, "acmi_wrong")
+    await shows(page, "Connect", "unknown")
+    assert await faults() == []
 
 
 async def test_a_full_store_is_named_and_does_not_stop_signing_out(page, url, bus, server, http):
