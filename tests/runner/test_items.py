@@ -239,7 +239,7 @@ async def test_redis_goes_away_for_a_while(run, tmp_path, ttl_s):
 
 def test_the_tail_is_bounded_plain_and_masked_before_it_is_cut():
     tail = Tail({"DEPLOY_TOKEN": "plain-words", "HOME": "/home/ada/work"})
-    key = "-----BEGIN PRIVATE KEY-----\n" + f"{"QUJD" * 16}\n" * 46 + "-----END PRIVATE KEY-----"
+    key = "-----BEGIN PRIVATE KEY-----\n" + f"{'QUJD' * 16}\n" * 46 + "-----END PRIVATE KEY-----"
     for chunk in ("x" * 100_000, key, f"\n\x1b[31mghp_{'a1' * 18}\x1b[0m plain-", "words /home/ada/work\x00"):
         tail.add(chunk.encode())
     tail.add(b"\xff")
