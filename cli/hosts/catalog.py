@@ -40,6 +40,7 @@ class Host:
     entry_defaults: Mapping[str, Any] = field(default_factory=dict)  # the user's own values win
     # What to add to lists in the file that holds its hooks, by each list's keys.
     permissions: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
+    hooks_off: tuple[tuple[str, ...], bool] | None = None  # the setting and value that stop all of its hooks
     url_key: str | None = "url"  # None: its config file takes no URL
     url_type: str | None = None
     headers_key: str = "headers"
@@ -123,6 +124,7 @@ HOSTS = {
             Files(Path(".mcp.json"), Path(".claude/settings.local.json"), Path(".claude/skills")),
             {},
             program="claude",
+            hooks_off=(("disableAllHooks",), True),
             permissions={
                 ("permissions", "allow"): (f"mcp__{SERVER_NAME}",),
                 ("permissions", "ask"): tuple(f"mcp__{SERVER_NAME}__{tool}" for tool in DELETE_TOOLS),
@@ -137,6 +139,7 @@ HOSTS = {
             Files(Path(".codex/config.toml"), Path(".codex/hooks.json"), Path(".agents/skills")),
             {},
             program="codex",
+            hooks_off=(("features", "hooks"), False),
             servers_key="mcp_servers",
             entry_defaults={
                 # It passes on only these.
@@ -172,6 +175,7 @@ HOSTS = {
             {},
             url_key="httpUrl",
             program="gemini",
+            hooks_off=(("hooksConfig", "enabled"), False),
             next_step="Start a new session in a trusted folder; /mcp lists acmi-bus.",
         ),
         Host(

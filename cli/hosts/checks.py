@@ -18,6 +18,7 @@ from mcp.client.stdio import stdio_client
 
 from acmi_bus.bus import Bus, BusError, Settings
 from acmi_bus.cli.hosts import server_entry, settings_file
+from acmi_bus.cli.hosts.catalog import SERVER_NAME
 from acmi_bus.cli.hosts.config_file import lookup
 from acmi_bus.cli.hosts.hook_table import our_hooks
 from acmi_bus.cli.hosts.installation import Installation
@@ -108,8 +109,23 @@ def check_files(subject: str, installation: Installation) -> Iterator[Finding]:
         yield finding("hooks", "out of date in" if hooks else "missing from", files.hooks)
     if host.name == "codex" and hooks:
         yield _check_codex_trust(subject, installation, hooks)
+    yield from _check_switches(subject, installation)
     if files.skills:
         yield finding("skill", "missing or out of date in", files.skills)
+
+
+def _check_switches(subject: str, installation: Installation) -> Iterator[Finding]:
+    """These are the user's own settings, so setup leaves them as they are."""
+    host, files = installation.host, installation.places[0]
+    entry = (*files.scope, host.servers_key, SERVER_NAME)
+    switches = [("the server", (*entry, "enabled"), False), ("the server", (*entry, "disabled"), True)]
+    if host.hooks_off:
+        switches.append(("the hooks", *host.hooks_off))
+    for path in dict.fromkeys(filter(None, (files.servers, files.hooks))):
+        for part, keys, off in switches:
+            if lookup(installation.open(path).data, keys) is off:
+                detail = f"{'.'.join(keys)} in {path} turns {part} off"
+                yield Finding(subject, "switch", detail, edit_command(path))
 
 
 def _check_codex_trust(

@@ -51,6 +51,17 @@ async def test_a_sound_setup_passes_and_agents_see_no_trace_of_the_check(ready, 
     assert (await seen(), ready.files()) == (before, files)
 
 
+def test_a_setting_that_turns_the_hooks_or_the_server_off_is_a_fault(ready):
+    settings, servers = ready.home / ".claude/settings.json", ready.home / ".claude.json"
+    edit(settings, lambda data: data.update(disableAllHooks=True))
+    edit(servers, lambda data: data["mcpServers"]["acmi-bus"].update(disabled=True))
+
+    printed = ready.run("doctor", check=False).stdout
+
+    assert f"disableAllHooks in {settings} turns the hooks off" in printed
+    assert f"acmi-bus.disabled in {servers} turns the server off" in printed and "2 faults" in printed
+
+
 def test_each_fault_in_a_hosts_files_is_named_and_its_command_mends_it(ready):
     settings, servers = ready.home / ".claude/settings.json", ready.home / ".claude.json"
     edit(settings, lambda data: (data["hooks"].popitem(), data.pop("permissions")))
