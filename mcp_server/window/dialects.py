@@ -1,6 +1,5 @@
 """How each host speaks to its hooks: what an event means, and what form the answer takes."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -130,14 +129,15 @@ class HookEvent:
         return entrypoint.startswith("sdk") or self.environment.get("CLAUDE_CODE_SESSION_ATTENDED") == "0"
 
     def edited_files(self) -> list[Path]:
-        """With links followed, so that a file has one name."""
-        if not _EDITING_TOOL.match(self.text("tool_name")):
-            return []
-        return self.named_files()
+        arguments = self.fields.get("tool_input")
+        only_reads = isinstance(arguments, dict) and arguments.get("command") == "view"
+        return self.named_files() if _EDITING_TOOL.match(self.text("tool_name")) and not only_reads else []
 
     def named_files(self) -> list[Path]:
-        names = filter(None, _paths(self.fields.get("tool_input")))
-        return list(dict.fromkeys(Path(os.path.realpath(Path(self.text("cwd"), name))) for name in names))
+        arguments = self.fields.get("tool_input")
+        if isinstance(arguments, str):  # Copilot CLI gives a patch as it is
+            arguments = {"input": arguments}
+        return [Path(self.text("cwd"), name) for name in dict.fromkeys(_paths(arguments)) if name]
 
 
 def _paths(arguments: Any) -> Iterator[str]:

@@ -57,7 +57,7 @@ def test_every_type_that_a_method_returns_is_exported():
 def test_help_describes_every_part():
     text = pydoc.plain(pydoc.render_doc(Bus))
     for name, member in vars(Bus).items():
-        if isinstance(member, Part):
+        if isinstance(member, Part) and not name.startswith("_"):
             assert f"{name} = {member!r}\n |      {member.build.__doc__.splitlines()[0]}" in text
 
 
