@@ -44,7 +44,14 @@ from acmi_bus.bus.state.entities import Entities
 from acmi_bus.bus.state.keyspace import Keyspace
 from acmi_bus.bus.state.timelines import Timelines
 from acmi_bus.schemas import ids
-from acmi_bus.schemas.errors import NotFound, quoted
+from acmi_bus.schemas.errors import InvalidArgument, NotFound, quoted
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except OSError:  # as in a container that runs under a bare number
+        raise InvalidArgument("this process has no login name; set LOGNAME to yours") from None
 
 
 class Bus:
@@ -144,7 +151,7 @@ class Bus:
 
     def as_person(self, name: str | None = None) -> Bus:
         """A handle that acts as `user:<name>`, by default this process's login. An agent's handle cannot."""
-        person = ids.person(name or self.caller.person or getpass.getuser(), "name")
+        person = ids.person(name or self.caller.person or _login(), "name")
         self.caller.check_person(person, f"act as {person}")
         return self.as_caller(replace(self.caller, person=person))
 

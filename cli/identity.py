@@ -26,6 +26,12 @@ def window_around() -> str | None:
 
 
 async def as_speaker(bus: Bus) -> Bus:
+    named = await as_in_environment(bus)
+    return named if named.caller.name else bus.as_person()
+
+
+async def as_in_environment(bus: Bus) -> Bus:
+    """The same handle, if the environment names nobody."""
     if bus.caller.agent:
         return bus
     if host := next((host for name, host in HOST_VARIABLES.items() if os.environ.get(name)), None):
@@ -35,4 +41,4 @@ async def as_speaker(bus: Bus) -> Bus:
         token := await bus.verifier.verify("token", secret)
     ):
         return bus.as_person(token.agent) if token.human else bus.as_agent(token.agent)
-    return bus.as_person()
+    return bus

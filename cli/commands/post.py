@@ -2,7 +2,7 @@ import argparse
 import sys
 from dataclasses import asdict
 
-from acmi_bus.cli.identity import as_speaker
+from acmi_bus.cli.identity import as_in_environment, as_speaker
 from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json
 from acmi_bus.cli.projects import connect_here
 from acmi_bus.schemas import ids
@@ -34,10 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace) -> None:
     async with connect_here(args.project, writes=True) as connected:
-        bus = await as_speaker(connected)
-        if args.source and not bus.caller.agent:  # a script that speaks for another, or for a service
-            bus = connected
-        bus = bus.in_project(args.project)
+        # A script may speak for a service or another agent, and may have no login.
+        bus = (await (as_in_environment if args.source else as_speaker)(connected)).in_project(args.project)
         posted = await bus.timeline.append(
             ids.thread(args.entity, "entity"),
             summary=args.summary,
