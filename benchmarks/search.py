@@ -1,7 +1,8 @@
 """Finding a rare word in a long history, and what the index costs.
 
-The sentences are those of the docstrings and comments in Python's standard library. Of the posts, a third
-name a commit, a third have a UUID as their correlation id, and a fifth name a ticket.
+The sentences are those of the docstrings and comments in Python's standard library: some thousands, drawn
+at random. Of the posts, a third name a commit, a third have a UUID as their correlation id, and a fifth name
+a ticket. Each rare word is a real one, and is in one post.
 """
 
 import random

@@ -19,6 +19,7 @@ _NEWEST_SEGMENTS = 4  # go first, since they fill a page if the words are common
 _SEGMENTS_AT_ONCE = 64
 _SHARDS_PER_READ = 128
 _REMEMBERED_BLOCKS = 32
+_READING_S = 3  # of a call's time, kept for the latest events however much of the index is still to build
 
 
 class Lookup:
@@ -34,7 +35,8 @@ class Lookup:
     async def begin(cls, engine: Engine, head: int) -> Self:
         """For a search of the log up to `head`, whose time starts now."""
         deadline_s = time.monotonic() + limits.SEARCH_SECONDS
-        return cls(engine, await engine.shared(SearchIndex).segments(head, deadline_s), head, deadline_s)
+        segments = await engine.shared(SearchIndex).segments(head, deadline_s - _READING_S)
+        return cls(engine, segments, head, deadline_s)
 
     @property
     def is_out_of_time(self) -> bool:
