@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 from acmi_bus.bus import Bus, InvalidArgument, NotFound, WorkState
 from acmi_bus.cli import work_views
+from acmi_bus.cli.identity import as_speaker
 from acmi_bus.cli.output import add_json_flag, json_file, plain, show_json, warn
 from acmi_bus.cli.projects import connect_here
 
@@ -89,7 +90,8 @@ async def _list(bus: Bus, args: argparse.Namespace) -> None:
         print("No such work." if is_whole else "No unfinished work. `--all` lists the rest.")
 
 
-async def _add(bus: Bus, args: argparse.Namespace) -> None:
+async def _add(connected: Bus, args: argparse.Namespace) -> None:
+    bus = (await as_speaker(connected)).in_project(args.project)
     fields = {name: getattr(args, name) for name in _FIELDS if getattr(args, name)}
     if args.plan:
         if fields or args.work_id:
@@ -139,7 +141,7 @@ async def _show(bus: Bus, args: argparse.Namespace) -> None:
 
 async def _set(bus: Bus, args: argparse.Namespace) -> None:
     changes = {name: getattr(args, name) for name in (*_FIELDS, "status", "result")}
-    written = await bus.work.update(args.work_id, **changes, fence=args.fence)
+    written = await (await as_speaker(bus)).work.update(args.work_id, **changes, fence=args.fence)
     row = (await bus.work.graph([args.work_id], limit=1)).items.get(args.work_id)
     if args.json:
         return show_json(

@@ -50,6 +50,7 @@ async def test_a_person_plans_reads_and_reorders_the_board(env, bus, tmp_path):
     )
     assert words(changed) == ["ui [ready, P1] Show it"]
     assert words(run_cli(env, "work", "show", "ui"))[1:] == ["description: a", "b\\x1b", "needed by: ship"]
+    assert (await bus.history.changes("work:ui")).rows[0]["author"].startswith("user:")
     assert cli_json(env, "work", "show", "api")["dependents"] == ["ship"]
     assert [row["work_id"] for row in cli_json(env, "work", "list", "--status", "Ready")["items"]] == [
         "fix-it-2",
