@@ -9,6 +9,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 ENGINES := redis valkey
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
+# The tests start hundreds of processes. Without cached bytecode, each would compile the whole package.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test test-hosts lint bench test-engines $(ENGINES:%=test-on-%) smoke packages constraints redis
 
