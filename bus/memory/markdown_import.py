@@ -234,4 +234,4 @@ def _text_of(file: Path) -> str:
         raise InvalidArgument(f"{file} cannot be read ({error.strerror}); nothing was imported") from None
     except UnicodeDecodeError:
         pass
-    raise InvalidArgument(f"{file} is not UTF-8 text; save it as that. Nothing was imported")
+    raise InvalidArgument(f"{file} is not UTF-8, or holds NUL bytes; save it as UTF-8. Nothing was imported")

@@ -87,13 +87,12 @@ def _statements(block: Node) -> list[str]:
 def _text(node: Node) -> str:
     """As Markdown still, but in one form however its lines were wrapped and indented."""
     if node.type == "inline":
-        text = _COMMENT.sub(lambda found: found[1] or "", node.content)
-        return "" if text.startswith(DETAILS) else " ".join(map(str.strip, text.split("\n"))).strip()
+        return "" if node.content.startswith(DETAILS) else _unwrapped(node.content)
     if node.type in _CODE:
         fence, language = (node.markup, node.info.strip()) if node.type == "fence" else ("```", "")
-        return f"{fence}{language}\n{node.content.rstrip()}\n{fence}"
+        return "\n".join([fence + language, *map(str.rstrip, node.content.rstrip().split("\n")), fence])
     if node.type == "html_block":
-        return " ".join(_TAG.sub(" ", _COMMENT.sub(lambda found: found[1] or "", node.content)).split())
+        return _unwrapped(_TAG.sub(" ", _unwrapped(node.content)))
     if node.type in _LISTS:
         markers = (f"{item.info}. " if item.info else "- " for item in node.children)
         return "\n".join(
@@ -101,6 +100,10 @@ def _text(node: Node) -> str:
             for marker, item in zip(markers, node.children, strict=True)
         )
     return "\n".join(filter(None, _statements(node) if node.type == "table" else map(_text, node.children)))
+
+
+def _unwrapped(prose: str) -> str:
+    return " ".join(_COMMENT.sub(lambda found: found[1] or "", prose).split())
 
 
 def _says_something(text: str) -> bool:

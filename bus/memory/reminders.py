@@ -87,7 +87,9 @@ class Reminding(Capability):
                 strong.append(memory_id)
         ordered = rivals.newer_first([each for each in dict.fromkeys(strong) if each in known], known)
         # Two files may say the same, and then one memory stands for both.
-        said = {known[each]["content"]: each for each in sorted([*ordered][::-1], key=shown.__contains__)}
+        said: dict[str, str] = {}
+        for each in sorted(ordered, key=lambda each: each not in shown):
+            said.setdefault(known[each]["content"], each)
         passed = [each for each, mark in ordered.items() if mark or said[known[each]["content"]] != each]
         due = [each for each in ordered if each not in passed and each not in shown]
         items: list[Any] = [records.as_memory(known[each], snapshot.now_ms) for each in due[:_SHOWN]]

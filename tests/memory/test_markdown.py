@@ -64,6 +64,11 @@ def test_each_point_makes_sense_alone():
     assert points[-1].headings == ("Shop", "Staging", "Database")
 
 
+def test_spacing_makes_no_difference():
+    for spaced in (GUIDE.replace("\n", " \n"), GUIDE.replace("in Python", "in\xa0 Python")):
+        assert points_in(spaced) == points_in(GUIDE)
+
+
 def test_with_no_title_every_heading_counts():
     points = points_in("## Staging\n### Port\n5433\n## Production\n### Port\n5432")
     assert [point.content for point in points] == ["Staging / Port: 5433", "Production / Port: 5432"]
