@@ -34,7 +34,7 @@ from acmi_bus.schemas.times import Moment
 
 if TYPE_CHECKING:
     from acmi_bus.bus.memory.retrieval import Retrieval
-    from acmi_bus.bus.memory.similar import Similar
+    from acmi_bus.bus.memory.similar import Lookout
 
 _RETIREMENT = {"supersededBy", "consolidatedInto", "withdrawn"}
 
@@ -44,12 +44,6 @@ class Memories(Adapting, Forgetting):
 
     graph = Part(Graph)
     _topics = Part(Topics)
-
-    @cached_property
-    def _similar(self) -> Similar:
-        from acmi_bus.bus.memory.similar import Similar  # and with it the tokenizer
-
-        return Similar(self._handle)
 
     @cached_property
     def _retrieval(self) -> Retrieval:
@@ -87,11 +81,12 @@ class Memories(Adapting, Forgetting):
             "work_id": work_id,
         }
         proposal = Proposal.of(given, self._caller.project)
+        lookout = self._lookout(proposal)
         if supersedes is None:
-            storing_it = self._store([proposal], options)
+            (memory,) = await self._store([proposal], options, lookout.rows)
         else:
-            storing_it = self._store_over(proposal, supersedes, memory_class, options)
-        return await self._similar.named_with(proposal, storing_it)
+            memory = await self._store_over(proposal, supersedes, memory_class, options)
+        return await lookout.with_similar(memory)
 
     async def store_many(
         self, memories: Sequence[Mapping[str, Any]], **options: Unpack[WriteOptions]
@@ -121,11 +116,9 @@ class Memories(Adapting, Forgetting):
             return Change.join([change, linking])
 
         request = ("store_linked", proposal.request, target, relationship, reverse)
-
-        async def write() -> list[WrittenMemory]:
-            return await self._written((await self._write(decide, request, options)).entries, [proposal])
-
-        return await self._similar.named_with(proposal, write())
+        lookout = self._lookout(proposal)
+        (memory,) = await self._written((await self._write(decide, request, options)).entries, [proposal])
+        return await lookout.with_similar(memory)
 
     async def get(self, memory_id: str) -> Memory:
         """Any memory that is not deleted, also a suppressed or superseded one."""
@@ -339,15 +332,22 @@ class Memories(Adapting, Forgetting):
             await anyio.to_thread.run_sync(checkout.mark, found, self._caller.project)
         return await anyio.to_thread.run_sync(as_markdown, found)
 
-    async def _store(self, proposed: Sequence[Proposal], options: WriteOptions) -> list[WrittenMemory]:
-        guess = partial(storing.if_all_new, self._engine, proposed)
+    def _lookout(self, proposal: Proposal) -> Lookout:
+        from acmi_bus.bus.memory.similar import Lookout  # and with it the tokenizer
+
+        return Lookout(self._engine, self._caller, proposal.fields["content"])
+
+    async def _store(
+        self, proposed: Sequence[Proposal], options: WriteOptions, along: storing.ReadAlong | None = None
+    ) -> list[WrittenMemory]:
+        guess = partial(storing.if_all_new, self._engine, proposed, along)
         decide = guess_then(guess, partial(self._decide, proposed))
         request = ("store", [proposal.request for proposal in proposed]) if options else None
         return await self._written((await self._write(decide, request, options)).entries, proposed)
 
     async def _store_over(
         self, proposal: Proposal, old_id: str, memory_class: MemoryClass | None, options: WriteOptions
-    ) -> list[WrittenMemory]:
+    ) -> WrittenMemory:
         existing = records.existing(old_id, "supersedes")
 
         async def decide() -> Change:
@@ -375,7 +375,7 @@ class Memories(Adapting, Forgetting):
         (memory,) = await self._written(receipt.entries, [proposal])
         if memory["id"] != old_id:
             memory["superseded"] = old_id
-        return [memory]
+        return memory
 
     async def _decide(self, proposed: Sequence[Proposal]) -> Change:
         snapshot = await self._read(storing.lookups(proposed))

@@ -1,7 +1,6 @@
 """Between two statements of one fact, the newer comes first and the older is marked. Neither is retired."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
 from acmi_bus.bus.memory import statements
@@ -28,9 +27,9 @@ def newer_first(ranked: Sequence[str], known: Mapping[str, Record]) -> dict[str,
     judged = [known[memory_id] for memory_id in [*ranked[:_JUDGED], *spare]]
     newest_first = sorted((record for record in judged if "retired" not in record), key=_age, reverse=True)
     newer: dict[str, str] = {}
-    stated = [(record, statements.read(record["content"])) for record in newest_first]
-    for (new, claim), (old, earlier) in combinations(stated, 2):
-        if old["id"] not in newer and statements.replaces(claim, earlier) and are_rivals(new, old):
+    for pair in statements.possible_rivals([record["content"] for record in newest_first]):
+        new, old = (newest_first[place] for place in pair)
+        if old["id"] not in newer and are_rivals(new, old):
             newer[old["id"]] = new["id"]
     order: list[str] = []
     for memory_id in ranked:

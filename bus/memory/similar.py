@@ -1,49 +1,65 @@
 """The memories that a new one resembles, found without the index, which a process that only stores lacks.
 
-Each memory is listed under a few signs: its subject, and pairs of the words whose hashes are lowest. Texts
-with most words in common are likely to share a sign, and others are not, so a store reads few records.
+Each memory is listed under a few signs: its subject or first words, and pairs of the words whose hashes are
+lowest. Texts with most words in common are likely to share a sign. A row also has a sketch of the memory's
+words, so a store that resembles nothing reads no record, and takes no extra round trip.
 """
 
-import asyncio
 from collections import deque
-from collections.abc import Coroutine, Sequence
-from functools import lru_cache
+from collections.abc import Iterable
 from itertools import chain, combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zlib import crc32
 
-from acmi_bus.bus.core import Capability, Engine
+from acmi_bus.bus.core import Engine
+from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.indexes import last_rows_under
 from acmi_bus.bus.memory import keys, records, statements
 from acmi_bus.bus.memory.records import Record
 from acmi_bus.bus.memory.rivals import are_rivals
 from acmi_bus.bus.memory.statements import Statement
-from acmi_bus.bus.memory.storing import Proposal
+from acmi_bus.bus.memory.storing import ReadAlong
 from acmi_bus.bus.redis import each
 from acmi_bus.schemas.errors import BusError
 from acmi_bus.schemas.memory import SimilarMemory, WrittenMemory
 
 _LISTED_WORDS, _SOUGHT_WORDS = 3, 4
+_SKETCH_BITS = 128
 _PER_SIGN = 4
 _SHOWN, _SHOWN_CHARACTERS = 3, 300
 _LEAST_OVERLAP = 0.5
 _RECENT = 200  # as many as a writer may be ahead of the views
+_SUBJECT = "="  # starts the sign of a subject, under which few words in common are enough
 
 
-def _signs(statement: Statement, count: int) -> list[str]:
-    lowest = sorted(statement.words, key=_hash)[:count]
-    named = [statement.frame, *map("\n".join, combinations(lowest, 2))]
-    return [f"{crc32(name.encode()):x}" for name in named if name]
+class _Profile(NamedTuple):
+    listed: frozenset[str]  # the signs that it is listed under
+    sought: frozenset[str]  # those that a store of it looks under
+    sketch: int
 
 
-@lru_cache(maxsize=10_000)
-def _hash(word: str) -> int:
-    return crc32(word.encode())
+def _profile(statement: Statement) -> _Profile:
+    hashes = [crc32(word.encode()) for word in statement.words]
+    opening = [] if statement.subject else list(combinations(hashes[:2], 2))
+    hashes.sort()
+
+    def signs(count: int, choice: Iterable[str]) -> frozenset[str]:
+        names = filter(None, (" ".join(sorted(words)) for words in (statement.subject, choice)))
+        pairs = [*opening, *combinations(hashes[:count], 2)]
+        return frozenset(
+            [f"{_SUBJECT}{crc32(name.encode()):x}" for name in names]
+            + [f"{(one * 31 + other) & 0xFFFFFFFF:x}" for one, other in pairs]
+        )
+
+    # "We switched from npm" has only that word in common with "We use npm".
+    listed = signs(_LISTED_WORDS, statement.value if statement.verb == "use" else ())
+    sketch = sum({1 << word % _SKETCH_BITS for word in hashes})
+    return _Profile(listed, signs(_SOUGHT_WORDS, statement.rejected), sketch)
 
 
 def likeness_rows(record: Record) -> list[str]:
-    signs = _signs(statements.read(record["content"]), _LISTED_WORDS)
-    return [f"{sign}\t{record['position']:09x}\t{record['id']}" for sign in signs]
+    listed, _, sketch = _profile(statements.read(record["content"]))
+    return [f"{sign}\t{record['position']:09x}\t{sketch:x}\t{record['id']}" for sign in listed]
 
 
 def _likeness(new: Statement, old: Statement) -> float:
@@ -55,59 +71,58 @@ def _likeness(new: Statement, old: Statement) -> float:
     return 0 if overlap < (1 if shares_one_word else _LEAST_OVERLAP) else overlap
 
 
-class _Recent(NamedTuple):
-    signs: list[str]
-    memory_id: str
-    statement: Statement
-
-
-class RecentStores(deque[_Recent]):
+class RecentStores(deque[tuple[_Profile, str]]):
     """This process's own. Waiting for the views to hold them would double the time of a store."""
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(maxlen=_RECENT)
 
 
-class Similar(Capability):
-    async def named_with(
-        self, proposal: Proposal, storing: Coroutine[Any, Any, list[WrittenMemory]]
-    ) -> WrittenMemory:
-        """What `storing` returns, with its `similar`. They are looked for while Redis syncs the write."""
-        statement, recent = statements.read(proposal.fields["content"]), self._engine.shared(RecentStores)
-        if not (is_ahead := self._engine.views.owes_writes):
-            recent.clear()
-        looking = asyncio.create_task(self._candidates(statement, list(recent), fresh=not is_ahead))
+class Lookout:
+    """For one store: make it before the write, and give it the result."""
+
+    def __init__(self, engine: Engine, caller: Caller, content: str) -> None:
+        self._views, self._caller = engine.views, caller
+        self._statement = statements.read(content)
+        self._profile = _profile(self._statement)
+        self._recent = engine.shared(RecentStores)
+        if not engine.views.owes_writes:
+            self._recent.clear()
+        signs = self._profile.sought
+        self.rows = ReadAlong(each(last_rows_under(keys.LIKENESS, sign, _PER_SIGN) for sign in signs))
+
+    async def with_similar(self, memory: WrittenMemory) -> WrittenMemory:
         try:
-            (memory,) = await storing
-            recent.append(_Recent(_signs(statement, _LISTED_WORDS), memory["id"], statement))
-            candidates = [memory_id for memory_id in await looking if memory_id != memory["id"]]
-        finally:
-            looking.cancel()
-        if similar := await self._current(candidates, memory):
+            rows = self.rows.value if self.rows.value is not None else await self._views.get(self.rows.read)
+            memory_ids = sorted(self._candidates(chain(*rows)) - {memory["id"]})
+            self._recent.append((self._profile, memory["id"]))
+            found = records.visible(await self._views.get(records.read_all(memory_ids)), self._views.now_ms())
+        except BusError:  # the write has succeeded all the same
+            return memory
+        seen = [old for old in found if self._caller.sees(old.get("project"))]
+        scored = [(_likeness(self._statement, statements.read(old["content"])), old) for old in seen]
+        scored.sort(key=lambda pair: (pair[0], pair[1]["position"]), reverse=True)
+        if similar := [_outline(old, memory) for likeness, old in scored[:_SHOWN] if likeness]:
             memory["similar"] = similar
         return memory
 
-    async def _candidates(self, new: Statement, recent: Sequence[_Recent], *, fresh: bool) -> list[str]:
-        """The likest first."""
-        signs = set(_signs(new, _SOUGHT_WORDS))
-        found = {own.memory_id: own.statement for own in recent if not signs.isdisjoint(own.signs)}
-        listed = each(last_rows_under(keys.LIKENESS, sign, _PER_SIGN) for sign in signs)
-        try:
-            memory_ids = {row.last for row in chain(*await self._get(listed, fresh=fresh))}
-            stored = await self._get(records.read_all(list(memory_ids)), fresh=False)
-        except BusError:  # the write may have succeeded all the same
-            return []
-        found |= {record["id"]: statements.read(record["content"]) for record in stored if record}
-        scores = {memory_id: _likeness(new, old) for memory_id, old in found.items()}
-        return sorted(filter(scores.get, scores), key=lambda memory_id: (-scores[memory_id], memory_id))
+    def _candidates(self, rows: Iterable[str]) -> set[str]:
+        _, sought, own = self._profile
+        listed = [
+            (sign, int(sketch, 16), name) for sign, _, sketch, name in (row.split("\t") for row in rows)
+        ]
+        listed += [
+            (sign, other.sketch, name) for other, name in self._recent for sign in sought & other.listed
+        ]
+        return {
+            memory_id
+            for sign, sketch, memory_id in listed
+            if sign.startswith(_SUBJECT) or _may_be_like(own, sketch)
+        }
 
-    async def _current(self, memory_ids: Sequence[str], new: WrittenMemory) -> list[SimilarMemory]:
-        try:
-            found = await self._get(records.read_all(memory_ids))
-        except BusError:
-            return []
-        current = records.visible(found, self._engine.views.now_ms())
-        return [_outline(old, new) for old in current if self._caller.sees(old.get("project"))][:_SHOWN]
+
+def _may_be_like(sketch: int, other: int) -> bool:
+    return (sketch & other).bit_count() >= _LEAST_OVERLAP * min(sketch.bit_count(), other.bit_count())
 
 
 def _outline(old: Record, new: WrittenMemory) -> SimilarMemory:

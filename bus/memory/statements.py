@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from acmi_bus.bus.memory.index.english import FUNCTION_WORDS
 from acmi_bus.bus.memory.index.tokenizer import chunk_terms, is_word
 
 Kind = Literal["number", "name", "plain", "function"]
 
-_READ_CHARACTERS = 600
+_READ_CHARACTERS, _ROUGH_CHARACTERS = 600, 200
 _CHANGED_WORDS = 4
 
 # Scripts without spaces go by characters.
@@ -25,6 +26,8 @@ _TOKEN = re.compile(
     rf"{_LETTERS}(?:(?:[./:@'’]|,(?=\d)){_LETTERS})*|[:=;(—]|[,.!?](?!\S)"
 )
 _LABEL = re.compile(r"\s*(?:\[([^\]\n]{1,40})\]|((?:[^:.`\n]|\.(?=\w)){1,120}):\s)")
+_CLAUSE_END = re.compile(r"[,;.!?]\s|[(—\n]| (?:because|since|so|but|which) ")
+_ROUGH_WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d{_UNSPACED}]+")
 
 _VERBS = {
     form: verb
@@ -55,6 +58,7 @@ _CONDITIONS = {"for", "before", "after", "when", "if", "unless", "during", "whil
 _ASIDES = {",", ";", "(", "—", "because", "since", "so", "but", "which", "instead", "rather"}
 _REJECTIONS = {"from", "instead", "not", "longer", "than", "replaces", "replaced"}
 _NUMBERS = {"two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "once", "twice"}
+_GRAMMAR = FUNCTION_WORDS | _NEWS | _NEGATIONS | _NUMBERS
 
 
 class Word(NamedTuple):
@@ -82,6 +86,31 @@ class Statement(NamedTuple):
 
 def read(content: str) -> Statement:
     return _read(content[:_READ_CHARACTERS])
+
+
+def possible_rivals(contents: Sequence[str]) -> list[tuple[int, int]]:
+    """The places of each pair, of texts given newest first, that is worth reading. It costs far less.
+
+    A rival repeats all of some part of the older one's first clause: its label, or a side of its verb.
+    """
+    rough = [_rough(content[:_ROUGH_CHARACTERS]) for content in contents]
+    return [
+        (new, old)
+        for old, (parts, _) in enumerate(rough)
+        for new in range(old)
+        if any(map(rough[new][1].issuperset, parts))
+    ]
+
+
+@lru_cache(maxsize=1_024)
+def _rough(text: str) -> tuple[list[set[str]], frozenset[str]]:
+    text = text.lower()
+    start = label.end() if (label := _LABEL.match(text)) else 0
+    end = found.start() if (found := _CLAUSE_END.search(text, start)) else len(text)
+    before, clause, after = map(_ROUGH_WORD.findall, (text[:start], text[start:end], text[end:]))
+    at = next((n for n, word in enumerate(clause) if word in _VERBS), len(clause))
+    subject, *others = ({*words} - _GRAMMAR for words in (clause[:at], clause[at + 1 :], before))
+    return [subject, *filter(None, others)], frozenset([*before, *clause, *after])
 
 
 def overlap(one: Statement, other: Statement) -> float:

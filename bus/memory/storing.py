@@ -120,7 +120,17 @@ def lookups(proposed: Sequence[Proposal]) -> Read[Known]:
     return together(twins, taken).then(Known._make)
 
 
-async def if_all_new(engine: Engine, proposed: Sequence[Proposal]) -> Change | None:
+@dataclass(slots=True)
+class ReadAlong[T = Any]:
+    """A read that shares a store's round trip. It gets no value if the views lack others' writes."""
+
+    read: Read[T]
+    value: T | None = None
+
+
+async def if_all_new(
+    engine: Engine, proposed: Sequence[Proposal], along: ReadAlong | None = None
+) -> Change | None:
     """The change, if the views as they stand hold no twin, without waiting for them to catch up.
 
     That is safe: should the log have a twin past their checkpoint, the change's condition fails.
@@ -130,9 +140,12 @@ async def if_all_new(engine: Engine, proposed: Sequence[Proposal]) -> Change | N
         return None
     version = next(group.version for group in engine.groups if group.name == VIEWS)
     views = read_checkpoint(VIEWS, version)
-    head, reached, known, after = await engine.store.fetch(together(HEAD, views, lookups(proposed), views))
+    wanted = together(lookups(proposed), along.read if along else reads.NOTHING)
+    head, reached, (known, value), after = await engine.store.fetch(together(HEAD, views, wanted, views))
     if reached != after or reached.version != version or head - reached.position > _MAX_LEAD:
         return None
+    if along and (head == reached.position or engine.views.owes_writes):
+        along.value = value
     return None if any(known.twins) else decide(proposed, known, Mark(reached.position, reached.stamp))
 
 

@@ -59,8 +59,18 @@ See note 3 | See note 4
 
 @pytest.mark.parametrize("pair", [*RIVALS.strip().splitlines(), *BESIDE.strip().splitlines()])
 def test_a_correction_is_told_from_a_fact_beside_it(pair):
-    old, new = map(statements.read, pair.split(" | "))
-    assert statements.replaces(new, old) is (pair in RIVALS.splitlines())
+    old, new = pair.split(" | ")
+    is_rival = statements.replaces(statements.read(new), statements.read(old))
+    assert is_rival is (pair in RIVALS.splitlines())
+    assert not is_rival or statements.possible_rivals([new, old]) == [(0, 1)]
+
+
+async def test_the_store_of_each_correction_names_what_it_corrects(bus):
+    for pair in RIVALS.strip().splitlines():
+        old, new = [await bus.memory.store(content) for content in pair.split(" | ")]
+        assert new["similar"] == [{"id": old["id"], "content": old["content"], "rival": True}]
+        for memory in (old, new):
+            await bus.memory.retire(memory["id"])
 
 
 async def recalled(bus, query, **options):
