@@ -24,7 +24,7 @@ from benchmarks.harness import (
     stdio_client,
 )
 from benchmarks.installs import from_pypi
-from benchmarks.recall_quality import coding_notes
+from benchmarks.recall_sets import coding_notes
 
 CONTEXT = "project"
 
@@ -45,7 +45,7 @@ graph.close_store()
 
 def texts(words: int, seed: int) -> Iterator[str]:
     """Distinct texts whose words follow Zipf's law, over real notes' words and a long tail of identifiers."""
-    vocabulary = list(dict.fromkeys(" ".join(coding_notes()["turns"]).split()))
+    vocabulary = list(dict.fromkeys(" ".join(coding_notes().notes).split()))
     vocabulary += [f"handle_{number:x}" for number in range(30_000)]
     weights, rng = list(accumulate(1 / rank for rank in range(1, len(vocabulary) + 1))), random.Random(seed)
     return (
@@ -57,7 +57,7 @@ def texts(words: int, seed: int) -> Iterator[str]:
 async def our_store(size: int) -> AsyncIterator[dict[str, str]]:
     """The environment of an embedded store, which syncs each write. Its filler never recalls."""
     with tempfile.TemporaryDirectory(prefix="acmi-bus-") as home:
-        env = environment(ACMI_HOME=home, ACMI_EMBEDDING_MODEL="off")
+        env = environment(ACMI_HOME=home)
         settings = Settings.from_env(env)
         try:
             async with Bus.connect(settings=settings) as bus:
@@ -95,6 +95,11 @@ class Agent:
     async def recall(self) -> None:
         await self._client.call("memory_recall", query=next(self._queries), context=CONTEXT)
 
+    async def until_hybrid(self) -> None:
+        """A large store is embedded behind the first recall, which goes by words."""
+        while '"hybrid"' not in await self._client.call("memory_recall", query="idempotency key"):
+            await asyncio.sleep(0.5)
+
     async def recall_after_store_s(self) -> float:
         await self.store()
         started = time.perf_counter()
@@ -113,24 +118,45 @@ async def start_s(command: Sequence[str], env: dict[str, str] | None, *, recall:
     return median(samples)
 
 
+async def beside_polypack(report: Report, ours: Agent, size: int, at_least: int) -> None:
+    times = report.size(300, 50)
+    async with polypack_store(size) as command, stdio_client(command) as their_client:
+        theirs = Agent(their_client)
+        their_times = await medians(theirs.store, theirs.recall, times=times // 10)
+        our_times = await medians(ours.store, ours.recall, times=times)
+    for name, their_s, our_s in zip(("Store", "Recall"), their_times, our_times, strict=True):
+        detail = f"{ms(our_s)} against {ms(their_s)}"
+        report.target(
+            f"{name} at {size:,} memories, times faster", their_s / our_s, at_least=at_least, detail=detail
+        )
+
+
+async def resident_sizes(report: Report, client: RawClient, ours: Agent, size: int) -> None:
+    """Of a new server."""
+    for call, when, at_most in (
+        (ours.store, "before its first recall", 120),
+        (ours.recall, "once it recalls", 180),
+    ):
+        for _ in range(report.size(300, 50)):
+            await call()
+        name = f"Resident size of a server at {size:,}, {when}"
+        report.target(name, resident_mb(client.process.pid), at_most=at_most, unit="MB")
+
+
 async def run(report: Report) -> None:
-    small = report.size(10_000, 1_000)
+    async with our_store(1_000) as env, stdio_client(OUR_SERVER, env) as client:
+        await beside_polypack(report, Agent(client), 1_000, at_least=8)
+    small = report.size(10_000, 2_000)
     large, times = 10 * small, report.size(300, 50)
     async with our_store(small) as small_env, stdio_client(OUR_SERVER, small_env) as small_client:
         ours = Agent(small_client)
-        async with polypack_store(small) as command, stdio_client(command) as their_client:
-            theirs = Agent(their_client)
-            their_times = await medians(theirs.store, theirs.recall, times=times // 10)
-            our_times = await medians(ours.store, ours.recall, times=times)
-        for name, their_s, our_s in zip(("Store", "Recall"), their_times, our_times, strict=True):
-            detail = f"{ms(our_s)} against {ms(their_s)}"
-            report.target(
-                f"{name} at {small:,} memories, times faster", their_s / our_s, at_least=50, detail=detail
-            )
+        await resident_sizes(report, small_client, ours, small)
+        await beside_polypack(report, ours, small, at_least=50)
 
         async with our_store(large) as large_env:
             async with stdio_client(OUR_SERVER, large_env) as large_client:
                 grown = Agent(large_client)
+                await grown.until_hybrid()
                 settled = await medians(ours.recall, grown.recall, times=times)
                 pairs = [
                     [await agent.recall_after_store_s() for agent in (ours, grown)] for _ in range(times)

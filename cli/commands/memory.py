@@ -274,6 +274,7 @@ def _show_items(result: Any) -> None:
             why = local_time(item["createdAt"] * 1000)
         else:
             why = f"score {item['score']:.2f}" if "score" in item else f"activation {item['activation']:.2f}"
+        why += ", weak match" * (item.get("match") == "weak")
         context = item["context"] or "(unscoped)"
         project = [f"project {item['project']}"] if "project" in item else []
         print(plain("  ".join([item["id"], context, item["class"], item["author"], why, *project])))

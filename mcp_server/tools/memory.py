@@ -68,7 +68,7 @@ async def memory_recall(
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
     """Search memories with a question, keywords, an identifier or a path. A context gives its own memories,
-    then unscoped ones unless strict; no context searches all."""
+    then unscoped ones unless strict; no context searches all. A weak match may be unrelated."""
     found = await bus.in_project(project or None).memory.recall(
         query,
         context=context,

@@ -1,8 +1,11 @@
 import random
+from statistics import mean
 
 import pytest
 
-from benchmarks.recall_quality import coding_notes, measure
+from acmi_bus.bus import Bus
+from benchmarks.recall_quality import bm25, halves, measure, plain
+from benchmarks.recall_sets import coding_notes, other_languages
 
 
 def contents(reply):
@@ -36,13 +39,33 @@ NOTES = {
     "ＳＩＧＨＵＰ": "The configuration is reloaded on SIGHUP",
     "to be or not": "To be, or not to be",
     "🚀": "Shipped 🚀",
+    "3fa9ced": "The leak came with 3fa9ced41b07aa52e6c1d0b98f3a7c55e2d41f60.",
+    "3FA9CED41B07": "The leak came with 3fa9ced41b07aa52e6c1d0b98f3a7c55e2d41f60.",
+    "4815162": "Revert 4815162a",
+    "4815162a342fe7b0": "Revert 4815162a",
+    "Verbindung": "Die Datenbankverbindungen bleiben offen",
+    "Steuer": "Der Mehrwertsteuersatz steht fest",
+    "Karte": "Wir nehmen keine Kreditkarte",
 }
 
 
 async def test_words_are_found_in_prose_code_paths_and_other_scripts(tools, bus):
     await store_all(bus, set(NOTES.values()))
     for query, note in NOTES.items():
-        assert contents(await tools.memory_recall(query=query))[:1] == [note], query
+        first = (await tools.memory_recall(query=query))["items"][0]
+        assert (first["content"], first["match"]) == (note, "strong"), query
+
+
+async def test_a_whole_word_comes_before_a_compound_that_ends_in_it(tools, bus):
+    notes = ["Die Verbindung bleibt offen", "Die Datenbankverbindung bleibt offen"]
+    await store_all(bus, notes)
+    assert contents(await tools.memory_recall(query="Verbindung")) == notes
+
+
+async def test_one_hash_is_not_taken_for_another(tools, bus):
+    await store_all(bus, ["Fixed in 7be20c41", "Fixed in 7be31d52"])
+    assert contents(await tools.memory_recall(query="7be20c4")) == ["Fixed in 7be20c41"]
+    assert contents(await tools.memory_recall(query="7be42e6")) == []
 
 
 async def test_a_query_that_matches_nothing_gives_no_items(tools, bus):
@@ -87,7 +110,7 @@ async def test_an_answer_is_found_by_its_question_but_not_across_authors_or_cont
 
 
 async def test_neighbours_count_in_a_work_log_and_not_among_unrelated_notes(bus):
-    notes = coding_notes()["turns"]
+    notes = coding_notes().notes
     await store_all(bus, notes, context="log")
     await store_all(bus, random.Random(1).sample(notes, len(notes)), context="jumble")
     in_log = (await bus.memory.recall("test_export_csv UnicodeDecodeError", context="log")).items
@@ -98,8 +121,63 @@ async def test_neighbours_count_in_a_work_log_and_not_among_unrelated_notes(bus)
     )
 
 
-async def test_most_questions_about_coding_notes_are_answered_in_three_results(bus):
-    assert (await measure(bus, [coding_notes()], semantic=True))[3] > 0.87
+async def test_coding_notes_in_any_order_are_ranked_better_than_by_plain_bm25(bus):
+    for store in (coding_notes(), coding_notes().shuffled()):
+        (ours,), baseline = await measure(bus, [(store, [])]), plain([store], bm25)
+        assert mean(ours.found) > mean(baseline.found) + 0.05
+        assert mean(ours.reciprocal_ranks) > mean(baseline.reciprocal_ranks)
+        assert mean(ours.doubted) <= 0.15
+
+
+UNRELATED = [
+    "How do we configure Kubernetes autoscaling?",
+    "Which service mesh do we use between the clusters?",
+    "What time does the museum open on Sunday?",
+    "Why does the shader fail to compile on the GPU?",
+    "Who is allowed to book the large meeting room?",
+    "How many layers does the speech model have?",
+    "Where is the firmware of the thermostat kept?",
+    "Wie backe ich ein Brot mit Sauerteig?",
+]
+
+
+@pytest.mark.parametrize("size", [5, 60])
+async def test_a_question_that_no_memory_bears_on_gets_nothing_or_a_few_weak_matches(bus, size):
+    (tally,) = await measure(bus, [(coding_notes().sample(size, random.Random(size)), UNRELATED)])
+    assert tally.brief == [True] * len(UNRELATED)
+    assert mean(tally.doubted) <= 0.15
+
+
+async def test_other_languages_are_answered_and_not_matched_for_being_the_same_language(bus):
+    for language, store in other_languages().items():
+        (tally,) = await measure(bus, halves(store))
+        assert mean(tally.reciprocal_ranks) == 1, language
+        assert all(tally.admitted), language
+        assert mean(tally.doubted) <= 0.15, language
+
+
+async def test_a_speaker_counts_in_a_conversation_and_a_label_does_not_in_a_log(bus):
+    topics = [f"topic{number // 4} detail{number // 4} part{number}" for number in range(60)]
+    for context, ending in (("talk", "?"), ("log", ".")):
+        turns = [
+            f"{('Ann', 'Bob')[n % 2]}: {text}{ending if n % 2 else '.'}" for n, text in enumerate(topics)
+        ]
+        await store_all(bus, turns, context=context)
+        first = (await bus.memory.recall("Ann on topic3", context=context)).items[0]
+        assert (first["scoreComponents"]["structure"] > 0) == (context == "talk")
+
+
+async def test_a_quiet_process_sees_another_ones_changes_in_its_very_next_recall(bus, settings):
+    async def recalled():
+        return {item["id"] for item in (await bus.memory.recall("cache")).items}
+
+    (first,) = await store_all(bus, ["The cache is small"])
+    async with Bus.connect(settings=settings) as other:
+        assert await recalled() == await recalled() == {first}
+        (second,) = await store_all(other, ["Warm the cache before a launch"])
+        assert await recalled() == await recalled() == {first, second}
+        await other.memory.suppress(first)
+        assert await recalled() == {second}
 
 
 async def test_a_context_gives_its_own_first_then_unscoped_and_never_anothers(tools, bus):
@@ -116,6 +194,13 @@ async def test_a_context_gives_its_own_first_then_unscoped_and_never_anothers(to
         assert (empty["reason"], empty["searchedContext"]) == ("no_context_match", "nowhere")
     assert "reason" not in (await tools.memory_recall(query="zeppelin", context="web"))["metadata"]
     assert (await tools.memory_recall(query="phone"))["items"][0]["context"] == "mobile"
+
+
+async def test_a_contexts_vague_likenesses_do_not_crowd_out_a_strong_unscoped_match(bus):
+    await store_all(bus, [f"The automobile in bay {n} needs new tyres" for n in range(12)], context="garage")
+    (unscoped,) = await store_all(bus, ["Car insurance renews in March"])
+    first, second, *_ = (await bus.memory.recall("car insurance", context="garage")).items
+    assert (first["id"], second["context"], second["match"]) == (unscoped, "garage", "weak")
 
 
 async def test_what_does_not_fit_the_budget_is_skipped_and_smaller_memories_still_come(tools, bus):

@@ -1,9 +1,9 @@
 """Telling a query that is not English, since the models that we ship understand little else."""
 
 import re
-import unicodedata
 
 from acmi_bus.bus.memory.index.english import FUNCTION_WORDS
+from acmi_bus.bus.memory.index.tokenizer import normalized
 
 # Some are words of substance in English (die, pour, van, os), so a list must outnumber the English one.
 _FUNCTION_WORDS = {
@@ -36,7 +36,7 @@ _LETTER_BEYOND_LATIN = re.compile(r"[^\W\d_\u0000-\u024f]")
 
 def foreign_filler(text: str) -> set[str] | None:
     """None if a text seems to be English; otherwise those of its words that are function words."""
-    words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    words = _WORD.findall(normalized(text).casefold())
     if text.isascii() and _ANY.isdisjoint(words):
         return None
     if text.isascii():  # then single letters are more often names or options than words

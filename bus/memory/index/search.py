@@ -28,7 +28,7 @@ BM25_K1 = 1.2
 BM25_B = 0.75
 SHORTLIST = 48
 # A memory that shares no word with the query needs this much likeness of meaning to be returned.
-MIN_LIKENESS = 0.25
+MIN_LIKENESS = 0.15
 # To a model that knows only English, any two texts in another language look alike.
 FOREIGN_TRUST = 0.25
 # A speaker's name is too common in a conversation to count as a word, yet shows that the query is about it.
@@ -96,7 +96,7 @@ class Search:
         period: Period | None = None,
     ) -> None:
         self._index = index
-        self._context = context
+        self._own = None if context is None else index["context"] == context_hash(context)
         self.admitted = index.admitted(context, strict, project, period)
         self._query = Query(query, index, self.admitted)
         self._weights = np.array([term.weight for term in self._query.terms], np.float32)
@@ -131,11 +131,9 @@ class Search:
         rough = self._rough if among is None else self._rough * among
         lists = [best(rough, count)]
         exhaustive = len(lists[0]) < count
-        if self._context is not None:
-            # The context's own memories come first, however many unscoped ones match better.
-            own = self._index["context"] == context_hash(self._context)
-            if not own[lists[0]].all():
-                lists.append(best(rough * own, count))
+        # The context's own memories come first, however many unscoped ones match better.
+        if self._own is not None and not self._own[lists[0]].all():
+            lists.append(best(rough * self._own, count))
         if self._meaning:
             admitted = self.admitted if among is None else self.admitted & among
             lists.append(self._meaning.nearest(admitted, count // 2))
@@ -163,7 +161,13 @@ class Search:
         parts[_CONFIDENCE] = WORTH["confidence"] * index["confidence"][rows] * relevance
         parts[:_INHIBITION] *= learned[:, None]
         parts[_INHIBITION] = -inhibition * np.maximum(0, parts.sum(axis=0))
-        return Ranked(rows, _PARTS, parts, found.evidence[keep], exhaustive).ordered(index, self._context)
+        ranked = Ranked(rows, _PARTS, parts, found.evidence[keep], exhaustive)
+        if self._own is None:
+            return ranked.ordered()
+        own, strong = self._own[rows], ranked.evidence >= 1
+        if (strong & ~own).any():  # a vague likeness must not crowd out a strong match that is unscoped
+            own &= strong | (parts[_LEXICAL] > 0)
+        return ranked.ordered(first=own)
 
     def _matches(self, rows: Ints) -> _Matches:
         details = np.empty((len(rows), len(self._weights)), np.int64)

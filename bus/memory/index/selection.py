@@ -30,12 +30,10 @@ class Ranked:
     evidence: Floats
     exhaustive: bool  # no row was left out for want of room on the shortlist
 
-    def ordered(self, index: Index, context: str | None) -> Ranked:
-        """The context's own rows first, then by score, then the newest."""
+    def ordered(self, first: Mask | None = None) -> Ranked:
+        """Those marked `first`, then by score, then the newest."""
         by = [self.rows, self.parts.sum(axis=0)]
-        if context is not None:
-            by.append(index["context"][self.rows] == context_hash(context))
-        order = np.lexsort(by)[::-1]
+        order = np.lexsort(by if first is None else [*by, first])[::-1]
         return Ranked(
             self.rows[order], self.names, self.parts[:, order], self.evidence[order], self.exhaustive
         )
@@ -93,6 +91,6 @@ def working_set(
         ranked = Ranked(
             rows, ["activation"], presence[None, rows], np.zeros(len(rows)), len(rows) < 2 * limit
         )
-        return ranked.ordered(index, context)
+        return ranked.ordered(None if context is None else own[rows])
 
     return fill(index, rank, limit, token_budget)

@@ -38,7 +38,7 @@ _DOTTED = re.compile(r"(?<![\w-])[\w-]+(?:\.[\w-]+)+")
 _PART_BREAK = re.compile(r"[_-]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _TWO_CAPITALS = re.compile(r"[A-Z]{2}[a-z]{2,}")
 _LETTERS_THEN_DIGITS = re.compile(r"([a-z]{2,})(\d+)")
-_HASH = re.compile(r"(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,}")
+_HASH = re.compile(r"(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,}", re.I)
 _FRAGMENT = re.compile(rf"\b(?:([0-9a-f]{{{ROOT_CHARS},}})|[^\W\d_{_UNSPACED}]{{{_PART_CHARS},}})\b")
 _SIGNED_NAME = re.compile(r"(?<!\w)[A-Za-z](?:\+\+|#)(?!\w)")
 _DATE = re.compile(r"\b(?:19|20)\d\d\b|\b\d\d?:\d\d\b")
@@ -57,7 +57,7 @@ def chunk_terms(chunk: str) -> list[str]:
     """The terms of a piece of text that holds no whitespace."""
     if chunk.isascii():
         return _spaced_terms(chunk)
-    chunk = "".join(unicodedata.normalize("NFKC", piece) for piece in _RUN_OF_MARKS.split(chunk))
+    chunk = normalized(chunk)
     found: list[str] = []
     for index, run in enumerate(_UNSPACED_RUN.split(chunk)):
         # With no dictionary, characters and their pairs are what finds a word of any length.
@@ -65,10 +65,16 @@ def chunk_terms(chunk: str) -> list[str]:
     return found + [symbol for symbol in chunk if unicodedata.category(symbol) == "So"]
 
 
+def normalized(text: str) -> str:
+    if text.isascii():
+        return text
+    return "".join(unicodedata.normalize("NFKC", piece) for piece in _RUN_OF_MARKS.split(text))
+
+
 def fragments(query: str) -> list[tuple[str, str]]:
     """The terms under which a query's words are found as part of a compound or a hash, each with its word."""
     found = []
-    for match in _FRAGMENT.finditer(unicodedata.normalize("NFKC", query).casefold()):
+    for match in _FRAGMENT.finditer(normalized(query).casefold()):
         if (word := match[0]) not in FUNCTION_WORDS:
             is_hash = match[1] and not word.isalpha()
             found.append(((_HASH_MARK if is_hash else _INNER_MARK) + word[:ROOT_CHARS], word))
@@ -77,16 +83,17 @@ def fragments(query: str) -> list[tuple[str, str]]:
 
 def plain_words(text: str) -> list[str]:
     """A text's words in lower case, with identifiers taken apart."""
-    words: list[str] = []
-    for name in _NAME.findall(text):
-        words += [name] if name.isalpha() and name.islower() else map(str.lower, _PART_BREAK.split(name))
-    return words
+    return [part.lower() for name in _NAME.findall(normalized(text)) for part in _parts(name)]
+
+
+def _parts(name: str) -> list[str]:
+    return [name] if (name.isalpha() and name.islower()) or _HASH.fullmatch(name) else _PART_BREAK.split(name)
 
 
 def _spaced_terms(text: str) -> list[str]:
     found: list[str] = []
     for name in _NAME.findall(text):
-        parts = [name] if name.isalpha() and name.islower() else _PART_BREAK.split(name)
+        parts = _parts(name)
         for part in parts:
             word = part.casefold()
             term = _term(word)
@@ -100,8 +107,8 @@ def _spaced_terms(text: str) -> list[str]:
                 found.append(TIME_TERM)
             elif versioned := _LETTERS_THEN_DIGITS.fullmatch(word):
                 found += map(_term, versioned.groups())
-        if _HASH.fullmatch(lowered := name.lower()):
-            found.append(_HASH_MARK + lowered[:ROOT_CHARS])
+        if _HASH.fullmatch(name):
+            found.append(_HASH_MARK + name[:ROOT_CHARS].lower())
         if len(parts) > 1:
             # One spelling for retry_payment, retryPayment and retry-payment.
             found.append(_term("".join(parts).casefold()))
