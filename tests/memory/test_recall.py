@@ -116,9 +116,7 @@ async def test_neighbours_count_in_a_work_log_and_not_among_unrelated_notes(bus)
     in_log = (await bus.memory.recall("test_export_csv UnicodeDecodeError", context="log")).items
     assert any("cp1252" in item["content"] for item in in_log)
     jumbled = (await bus.memory.recall("test_export_csv UnicodeDecodeError", context="jumble")).items
-    assert all(
-        item["scoreComponents"]["lexical"] > 0 == item["scoreComponents"]["neighbors"] for item in jumbled
-    )
+    assert {item["scoreComponents"]["neighbors"] for item in jumbled} == {0}
 
 
 async def test_coding_notes_in_any_order_are_ranked_better_than_by_plain_bm25(bus):

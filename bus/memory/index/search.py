@@ -27,8 +27,8 @@ from acmi_bus.bus.memory.periods import Period
 BM25_K1 = 1.2
 BM25_B = 0.75
 SHORTLIST = 48
-# A memory that shares no word with the query needs this much likeness of meaning to be returned.
-MIN_LIKENESS = 0.15
+# A memory with no word of the query needs this much likeness of meaning, and this share of the best.
+MIN_LIKENESS, MIN_LIKENESS_SHARE = 0.2, 0.45
 # To a model that knows only English, any two texts in another language look alike.
 FOREIGN_TRUST = 0.25
 # A speaker's name is too common in a conversation to count as a word, yet shows that the query is about it.
@@ -197,7 +197,8 @@ class Search:
             if dates:
                 emphasis = np.maximum(self._index.runs.traits(rows)[2], 0.5)
                 parts[_STRUCTURE] = WORTH["time"] * emphasis * (dates.details(rows) >= 0) * bm25
-        return _Candidates(rows, parts, matches.evidence, (bm25 > 0) | (matches.likeness >= MIN_LIKENESS))
+        is_alike = matches.likeness >= max(MIN_LIKENESS, MIN_LIKENESS_SHARE * matches.likeness.max())
+        return _Candidates(rows, parts, matches.evidence, (bm25 > 0) | is_alike)
 
     def _in_company(self, windows: Windows, direct: bool) -> _Candidates:
         """Score rows by what they hold, and by what their neighbours add to that."""
