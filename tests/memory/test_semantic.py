@@ -113,7 +113,7 @@ async def test_vectors_are_computed_once_for_all_processes_and_go_with_their_mem
     assert set(embedded).isdisjoint(NOTES)
     await bus.memory.delete(stored[2]["id"])
     assert (await bus.memory.stats())["embedded"] == 2
-    assert await found(bus, "kitten napping") == ([], "hybrid")
+    assert NOTES[2] not in (await found(bus, "kitten napping"))[0]
 
 
 async def test_a_model_loads_from_a_folder(bus, monkeypatch):

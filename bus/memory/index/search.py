@@ -7,7 +7,7 @@ what is relevant and can neither bury it nor bring in what is not.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class _Matches(NamedTuple):
     evidence: Floats
 
     def at(self, places: Ints) -> _Matches:
-        return self._make(values.take(places, axis=0) for values in self)
+        return self._make(cast(Any, values).take(places, axis=0) for values in self)
 
 
 @dataclass(slots=True)
@@ -197,7 +197,7 @@ class Search:
             if dates:
                 emphasis = np.maximum(self._index.runs.traits(rows)[2], 0.5)
                 parts[_STRUCTURE] = WORTH["time"] * emphasis * (dates.details(rows) >= 0) * bm25
-        is_alike = matches.likeness >= max(MIN_LIKENESS, MIN_LIKENESS_SHARE * matches.likeness.max())
+        is_alike = matches.likeness >= max(MIN_LIKENESS, MIN_LIKENESS_SHARE * float(matches.likeness.max()))
         return _Candidates(rows, parts, matches.evidence, (bm25 > 0) | is_alike)
 
     def _in_company(self, windows: Windows, direct: bool) -> _Candidates:
