@@ -67,7 +67,7 @@ _ANNOUNCED = [
         ("api/webhooks", r"(discord(?:app)?\.com/api/webhooks/)([\w/-]{16,})"),
         ("?", r"([?&](?:sig|(?:x-amz-|x-goog-)?signature|key)=)((?=\D{0,40}\d)[\w%+/=-]{12,})"),
         ("curl", r"""((?:\s-u|--user)[ =]["']?[^\s:]{1,200}:)(?!\d+\b|//)([^\s"'`]{4,})"""),
-        ("mysql", r"(\bmysql\w{0,5} [^\n]{0,200}?(?<= )(?-i:-p))(\S{4,})"),
+        ("mysql", r"(\bmysql\w{0,5}(?=[^\n]{0,200} --?[uh]) [^\n]{0,200}?(?<= )(?-i:-p))(\S{4,})"),
     )
 ]
 _NAME_HINT = re.compile("pass|pwd|secret|token|key|credential|_auth")

@@ -138,7 +138,7 @@ def replaces(new: Statement, old: Statement) -> bool:
     gone = [kind for stem, kind in old.value.items() if stem not in new.value]
     came = [kind for stem, kind in new.value.items() if stem not in old.value]
     in_common = len(old.subject) + len(old.value) - len(gone)
-    if not (gone and came and (in_common or new.is_news)) or max(len(gone), len(came)) > _CHANGED_WORDS:
+    if not (gone and came and in_common) or max(len(gone), len(came)) > _CHANGED_WORDS:
         return False
     if old.verb == "need" and {*gone, *came} != {"number"}:
         return False  # a thing may need several others
@@ -190,8 +190,8 @@ def _sides(sentence: list[Word], at: int) -> tuple[list[Word], list[Word]]:
     for n, word in enumerate(value):
         if word.written == "with" and not _stems(subject):
             return value[:n], value[n:]  # "Run the tests with pytest"
-        is_condition = word.written in _CONDITIONS or (word.written == "to" and verb == "use")
-        if is_condition and _stems(value[:n]) and not _has_number(value[n:]):
+        is_condition = word.written in _CONDITIONS or (word.written in ("to", "in", "on") and verb == "use")
+        if is_condition and _stems(value[:n]) and not _has_number(value[n : n + 2]):
             return subject + value[n:], value[:n]
     return subject, value
 

@@ -429,6 +429,8 @@ async def test_windows_work_through_a_shared_server(open_window, laptop, shop, e
         assert "ada-shop-1" in two.edit("src/a.py")
         one.post("@ada for the others")
         await eventually(lambda: "for the others" in two.hook("PostToolUse"))
+        one.memory_store(content="Refunds need a key")
+        await eventually(lambda: "need a key" in two.hook("UserPromptSubmit", prompt="refunds need what key"))
         assert one.call("acmi_inbox", agentId="ada-shop-2")["code"] == "forbidden"
         one.close(signal.SIGINT, signal.SIGTERM)
         assert two.edit("src/a.py") == ""

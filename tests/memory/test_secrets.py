@@ -71,6 +71,7 @@ def test_a_secret_is_masked_and_the_words_around_it_stay(before, secret, after):
         "It uses Bearer authentication. The password is hashed, and the API key is OPENAI_API_KEY_2.",
         "A key file starts with -----BEGIN PRIVATE KEY----- and has no passphrase.",
         "First pass: 120000 rows, with max_tokens=4096 and primary_key=user_id; docker run -u 1000:1000.",
+        "find / -name mysql -print",
         "Set PARTITION_KEY=user_id, TOKEN_TTL=3600 and PASSWORD_HASHER=bcrypt",
         "if password == 'none': the secret is in vault://team/db2",
     ],

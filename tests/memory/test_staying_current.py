@@ -49,6 +49,9 @@ The API is slow | The API is public
 Use black for Python | Use prettier for TypeScript
 Use black for scripts | Use black for notebooks
 Use tabs | Use uv
+Use tabs | Use uv instead of pip
+We use Redis in staging | We use Redis in production
+Run CI for Fedora 33 | Run CI for Ubuntu 24
 Run the tests before a commit | Run the tests before a deploy
 The build needs Docker | The build needs Node
 Alice likes tea | Alice likes coffee
