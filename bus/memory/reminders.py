@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from acmi_bus.bus.core import Capability, Engine
 from acmi_bus.bus.memory import files, keys, records, rivals
-from acmi_bus.bus.memory.index.model_choice import STATIC_MODEL
 from acmi_bus.bus.memory.learning import Impressions
 from acmi_bus.bus.memory.results import Reminders
 from acmi_bus.bus.redis import reads
@@ -108,7 +107,7 @@ class Reminding(Capability):
         matches: dict[str, bool] = {}
         for query in dict.fromkeys([prompt, *sentences[:_SENTENCES]]):
             search, _ = await Retrieval(self._handle).search(index, query, scope, semantic=True)
-            self._engine.shared(Embeddings).work_behind(index, STATIC_MODEL)  # which downloads nothing
+            self._engine.shared(Embeddings).work_behind(index, "static")  # which downloads nothing
             hits = search.select(weights, COMPARED, direct=True)
             if any(hit.strong for hit in hits):
                 matches |= {hit.memory_id: hit.strong or matches.get(hit.memory_id, False) for hit in hits}
