@@ -49,7 +49,12 @@ class IndexUpdater:
         if self._is_quiet and (index := self._index) is not None:
             revision = self._revision
             index.advance_clock(self._now_ms())
-            result, current = await asyncio.gather(read(index, self._weights), self.current())
+            checking = asyncio.create_task(self.current())
+            try:
+                result = await read(index, self._weights)
+                current = await checking
+            finally:
+                checking.cancel()
             return result if revision == self._revision else await read(*current)
         return await read(*await self.current())
 

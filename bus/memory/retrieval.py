@@ -119,7 +119,7 @@ class Retrieval(Capability):
         if reach is not None:
             picks, more = await self._with_neighbors(index, scope, reach, picks)
             metadata |= {"depthRequested": reach.depth, "depthApplied": min(reach.depth, NEIGHBOR_DEPTH)}
-        spare = map(_primary, () if direct else ranked[:COMPARED])
+        spare = map(_primary, () if direct or hits == ranked else ranked[:COMPARED])
         found = await self._reply(picks, scope, metadata | {"moreNeighborsAvailable": more}, spare)
         self._engine.shared(Embeddings).work_behind(index, semantic)
         return found

@@ -28,7 +28,7 @@ def best(scores: NDArray[Any], count: int) -> Ints:
         # The maxima of many groups bound the answer from below, for a fraction of a full partition's cost.
         maxima = scores[: len(scores) // _FOLD * _FOLD].reshape(_FOLD, -1).max(axis=0)
         floor = float(np.partition(maxima, -count)[-count])
-    places = np.flatnonzero(scores >= floor if floor > 0 else scores > 0)
+    places = (scores >= floor if floor > 0 else scores > 0).nonzero()[0]
     if len(places) <= count:
         return places
     kept = scores[places]

@@ -14,7 +14,7 @@ from itertools import chain
 from typing import Any
 
 from acmi_bus.bus.memory.index.activation import HALF_LIFE_MS, Standing
-from acmi_bus.bus.memory.index.tokenizer import chunk_terms, is_word
+from acmi_bus.bus.memory.index.tokenizer import CACHED_CHUNK_CHARS, chunk_terms, is_word
 from acmi_bus.bus.memory.spelling import folded
 
 LINK_SLOTS = 4
@@ -53,13 +53,14 @@ _WORD_BIT = 1
 
 _LABEL = re.compile(r"\s*(?:\[([^\]\n]{1,40})\]|((?:[^\s:]{1,40} ){0,2}[^\s:]{1,40})(?::\s|：))")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。？\n])")
-_CACHED_CHUNK_CHARS = 48
 
 
+@lru_cache(maxsize=4_000)
 def term_hash(term: str) -> int:
     return _digest(term) >> (64 - _HASH_BITS) & ~_WORD_BIT | is_word(term)
 
 
+@lru_cache(maxsize=256)
 def context_hash(context: str | None) -> int:
     return 0 if context is None else _digest(folded(context))
 
@@ -119,7 +120,7 @@ def _asked(content: str) -> set[int]:
 
 def _hashes(text: str) -> chain[int]:
     return chain.from_iterable(
-        _cached_chunk_hashes(chunk) if len(chunk) <= _CACHED_CHUNK_CHARS else _chunk_hashes(chunk)
+        _cached_chunk_hashes(chunk) if len(chunk) <= CACHED_CHUNK_CHARS else _chunk_hashes(chunk)
         for chunk in text.split()
     )
 

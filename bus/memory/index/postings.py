@@ -58,9 +58,18 @@ class TermPostings:
 
     def details(self, rows: Ints) -> Ints:
         """The term's detail bits in each of the rows, or -1 where it is absent."""
-        places = self.rows.searchsorted(rows)
-        found = self.rows.take(places, mode="clip") == rows
-        return np.where(found, self._packed.take(places, mode="clip") & _DETAIL_MASK, -1)
+        return details([self], rows)[:, 0]
+
+    def at_or_after(self, rows: Ints) -> Ints:
+        """For each row its own posting if it has one, and otherwise some other."""
+        return self._packed.take(self.rows.searchsorted(rows), mode="clip")
+
+
+def details(terms: Sequence[TermPostings], rows: Ints) -> Ints:
+    """A line for each row, with each term's detail bits there, or -1 where it is absent."""
+    nearest = np.array([term.at_or_after(rows) for term in terms], np.int64).reshape(len(terms), len(rows)).T
+    found = nearest >> DETAIL_BITS & MAX_ROWS - 1 == rows[:, None]
+    return np.where(found, nearest & _DETAIL_MASK, -1)
 
 
 def _merged(first: Ints, second: Ints) -> Ints:

@@ -23,7 +23,9 @@ _LOOKED_UP_TERMS = 8_000  # more than the longest query has in a script with spa
 
 def has_meaning(query: str) -> bool:
     """False for hashes, codes and versions alone. To a model, any two of a kind look alike."""
-    return any(not word.isascii() or word.isalpha() for word in plain_words(query))
+    return any(map(str.isalpha, query.split())) or any(
+        word.isalpha() or not word.isascii() for word in plain_words(query)
+    )
 
 
 class Term(NamedTuple):
@@ -40,7 +42,7 @@ class Query:
         self._admitted = admitted
         filler = foreign_filler(text)
         self.is_english = filler is None
-        written, skipped = terms(text), set(terms(" ".join(filler or ())))
+        written, skipped = terms(text), set(terms(" ".join(filler))) if filler else ()
         counts = Counter([term for term in written if is_word(term) and term not in skipped] or written)
         parts = {term: word for term, word in fragments(text) if word not in (filler or ())}
         found = self._look_up([*counts, *parts][:_LOOKED_UP_TERMS], index)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from acmi_bus.bus.memory.index import entry
+from acmi_bus.bus.memory.index import entry, postings
 from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, best
 from acmi_bus.bus.memory.index.entry import COUNT_MASK, IN_LABEL, IN_QUESTION, context_hash, term_hash
 from acmi_bus.bus.memory.index.evidence import NEGLIGIBLE_SHARE, SLIGHT_ITEMS, SLIGHT_SHARE, bar, evidence
@@ -137,7 +137,7 @@ class Search:
         if self._meaning:
             admitted = self.admitted if among is None else self.admitted & among
             lists.append(self._meaning.nearest(admitted, count // 2))
-        return np.array(sorted(set(np.concatenate(lists).tolist())), np.int64), exhaustive
+        return np.array(sorted({row for rows in lists for row in rows.tolist()}), np.int64), exhaustive
 
     def _rank(self, weights: Mapping[str, float], count: int, among: Mask | None, direct: bool) -> Ranked:
         index = self._index
@@ -170,15 +170,13 @@ class Search:
         return ranked.ordered(first=own)
 
     def _matches(self, rows: Ints) -> _Matches:
-        details = np.empty((len(rows), len(self._weights)), np.int64)
-        for column, term in enumerate(self._query.terms):
-            details[:, column] = term.postings.details(rows)
+        details = postings.details([term.postings for term in self._query.terms], rows)
         held = details >= 0
         flags = details * held
-        counts = ((flags & COUNT_MASK) + held).astype(np.float32)
+        counts = (flags & COUNT_MASK) + held
         words = self._index["length"][rows]
-        length = words.astype(np.float32) / max(1.0, self._index.mean_length)
-        gains = self._weights * counts / (counts + (BM25_K1 * (1 - BM25_B + BM25_B * length))[:, None])
+        damping = words * (BM25_K1 * BM25_B / max(1.0, self._index.mean_length)) + BM25_K1 * (1 - BM25_B)
+        gains = self._weights * counts / (counts + damping[:, None])
         # Later rounds of a token budget keep the first one's scale.
         self._best_bm25 = self._best_bm25 or float(gains.sum(axis=1).max())
         likeness = self._trust * self._meaning.likeness(rows) if self._meaning else np.zeros(len(rows))

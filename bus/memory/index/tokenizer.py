@@ -5,7 +5,7 @@ Terms never span whitespace, so each distinct chunk of text needs analysing once
 
 import re
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 
 import Stemmer
@@ -16,6 +16,7 @@ from acmi_bus.bus.memory.index.english import BASE_FORMS, FUNCTION_WORDS, TIME_W
 FUNCTION_MARK = " ~"
 TIME_TERM = " time"
 MAX_TERM_CHARS = 80
+CACHED_CHUNK_CHARS = 48
 # A long word also counts by its start, which joins config to configuration and does for the endings of
 # languages that get no stemmer of their own.
 ROOT_CHARS = 6
@@ -50,7 +51,11 @@ _STEMMER_BY_SCRIPT = {"LATIN": "english", "CYRILLIC": "russian", "GREEK": "greek
 
 def terms(text: str) -> list[str]:
     """Every term of a text, in order."""
-    return [term for chunk in text.split() for term in chunk_terms(chunk)]
+    return [
+        term
+        for chunk in text.split()
+        for term in (_cached_chunk_terms if len(chunk) <= CACHED_CHUNK_CHARS else chunk_terms)(chunk)
+    ]
 
 
 def chunk_terms(chunk: str) -> list[str]:
@@ -63,6 +68,9 @@ def chunk_terms(chunk: str) -> list[str]:
         # With no dictionary, characters and their pairs are what finds a word of any length.
         found += [*run, *map("".join, pairwise(run))] if index % 2 else _spaced_terms(run)
     return found + [symbol for symbol in chunk if unicodedata.category(symbol) == "So"]
+
+
+_cached_chunk_terms = lru_cache(maxsize=2_000)(chunk_terms)
 
 
 def normalized(text: str) -> str:
