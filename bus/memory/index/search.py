@@ -7,7 +7,7 @@ what is relevant and can neither bury it nor bring in what is not.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,8 @@ class _Matches(NamedTuple):
     evidence: Floats
 
     def at(self, places: Ints) -> _Matches:
-        return self._make(cast(Any, values).take(places, axis=0) for values in self)
+        taken: list[Any] = [values.take(places, axis=0) for values in self]
+        return _Matches(*taken)
 
 
 @dataclass(slots=True)
