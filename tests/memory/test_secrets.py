@@ -1,5 +1,6 @@
 import json
 
+import msgpack
 import pytest
 
 from acmi_bus.schemas.masking import Masking, masked
@@ -100,3 +101,10 @@ async def test_no_way_of_writing_a_memory_lets_a_secret_reach_redis(tools, bus, 
     assert [reply["masked"] for reply in replies] == [1] * 5
     await tools.refused("memory_store_batch", "invalid_argument", memories=[{"content": "d", "id": TOKEN}])
     assert JUMBLE not in json.dumps([entry.data for entry in (await bus.log.read()).entries])
+
+
+async def test_an_import_from_polypack_is_masked_too(bus, tmp_path):
+    nodes = [["a", {"id": "a", "data": {"content": f"Push with {TOKEN}"}}]]
+    (tmp_path / "snapshot.msgpack").write_bytes(msgpack.packb({"version": 1, "nodes": nodes, "edges": []}))
+    assert (await bus.memory.import_polypack(tmp_path))["notes"] == ["secrets, masked: 1"]
+    assert (await bus.memory.get("a"))["content"] == "Push with [secret]"
