@@ -91,7 +91,7 @@ async def run(report: Report) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         RedisServer() as redis,
-        Desk(Path(folder, "with"), ACMI_REDIS_URL=redis.url) as desk,
+        Desk(Path(folder, "with"), ACMI_REDIS_URL=redis.url, ACMI_EMBEDDING_MODEL="static") as desk,
         Desk(Path(folder, "without")) as bare,
     ):
         await command_hook(report, desk, redis)
