@@ -59,7 +59,7 @@ export function answer({ position, choices, source }) {
 }
 
 export function postOn(entity) {
-  return composer("post", { entity, project: here().query.project }, "Write here; @name reaches an agent", "Post");
+  return composer("post", { entity, project: here().query.project }, "Write here, or to @name", "Post");
 }
 
 export function newPost({ text = "New post", entity = "#agent-coordination", to = "" } = {}) {
@@ -98,7 +98,7 @@ export function addWork() {
     body: [
       field("Title", input("title", { required: true, dir: "auto", ...draft("work title") })),
       field("Description", textArea("description", draft("work description"))),
-      h("div.pair", priority(), assignee(), project(), field("Id", name("work_id", { placeholder: "Made from the title" }))),
+      h("div.pair", priority(), assignee(), project(), field("Id", name("work_id", { placeholder: "From the title" }))),
       field("Waits for", name("depends_on", { placeholder: "Ids, with commas between them" })),
     ],
   }), "primary");
@@ -123,7 +123,7 @@ function confirmed(text, about, { consequence, quoted, ...dialog }) {
 }
 
 export function cancelWork({ work_id, title }) {
-  return confirmed("Cancel", title, {
+  return confirmed("Cancel item", title, {
     title: "Cancel this item?",
     action: "cancel_work",
     given: { work_id },
@@ -134,7 +134,7 @@ export function cancelWork({ work_id, title }) {
 }
 
 export function freeClaim({ resource, project: itsProject, holder }) {
-  return confirmed("Free", resource, {
+  return confirmed("Free claim", `on ${resource}`, {
     title: "Free this claim?",
     action: "free_claim",
     given: { resource, project: itsProject, holder },

@@ -4,7 +4,7 @@ import { itemAddress, stateName } from "./board.js";
 import { h } from "./dom.js";
 import { literal } from "./text.js";
 
-const [WIDTH, HEIGHT, COLUMN_GAP, ROW_GAP] = [176, 52, 48, 14];
+const [WIDTH, HEIGHT, COLUMN_GAP, ROW_GAP] = [184, 64, 44, 14];
 const LANE = 4; // the height that a line takes up in a column that it only crosses
 
 /** Columns of places. An item lies right of all that it needs, and a long link has a place in each column between. */

@@ -118,7 +118,7 @@ export function memory(found) {
       found.context && h("a.tag", { href: filtered({ context: found.context, id: null }) }, found.context),
       who(found.author),
       h("span", `${number(Math.round(found.activation * 100))}% active`),
-      h("a.entity", { href: address("memory", { id: found.id }) }, h("code", found.id)),
+      h("a.entity", { href: address("memory", { id: found.id }) }, h("code", found.id.length > 24 ? `${found.id.slice(0, 8)}…` : found.id)),
       when(found.at)),
     mayWrite() && h("div.buttons", isCurrent && [controls.correctMemory(found), controls.retireMemory(found)], controls.deleteMemory(found)));
 }

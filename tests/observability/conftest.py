@@ -13,7 +13,7 @@ from support.background import in_background
 from support.console import DESKTOP
 from support.programs import required
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=15_000)
 
 
 @pytest.fixture

@@ -49,8 +49,7 @@ function rest(shown, total) {
 
 function project(found) {
   const sections = SECTIONS.filter(([name]) => found.counts[name] > 0);
-  return panel(found.project ?? "No project",
-    sections.map(([name]) => `${number(found.counts[name])} ${name}`).join(" · "),
+  return panel(found.project ?? "No project", null,
     h("div.sections", sections.map(([name, title, row]) => h("div", { key: name },
       h("h3", title, h("span.count", number(found.counts[name]))),
       h("ul.rows", found[name].map(row)),

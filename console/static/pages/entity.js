@@ -44,7 +44,7 @@ function item(found) {
 
 function dependencies({ graph: found, item: own }) {
   const { left_out: leftOut } = found;
-  return found.links.length > 0 && panel("Dependencies", "each item waits for those that point to it",
+  return found.links.length > 0 && panel("Dependencies", "first to last",
     graph(found, own.work_id),
     leftOut.length > 0 && h("details.padded", h("summary", `${plural(leftOut.length, "further item")} not drawn`),
       h("div.line.meta", leftOut.slice(0, LEFT_OUT_LINKS).map((id) => h("a.tag", { href: itemAddress(id) }, id)),

@@ -7,7 +7,7 @@ import { heading, list, pager, panel, searchForm } from "../parts.js";
 import { memory as row } from "../rows.js";
 
 function body({ one, all, recalled, others }, query) {
-  if (one) return h("div.narrow", heading("Memory"), panel("One memory", h("a", { href: address("memory") }, "All memories"), list([row(one)])));
+  if (one) return h("div.narrow", heading("Memory"), panel(one.id, h("a", { href: address("memory") }, "All memories"), list([row(one)])));
   const hasOthers = others && (others.rows.length > 0 || others.next_cursor || query.cursor);
   const none = hasOthers ? "An agent would recall nothing for this." : "No memory matches.";
   return h("div.narrow",

@@ -20,7 +20,7 @@ function hit(found) {
       work ? h("a.title", { href: itemAddress(work.work_id) }, work.title) : h("a.title", { href: entityAddress(entity) }, found.type === "agent" ? found.id : shortName(entity)),
       badge(found.type, ""),
       work ? h("span.dot", { "data-state": work.state }, stateName(work.state)) : project(found.project)),
-    found.excerpt && found.excerpt !== work?.title && prose(found.excerpt),
+    found.excerpt && prose(found.excerpt),
     work && facts(work));
 }
 
