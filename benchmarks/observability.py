@@ -18,6 +18,7 @@ _PATHS = {
     "Scrape": "/metrics",
     "Console, waiting for the log": "/console/api/pulse",
     "Console overview": "/console/api/overview",
+    "Console inbox": "/console/api/inbox",
     "Console thread": "/console/api/threads?entity=thread:t0",
     "Console chain": "/console/api/chain?id=c7-1",
     "Console work board": "/console/api/work",

@@ -1,12 +1,13 @@
 """A simulated fleet for the console to show. Its words are scripted; its claims, mail and memory are real."""
 
 import random
+from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
 import anyio
 
-from acmi_bus.bus import Bus
+from acmi_bus.bus import Bus, Conflict, Fenced
 from acmi_bus.console.routes import routes as console_routes
 from acmi_bus.mcp_server.http.addresses import Addresses, listening
 from acmi_bus.mcp_server.http.service import serve_http
@@ -20,6 +21,7 @@ _BUILDERS = {"backend": ("claude-code", "api"), "frontend": ("codex", "web"), "i
 _ROLES = ("planner", "reviewer", "tester", "releaser")
 _REVIEWS, _RELEASES = "thread:reviews", "thread:releases"
 _BACKLOG = 9
+_PATIENCE_STEPS = 16
 _HURRIED_ITEMS = 3  # so that the page is not empty when it first opens
 
 
@@ -31,6 +33,7 @@ class Task(NamedTuple):
     finding: str
     needs: str | None = None
     question: str | None = None
+    choices: tuple[str, ...] = ("Go ahead", "Not yet")
 
 
 _TASKS = (
@@ -42,7 +45,8 @@ _TASKS = (
          "The replica trails by up to 4 s during the nightly import"),
     Task("index", "Speed up order search", "backend", "db/migrations/**",
          "Order search scans the whole table unless the index starts with shop_id",
-         question="The new index locks orders for a minute. Run it now, or tonight?"),
+         question="The new index locks orders for a minute. When shall I build it?",
+         choices=("Now", "Tonight")),
     Task("refund-page", "Show a refund's progress", "frontend", "web/orders/**",
          "A refund can stay pending for days, so the page must not poll for it", needs="refunds"),
     Task("keys", "Rotate the signing keys", "infra", "deploy/secrets/**",
@@ -137,11 +141,32 @@ class Simulation:
             if not (claim := await agent.claims.next(tag=role, ttl_s=600, wait_s=30)):
                 continue
             work_id = str(claim.resource).removeprefix("work:")
-            task = self._planned.pop(work_id)
-            async with agent.claims.hold(f"path:{task.path}", ttl_s=300):
-                await self._carry_out(work_id, task)
-            self._shipped += 1
-            self._room.release()
+            if (task := self._planned.get(work_id)) is None:  # it has shipped, and a person reopened it
+                await agent.signals.update(f"work:{work_id}", {"status": "done"})
+                continue
+            with suppress(Conflict, Fenced):  # a person at the console freed a claim, or cancelled the item
+                async with agent.claims.hold(f"path:{task.path}", ttl_s=300):
+                    await self._carry_out(work_id, task)
+                    del self._planned[work_id]
+                    self._shipped += 1
+                    self._room.release()
+
+    async def _ask(self, agent: Bus, work_id: str, question: str, choices: tuple[str, ...]) -> None:
+        """If nobody answers from the console in time, a simulated person does."""
+        asked = await agent.timeline.append(
+            COORDINATION_THREAD,
+            kind="hitl-required",
+            summary=question,
+            choices=choices,
+            correlation_id=f"{work_id}/ask",
+            parent_correlation_id=work_id,
+        )
+        for _ in range(_PATIENCE_STEPS):
+            await self._pause()
+            if await agent.people.request(asked.position) is None:
+                return
+        with suppress(Conflict):
+            await self._bus.as_person("operator").people.answer(asked.position, choice=choices[0])
 
     async def _carry_out(self, work_id: str, task: Task) -> None:
         builder, work = task.builder, f"work:{work_id}"
@@ -150,7 +175,7 @@ class Simulation:
         async def say(
             role: str, entity: str, kind: str, step: str, parent: str, text: str, to: str | None = None
         ) -> None:
-            await self._agents.get(role, self._bus).timeline.append(
+            await self._agents[role].timeline.append(
                 entity,
                 source=self._name(role),
                 project=agent.caller.project,
@@ -182,9 +207,7 @@ class Simulation:
             passed = f"All {random.randint(180, 420)} tests pass, and the new one fails without the change"
             checks.start_soon(check, "tester", f"Please run the suite on {work_id}", passed)
         if task.question:
-            await say(builder, COORDINATION_THREAD, "hitl-required", "/ask", "", task.question)
-            await self._pause(12)
-            await say("user:operator", COORDINATION_THREAD, "hitl-resolved", "/answer", "/ask", "Go ahead")
+            await self._ask(agent, work_id, task.question, task.choices)
         await self._focus("releaser", f"Rolling out {work_id}")
         await say("releaser", _RELEASES, "shipped", "/shipped", "", f"{task.title} is live")
         await agent.signals.update(work, {"status": "done"})

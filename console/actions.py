@@ -3,6 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from acmi_bus.bus import Bus, InvalidArgument, NotFound, Posted, WriteOptions
+from acmi_bus.console import person
 from acmi_bus.schemas import ids
 
 
@@ -43,7 +44,9 @@ class Answer(Action):
     text: str
 
     async def run(self, bus: Bus) -> str:
-        return _outcome("Answered.", await bus.people.answer(self.position, self.text, **self.options))
+        posted = await bus.people.answer(self.position, self.text, **self.options)
+        await person.clear_questions(bus)
+        return _outcome("Answered.", posted)
 
 
 class Post(Action):

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import takewhile
 
 from acmi_bus.bus import Bus, Mail, Message, Unavailable
 from acmi_bus.console import lists, rows
@@ -19,9 +20,19 @@ async def _mail(bus: Bus, limit: int, cursor: str | None = None) -> Mail:
     return await bus.inbox().read(order="direct_only", limit=limit, cursor=cursor)
 
 
+def _is_question(message: Message) -> bool:
+    return message.event["kind"] == "hitl-required"
+
+
 def _letters(mail: Mail) -> list[Message]:
     """A question that names the person is mail too, but is shown and counted among the questions."""
-    return [message for message in mail.messages if message.event["kind"] != "hitl-required"]
+    return [message for message in mail.messages if not _is_question(message)]
+
+
+async def clear_questions(bus: Bus) -> None:
+    """Marks those at the front of the inbox as read, or in time they would hide the mail behind them."""
+    if questions := list(takewhile(_is_question, (await _mail(bus, limits.UNREAD_COUNT)).messages)):
+        await questions[-1].ack()
 
 
 async def pulse(bus: Bus) -> Row:

@@ -42,9 +42,10 @@ function projects() {
 async function find(event) {
   event.preventDefault();
   const words = event.target.elements.find.value.trim();
+  const from = location.hash;
   // If the server cannot say what the words name, the search's page says why.
   const { page, query } = await read("meant", { words }).catch(() => ({ page: "search", query: { words } }));
-  location.assign(address(page, query));
+  if (location.hash === from) location.assign(address(page, query)); // unless the person has moved on
 }
 
 function togglePause() {

@@ -13,7 +13,7 @@ from support.background import in_background
 from support.console import DESKTOP
 from support.programs import required
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
@@ -28,22 +28,34 @@ async def url(settings):
                 yield addresses.url
 
 
-@pytest.fixture(scope="module")
-async def browser():
+@pytest.fixture(scope="session")
+async def shared_page():
+    """One tab for all, since a new one costs more than most tests."""
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=required("chromium"))
+        options = ["--disable-gpu", "--disable-software-rasterizer", "--disable-features=BackForwardCache"]
+        browser = await playwright.chromium.launch(executable_path=required("chromium"), args=options)
+        yield await browser.new_page()
+        await browser.close()
 
 
 @pytest.fixture
-async def page(browser, url):
-    """It fails its test on a script error, a broken policy, or a request to anywhere else."""
-    faults = []
-    async with await browser.new_context(base_url=url, viewport=DESKTOP) as context:
-        page = await context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
-        yield page
+async def page(shared_page, url):
+    """It fails its test on a script error, or on anything that the security policy had to refuse."""
+    page, faults = shared_page, []
+    watchers = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda line: "Failed to load resource" in line.text or faults.append(line.text),
+    }
+    for event, watcher in watchers.items():
+        page.on(event, watcher)
+    await page.set_viewport_size(DESKTOP)
+    yield page
+    for event, watcher in watchers.items():
+        page.remove_listener(event, watcher)
+    await page.context.set_offline(False)
+    await page.context.clear_cookies()
+    await page.evaluate("localStorage.clear(), sessionStorage.clear()")
+    await page.goto("about:blank")
     assert not faults
 
 

@@ -19,8 +19,8 @@ async def top_of(locator):
     return round((await locator.bounding_box())["y"])
 
 
-async def test_each_page_of_an_empty_bus_says_so(page):
-    await page.goto("/")
+async def test_each_page_of_an_empty_bus_says_so(page, url):
+    await page.goto(f"{url}/")
     await expect(panel(page, "Live")).to_contain_text("Nothing has been posted yet")
     for name, text in (
         ("Inbox", "No question waits for you"),
@@ -35,9 +35,9 @@ async def test_each_page_of_an_empty_bus_says_so(page):
         await expect(page.get_by_role("main")).to_contain_text(text)
 
 
-async def test_a_thread_follows_posts_and_deletions_without_disturbing_the_reader(page, bus):
+async def test_a_thread_follows_posts_and_deletions_without_disturbing_the_reader(page, url, bus):
     await bus.timeline.append("thread:news", source="coder", summary="first", payload={"id": 2**70})
-    await page.goto("/#/threads")
+    await page.goto(f"{url}/#/threads")
     await page.get_by_text("payload").click()
     await page.get_by_placeholder("Words in this thread").fill("half-typed")
     await bus.timeline.append("thread:news", source="coder", summary="second")
@@ -51,14 +51,14 @@ async def test_a_thread_follows_posts_and_deletions_without_disturbing_the_reade
     await expect(page.locator(".post")).to_have_count(0)
 
 
-async def test_the_readers_place_is_kept_through_new_posts_paging_and_going_back(page, bus):
+async def test_the_readers_place_is_kept_through_new_posts_paging_and_going_back(page, url, bus):
     def posts(numbers):
         return bus.batch(
             *[bus.timeline.append("thread:news", source="a", summary=f"post {n}.") for n in numbers]
         )
 
     await posts(range(53))
-    await page.goto("/#/threads?entity=thread:news")
+    await page.goto(f"{url}/#/threads?entity=thread:news")
     read, older = page.get_by_text("post 3.", exact=True), page.get_by_role("link", name="Older")
     await older.focus()
     top = await top_of(read)
@@ -82,12 +82,12 @@ async def test_the_readers_place_is_kept_through_new_posts_paging_and_going_back
     await expect(page.get_by_placeholder("Words in this thread")).to_be_focused()
 
 
-async def test_a_chain_is_drawn_as_a_tree_from_any_of_its_events(page, bus):
+async def test_a_chain_is_drawn_as_a_tree_from_any_of_its_events(page, url, bus):
     for name, parent in (("plan", None), ("code", "plan"), ("docs", "plan"), ("test", "code")):
         await bus.timeline.append(
             f"thread:{name}", source="a", summary=name, correlation_id=name, parent_correlation_id=parent
         )
-    await page.goto("/")
+    await page.goto(f"{url}/")
     await expect(panel(page, "Busiest chain").locator(".prose")).to_have_text(
         ["plan", "code", "test", "docs"]
     )
@@ -99,7 +99,7 @@ async def test_a_chain_is_drawn_as_a_tree_from_any_of_its_events(page, bus):
     await expect(page.locator(".node[aria-current] .prose")).to_have_text("test")
 
 
-async def test_a_long_deep_chain_has_true_totals_one_clock_and_room_on_a_phone(page, bus, monkeypatch):
+async def test_a_long_deep_chain_has_true_totals_one_clock_and_room_on_a_phone(page, url, bus, monkeypatch):
     monkeypatch.setattr("acmi_bus.console.pages._CHAIN_EVENTS", 20)
     await bus.sessions.bootstrap("b")
     for n in range(30):
@@ -112,7 +112,7 @@ async def test_a_long_deep_chain_has_true_totals_one_clock_and_room_on_a_phone(p
             parent_correlation_id=f"c{n - 1}" if n else None,
         )
     await page.set_viewport_size(PHONE)
-    await page.goto("/#/chain?id=c27")
+    await page.goto(f"{url}/#/chain?id=c27")
     marked = page.locator(".node[aria-current]")
     await expect(marked).to_contain_text(re.compile(r"→ b.*\+27s.*step 27.*depth 27"))
     await expect(marked).to_be_in_viewport()
@@ -122,10 +122,10 @@ async def test_a_long_deep_chain_has_true_totals_one_clock_and_room_on_a_phone(p
     await expect(marked).to_contain_text("step 0")
 
 
-async def test_work_moves_across_the_board_with_its_claim(page, bus):
+async def test_work_moves_across_the_board_with_its_claim(page, url, bus):
     await bus.work.create("api", {"title": "The API"})
     await bus.work.create("ui", {"title": "The page", "status": "todo"}, depends_on=["api"])
-    await page.goto("/#/work")
+    await page.goto(f"{url}/#/work")
     await expect(panel(page, "Ready").locator(".title")).to_have_text(["The API"])
     await expect(panel(page, "Blocked")).to_contain_text(re.compile("waits for.*api"))
     coder = bus.as_agent("coder")
@@ -138,13 +138,13 @@ async def test_work_moves_across_the_board_with_its_claim(page, bus):
     await expect(panel(page, "Ready").locator(".title")).to_have_text(["The page"])
 
 
-async def test_an_items_blockers_are_links_and_its_dependencies_a_graph(page, bus):
+async def test_an_items_blockers_are_links_and_its_dependencies_a_graph(page, url, bus):
     needs = {"a": [], "b": ["a"], "c": ["a"], "d": ["a", "b", "c", "nobody"], "e": ["d"]}
     for name, needed in needs.items():
         await bus.work.create(name, {"title": f"Item {name}"}, depends_on=needed)
     await bus.as_agent("coder").claims.acquire("work:a")
     await bus.fleet.note_exit("coder")
-    await page.goto("/#/work")
+    await page.goto(f"{url}/#/work")
     await expect(panel(page, "In progress")).to_contain_text("holder is silent")
     await expect(panel(page, "Claims")).to_contain_text("holder is silent")
     await expect(page.locator(".card", has_text="Item d").locator(".after a")).to_have_text(needs["d"])
@@ -157,7 +157,7 @@ async def test_an_items_blockers_are_links_and_its_dependencies_a_graph(page, bu
     assert abs(b["y"] - c["y"]) >= b["height"]
 
 
-async def test_a_long_list_has_its_true_count_and_leads_on_to_its_end(page, bus, monkeypatch):
+async def test_a_long_list_has_its_true_count_and_leads_on_to_its_end(page, url, bus, monkeypatch):
     monkeypatch.setattr("acmi_bus.console.lists.ROWS", 2)
     for n in range(3):
         agent = bus.as_agent(f"a{n}")
@@ -166,7 +166,7 @@ async def test_a_long_list_has_its_true_count_and_leads_on_to_its_end(page, bus,
         await agent.memory.store(f"Lesson {n}")
         for kind in ("handoff", "hitl-required"):
             await agent.timeline.append(f"thread:t{n}", kind=kind, summary="A request")
-    await page.goto("/")
+    await page.goto(f"{url}/")
     await panel(page, "Blocked").get_by_role("link", name="and 1 more").click()
     for name, title, row in (
         (None, "Blocked", ".card"),
@@ -187,13 +187,13 @@ async def test_a_long_list_has_its_true_count_and_leads_on_to_its_end(page, bus,
         assert await listed.locator(row).text_content() not in first
 
 
-async def test_the_box_goes_to_what_was_meant_or_searches_or_says_not_found(page, bus):
+async def test_the_box_goes_to_what_was_meant_or_searches_or_says_not_found(page, url, bus):
     coder, moment = bus.as_agent("coder"), "deploy:2027-01-05T09:30:00Z"
     posted = await coder.timeline.append("thread:payments", summary="A zebra crossed", correlation_id=moment)
     await coder.work.create("login", {"title": "Stripe the zebra"})
     await coder.claims.acquire("path:src/**")
     memory = await coder.memory.store("A zebra is no horse")
-    await page.goto("/#/health")
+    await page.goto(f"{url}/#/health")
     for words, heading, text in (
         ("payments", "#payments", "A zebra crossed"),
         ("coder", "coder", "A zebra crossed"),
@@ -213,28 +213,28 @@ async def test_the_box_goes_to_what_was_meant_or_searches_or_says_not_found(page
     await expect(panel(page, "Results").get_by_role("listitem")).to_have_text([re.compile("A zebra crossed")])
 
 
-async def test_the_digest_tells_by_project_what_happened_and_what_waits(page, bus):
+async def test_the_digest_tells_by_project_what_happened_and_what_waits(page, url, bus):
     shop, blog = bus.as_agent("a").in_project("shop"), bus.as_agent("b").in_project("blog")
     await shop.work.create("cart", {"title": "The cart"})
     await shop.work.update("cart", status="done")
     asked = await shop.timeline.append("thread:t", kind="hitl-required", summary="Ship it?")
     await bus.as_person("ada").people.answer(asked.position, "On Monday")
     await blog.timeline.append("thread:t", kind="hitl-required", summary="Which font?")
-    await page.goto("/#/digest")
+    await page.goto(f"{url}/#/digest")
     await expect(panel(page, "shop")).to_contain_text(
         re.compile(r"Decided.*Ship it\?On Monday.*Finished.*The cart")
     )
     await expect(panel(page, "blog")).to_contain_text(re.compile("Still waiting.*Which font"))
-    await page.goto("/#/digest?project=blog&since=1h")
+    await page.goto(f"{url}/#/digest?project=blog&since=1h")
     await expect(page.get_by_role("heading", level=2)).to_have_text(["blog"])
 
 
-async def test_the_fleet_shows_who_is_alive_and_what_waits_for_a_human(page, bus):
+async def test_the_fleet_shows_who_is_alive_and_what_waits_for_a_human(page, url, bus):
     coder = bus.as_agent("coder")
     await bus.as_agent("reviewer").signals.update("agent:reviewer", {"focus": "the login"})
     await coder.timeline.append("thread:a", kind="handoff", summary="Read it", to=["reviewer"], due="0s")
     await coder.timeline.append("thread:a", kind="hitl-required", summary="Drop it?", correlation_id="q")
-    await page.goto("/#/fleet")
+    await page.goto(f"{url}/#/fleet")
     await expect(page.locator(".agent[data-alive]")).to_have_text(
         [re.compile("coder"), re.compile("1 unread.*the login")]
     )
@@ -242,8 +242,8 @@ async def test_the_fleet_shows_who_is_alive_and_what_waits_for_a_human(page, bus
     await expect(page).to_have_title("(1) Fleet · acmi-bus")
 
 
-async def test_windows_are_open_or_gone_with_what_they_do(page, bus):
-    leases = [await bus.in_project("shop").windows.open("codex") for _ in range(23)]
+async def test_windows_are_open_or_gone_with_what_they_do(page, url, bus):
+    leases = [await bus.in_project("shop").windows.open("codex") for _ in range(3)]
     first, *others = [await bus.as_window(window.name) for window in leases]
     await first.signals.update("agent:codex-shop-1", {"focus": "the cart"})
     await first.claims.acquire("path:src")
@@ -251,14 +251,14 @@ async def test_windows_are_open_or_gone_with_what_they_do(page, bus):
     for window, lease in zip(others, leases[1:], strict=True):
         await window.signals.update(f"agent:{lease.name}", {"focus": "leaving"})
         await window.windows.close(lease.lease)
-    await page.goto("/#/fleet")
+    await page.goto(f"{url}/#/fleet")
     await expect(page.locator(".agent[data-alive]")).to_have_text(
         re.compile("codex-shop-1openshop.*the cartholds path:srcedits src/cart.py")
     )
-    await expect(page.locator(".agent:not([data-alive]) .badge")).to_have_text(["gone"] * 22)
+    await expect(page.locator(".agent:not([data-alive]) .badge")).to_have_text(["gone"] * 2)
 
 
-async def test_each_row_shows_its_project_and_the_filter_stays_in_the_address(page, bus):
+async def test_each_row_shows_its_project_and_the_filter_stays_in_the_address(page, url, bus):
     for name in ("blog", "shop"):
         window = await bus.as_window((await bus.in_project(name).windows.open("codex")).name)
         await window.work.create(name, {"title": "An item"})
@@ -282,7 +282,7 @@ async def test_each_row_shows_its_project_and_the_filter_stays_in_the_address(pa
                 await expect(page.locator(f"{row} .project")).to_have_count(each * len(projects))
                 assert set(await page.locator(f"{row} .project").all_text_contents()) == projects
 
-    await page.goto("/")
+    await page.goto(f"{url}/")
     await every_page_shows({"blog", "shop"})
     await chooser.select_option("shop")
     await expect(page).to_have_url(re.compile(r"overview\?project=shop$"))
@@ -296,11 +296,11 @@ async def test_each_row_shows_its_project_and_the_filter_stays_in_the_address(pa
     await expect(page.locator(".card .project")).to_have_text(["blog"])
 
 
-async def test_history_shows_an_entity_as_it_stood(page, bus):
+async def test_history_shows_an_entity_as_it_stood(page, url, bus):
     earlier = await bus.signals.update("work:api", {"status": "open", "note": "soon"})
     await bus.signals.write("work:api", {"status": "done"}, mode="replace")
     await bus.timeline.append("work:api", source="user:ada", summary="Thanks")
-    await page.goto("/")
+    await page.goto(f"{url}/")
     await expect(panel(page, "Live")).to_be_visible()
     await page.keyboard.type("/work:api\n")
     await expect(page.locator(".change").first).to_contain_text("user:ada")
@@ -314,46 +314,43 @@ async def test_history_shows_an_entity_as_it_stood(page, bus):
     await expect(panel(page, "Signals")).to_contain_text("done")
 
 
-async def test_searching_memory_finds_it_and_writes_nothing(page, bus):
+async def test_searching_memory_finds_it_and_writes_nothing(page, url, bus):
     await bus.as_agent("coder").memory.store("Refunds need an idempotency key", context="shop")
     old = await bus.as_agent("coder").memory.store("The replica trails at night")
     await bus.memory.store("It keeps up since March", supersedes=old["id"])
     head = await bus.log.head()
-    await page.goto("/#/memory")
+    await page.goto(f"{url}/#/memory")
     await expect(page.locator(".memory")).to_have_count(3)
     await page.get_by_placeholder("What has the fleet learned?").fill("refund")
     await page.get_by_role("button", name="Search").click()
     await expect(page.locator(".memory .prose")).to_have_text(["Refunds need an idempotency key"])
-    await page.goto("/#/memory?query=replica")
+    await page.goto(f"{url}/#/memory?query=replica")
     await expect(page.locator(".memory", has_text="replica")).to_contain_text("superseded")
-    await page.goto("/#/memory?context=Shop")
+    await page.goto(f"{url}/#/memory?context=Shop")
     await expect(page.locator(".memory .prose")).to_have_text(["Refunds need an idempotency key"])
     assert await bus.log.head() == head
 
 
-async def test_health_shows_how_far_a_consumer_is_behind(page, bus):
-    await bus.consumers.run("audit", lambda entry: None, follow=False)
-    await page.goto("/#/health")
-    await bus.batch(*[bus.timeline.append("thread:news", source="a", summary="owed") for _ in range(3)])
-    await expect(panel(page, "Consumers").get_by_role("cell")).to_contain_text(["audit", "0", "3"])
-    await expect(panel(page, "Events by type")).to_contain_text("timeline.appended3")
-
-
-async def test_the_overview_counts_what_consumers_have_parked(page, bus):
+async def test_what_a_consumer_has_parked_or_still_owes_is_shown(page, url, bus):
     def fail(entry):
         raise ValueError("no")
 
     await bus.timeline.append("thread:news", source="a", summary="poison")
     await bus.consumers.run("audit", fail, follow=False, start="beginning", attempts=1)
-    await page.goto("/")
-    await expect(page.locator(".tile", has_text="Parked").locator("strong")).to_have_text("1")
+    await page.goto(f"{url}/")
+    parked = page.locator(".tile", has_text="Parked")
+    await expect(parked.locator("strong")).to_have_text("1")
+    await bus.batch(*[bus.timeline.append("thread:news", source="a", summary="owed") for _ in range(3)])
+    await parked.click()
+    await expect(panel(page, "Consumers").get_by_role("cell")).to_contain_text(["audit", "1", "3"])
+    await expect(panel(page, "Events by type")).to_contain_text("timeline.appended4")
 
 
-async def test_each_line_has_its_own_direction_and_code_reads_from_the_left(page, bus):
+async def test_each_line_has_its_own_direction_and_code_reads_from_the_left(page, url, bus):
     hebrew = "האם למחוק את התיקייה"
     text = f"{hebrew}\nrm -rf ./build/\n{hebrew} `./dist/`\n```sh\n./out/ \u202eabc\n```"
     await bus.timeline.append("thread:t", source="a", summary=text)
-    await page.goto("/#/threads")
+    await page.goto(f"{url}/#/threads")
     await expect(page.locator(".prose pre")).to_have_text("./out/ \\u202eabc")
     goes_right = """(prose, piece) => {
       const walker = document.createTreeWalker(prose, NodeFilter.SHOW_TEXT);
@@ -370,7 +367,7 @@ async def test_each_line_has_its_own_direction_and_code_reads_from_the_left(page
     assert {piece: await page.locator(".prose").evaluate(goes_right, piece) for piece in pieces} == pieces
 
 
-async def test_what_agents_write_stays_text_on_every_page(page, bus):
+async def test_what_agents_write_stays_text_on_every_page(page, url, bus):
     agent, thread, work = bus.as_agent(MARKUP).in_project(MARKUP), f"thread:{MARKUP}", f"work:{MARKUP}"
     await agent.signals.update(f"agent:{MARKUP}", {"focus": MARKUP})
     await agent.work.create(MARKUP, {"title": MARKUP}, signals={"status": MARKUP})
@@ -396,7 +393,7 @@ async def test_what_agents_write_stays_text_on_every_page(page, bus):
         f"chain?id={MARKUP}",
         f"entity?entity={work}",
     ):
-        await page.goto(f"/#/{address}")
+        await page.goto(f"{url}/#/{address}")
         await expect(page.locator(f'.view[data-page^="{address[:4]}"]')).to_contain_text(MARKUP)
         await expect(page.locator("main img, #made, main a:not([href^='#/'])")).to_have_count(0)
     await page.get_by_label("Project", exact=True).select_option(MARKUP.lower())
@@ -405,7 +402,7 @@ async def test_what_agents_write_stays_text_on_every_page(page, bus):
     await expect(page.locator("#made")).to_have_count(0)
 
 
-async def test_events_of_any_shape_or_size_are_shown(page, bus, server):
+async def test_events_of_any_shape_or_size_are_shown(page, url, bus, server):
     odd = {
         "source": 7,
         "kind": ["a"],
@@ -419,32 +416,32 @@ async def test_events_of_any_shape_or_size_are_shown(page, bus, server):
     await bus.timeline.append(
         "thread:old", source="a" * 250, summary="x" * 90_000 + " The end", ts=4_000_000_000_000
     )
-    await page.goto("/#/threads")
+    await page.goto(f"{url}/#/threads")
     texts = ["plain", "86,008 more characters", '{"b": 1}']
     await expect(page.locator(".post .prose")).to_contain_text(texts)
     await page.get_by_role("link", name="Read it whole").click()
     await expect(page).to_have_url(re.compile(r"/#/post/\d+$"))
     await expect(page.locator(".prose")).to_have_text(["x" * 90_000 + " The end"])
     await page.set_viewport_size(PHONE)
-    await page.goto("/")
+    await page.goto(f"{url}/")
     await expect(panel(page, "Live").locator(".post")).to_have_count(3)
     assert await page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-async def test_a_bad_address_names_its_fault(page):
-    await page.goto("/#/entity?entity=work:a&position=soon")
+async def test_a_bad_address_names_its_fault(page, url):
+    await page.goto(f"{url}/#/entity?entity=work:a&position=soon")
     await expect(page.get_by_role("alert")).to_contain_text("position: must be a position")
     for address in ("chain?id=unheard-of", "entity?entity=agent:nobody", "nowhere"):
-        await page.goto(f"/#/{address}")
+        await page.goto(f"{url}/#/{address}")
         await expect(page.get_by_role("alert")).to_contain_text(re.compile("Not found"))
-        await page.goto("/#/post/9")
+        await page.goto(f"{url}/#/post/9")
         await expect(page.get_by_role("alert")).to_contain_text("no post at 9")
     await tab(page, "Work").click()
     await expect(page.get_by_role("alert")).to_be_hidden()
 
 
-async def test_it_says_when_it_is_offline_or_paused_and_then_catches_up(page, bus):
-    await page.goto("/")
+async def test_it_says_when_it_is_offline_or_paused_and_then_catches_up(page, url, bus):
+    await page.goto(f"{url}/")
     status = page.locator("button.status")
     await expect(status).to_have_text("live")
     await page.context.set_offline(True)

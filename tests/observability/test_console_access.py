@@ -4,7 +4,7 @@ import anyio.to_thread
 import pytest
 from playwright.async_api import expect
 from selenium import webdriver
-from selenium.common import StaleElementReferenceException
+from selenium.common import TimeoutException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -13,17 +13,17 @@ from support.programs import required
 
 
 @pytest.mark.parametrize(("size", "scheme"), [(DESKTOP, "dark"), (PHONE, "light")], ids=["desktop", "phone"])
-async def test_axe_finds_nothing_on_any_page_or_in_a_dialog(page, bus, size, scheme):
+async def test_axe_finds_nothing_on_any_page_or_in_a_dialog(page, url, bus, size, scheme):
     pages = await small_fleet(bus, bus.as_person().caller.person)
     await page.set_viewport_size(size)
     await page.emulate_media(color_scheme=scheme)
-    await page.goto("/#/nowhere")
+    await page.goto(f"{url}/#/nowhere")
     await page.evaluate(axe_source())
     for address, heading in {"post/0": "This page cannot be shown", **pages}.items():
-        await page.goto(f"/#/{address}")
+        await page.goto(f"{url}/#/{address}")
         await expect(page.get_by_role("heading", level=1)).to_have_text(heading)
         assert (address, await page.evaluate(FAULTS)) == (address, [])
-    await page.goto("/#/work")
+    await page.goto(f"{url}/#/work")
     for name in ("Add work", "Free claim"):
         await page.get_by_role("button", name=name).click()
         assert (name, await page.evaluate(FAULTS)) == (name, [])
@@ -32,12 +32,17 @@ async def test_axe_finds_nothing_on_any_page_or_in_a_dialog(page, bus, size, sch
     assert "button-name" in str(await page.evaluate(FAULTS))  # so axe was really looking
 
 
+class Geckodriver(webdriver.FirefoxService):
+    def send_remote_shutdown_command(self):
+        """It has none, and Selenium leaves the refusal unclosed."""
+
+
 class Firefox:
     """The browser as Debian ships it, which Playwright cannot drive."""
 
     def __init__(self, driver):
         self.driver = driver
-        self._wait = WebDriverWait(driver, 30, 0.1, [StaleElementReferenceException])
+        self._wait = WebDriverWait(driver, 30, 0.2)
 
     def resize(self, size):
         self.driver.browsing_context.set_viewport(self.driver.current_window_handle, viewport=size)
@@ -47,7 +52,10 @@ class Firefox:
 
     def shows(self, selector, text):
         script = "return document.querySelector(arguments[0])?.textContent.includes(arguments[1])"
-        self._wait.until(lambda driver: driver.execute_script(script, selector, text), f"{selector}: {text}")
+        try:
+            self._wait.until(lambda driver: driver.execute_script(script, selector, text))
+        except TimeoutException:
+            pytest.fail(f"{selector} lacks {text!r}:\n{self.driver.find_element('tag name', 'body').text}")
 
     def press(self, name):
         """Tab on to the control with this name, and press Enter."""
@@ -79,11 +87,13 @@ def tour(firefox, url, token, pages):
 
     firefox.resize(PHONE)
     firefox.type("/", "Migrate", Keys.ENTER)
+    firefox.shows("title", "Search: Migrate")
     firefox.shows("main", "Migrate now?")
     firefox.driver.get(f"{url}/#/inbox")
     firefox.shows("h1", "Inbox")
+    firefox.shows("title", "(3) Inbox")
     firefox.press("Tonight")
-    firefox.shows("main", "No question waits")
+    firefox.shows("title", "(2) Inbox")  # the failed item's question, and the mail
     firefox.press("Reply")
     firefox.type("Thanks", Keys.TAB, Keys.TAB, Keys.ENTER)
     firefox.shows("[role=status]", "Replied.")
@@ -107,7 +117,7 @@ async def test_a_person_runs_the_fleet_from_firefox_by_keyboard(url, bus):
     options.binary_location, options.enable_bidi = required("firefox"), True
     options.add_argument("--headless")
     options.set_preference("fission.autostart", False)  # fewer processes to start
-    service = webdriver.FirefoxService(required("geckodriver"))
+    service = Geckodriver(required("geckodriver"))
 
     def run():
         with webdriver.Firefox(options, service) as driver:

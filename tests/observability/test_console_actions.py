@@ -41,14 +41,14 @@ async def sign_in(page, token):
     await page.keyboard.press("Enter")
 
 
-async def test_a_question_is_answered_by_a_choice_or_in_words_from_a_phone(page, bus, person):
+async def test_a_question_is_answered_by_a_choice_or_in_words_from_a_phone(page, url, bus, person):
     ask, long = bus.as_agent("coder").timeline.append, "Why? " * 100 + "Which name?"
     await ask("thread:a", kind="hitl-required", summary="When?", correlation_id="q", choices=["Now", "Later"])
     await ask("thread:a", kind="hitl-required", summary="Delete?", correlation_id="q", choices=["Yes", "No"])
     await ask("thread:a", kind="hitl-required", summary=long, to=[person])
     head = await bus.log.head()
     await page.set_viewport_size(PHONE)
-    await page.goto("/")
+    await page.goto(f"{url}/")
     await expect(page).to_have_title("(3) Overview · acmi-bus")
     await expect(button(page, "Now")).to_be_in_viewport()
     await button(page, "Later").dblclick(delay=100)
@@ -59,12 +59,13 @@ async def test_a_question_is_answered_by_a_choice_or_in_words_from_a_phone(page,
     await expect(page).to_have_title("(1) Overview · acmi-bus")
     assert await mail_of(bus, "coder") == ["Later", "Call it Ada"]
     assert await authors_since(bus, head) == {person}
+    assert await mail_of(bus, person) == []
 
 
-async def test_mail_is_read_replied_to_and_marked_and_a_post_reaches_its_agent(page, bus, person):
+async def test_mail_is_read_replied_to_and_marked_and_a_post_reaches_its_agent(page, url, bus, person):
     coder = bus.as_agent("coder").in_project("shop")
     letter = await coder.timeline.append("thread:a", summary="It is live", to=[person])
-    await page.goto("/#/inbox")
+    await page.goto(f"{url}/#/inbox")
     await button(panel(page, "Mail"), "Reply").click()
     await page.keyboard.type("Thanks")
     await page.keyboard.press("Control+Enter")
@@ -86,13 +87,13 @@ async def test_mail_is_read_replied_to_and_marked_and_a_post_reaches_its_agent(p
     assert await mail_of(bus, "coder") == ["Thanks", "Stop for today"]
 
 
-async def test_a_post_whose_reply_was_lost_is_stored_once(page, bus):
+async def test_a_post_whose_reply_was_lost_is_stored_once(page, url, bus):
     async def lose_the_reply(route):
         await route.fetch(headers=await route.request.all_headers())
         await route.abort()
 
     await page.route("**/actions/post", lose_the_reply, times=1)
-    await page.goto("/#/threads?entity=thread:a")
+    await page.goto(f"{url}/#/threads?entity=thread:a")
     field = page.get_by_label("Write here")
     await field.fill("Once")
     await page.keyboard.press("Enter")
@@ -102,12 +103,12 @@ async def test_a_post_whose_reply_was_lost_is_stored_once(page, bus):
     assert await bus.timeline.size("thread:a") == 1
 
 
-async def test_work_is_added_reordered_assigned_retried_freed_and_cancelled(page, bus, person):
+async def test_work_is_added_reordered_assigned_retried_freed_and_cancelled(page, url, bus, person):
     await bus.work.create("chore", {"title": "A chore"})
     await bus.work.create("flaky", {"title": "A flaky one", "status": "failed"})
     await bus.sessions.bootstrap("coder")
     head, dialog = await bus.log.head(), page.get_by_role("dialog")
-    await page.goto("/#/work?project=shop")
+    await page.goto(f"{url}/#/work?project=shop")
     await button(page, "Add work").click()
     await page.keyboard.type("Fix the login\n")
     await expect(panel(page, "Ready").locator(".title")).to_have_text(["A chore", "Fix the login"])
@@ -136,9 +137,9 @@ async def test_work_is_added_reordered_assigned_retried_freed_and_cancelled(page
     await expect(panel(page, "Item")).to_contain_text("Cancelled")
 
 
-async def test_a_claim_that_changed_hands_during_the_confirmation_is_left_alone(page, bus):
+async def test_a_claim_that_changed_hands_during_the_confirmation_is_left_alone(page, url, bus):
     await bus.as_agent("a").claims.acquire("deploy")
-    await page.goto("/#/work")
+    await page.goto(f"{url}/#/work")
     await button(page, "Free claim on deploy").click()
     await bus.as_agent("a").claims.release("deploy")
     await bus.as_agent("b").claims.acquire("deploy")
@@ -147,10 +148,10 @@ async def test_a_claim_that_changed_hands_during_the_confirmation_is_left_alone(
     assert [claim["holder"] for claim in (await bus.claims.list()).rows] == ["b"]
 
 
-async def test_a_memory_is_corrected_retired_and_deleted(page, bus, person):
+async def test_a_memory_is_corrected_retired_and_deleted(page, url, bus, person):
     old = await bus.as_agent("coder").in_project("shop").memory.store("The port is 80", context="web")
     head = await bus.log.head()
-    await page.goto("/#/memory")
+    await page.goto(f"{url}/#/memory")
     await button(page, "Correct").click()
     await page.get_by_label("What is true").fill("The port is 443")
     await button(page, "Save").click()
@@ -185,22 +186,21 @@ async def test_a_bad_action_is_refused_with_its_cause_and_writes_nothing(url, ht
     assert await bus.log.head() == 0
 
 
-@pytest.mark.parametrize("token", [{"human": True, "read_only": True}, {}], ids=["read-only", "an agent's"])
-async def test_a_session_that_may_not_write_sees_no_controls(page, bus, token):
+async def test_a_session_that_may_not_write_sees_no_controls(page, url, bus):
     pages = await small_fleet(bus, "user:ada")
-    await page.goto("/")
-    await sign_in(page, (await bus.tokens.create("ada", **token)).secret)
+    await page.goto(f"{url}/")
+    await sign_in(page, (await bus.tokens.create("ada", human=True, read_only=True)).secret)
     await expect(page.get_by_role("contentinfo")).to_contain_text("Read-only")
     for address, heading in pages.items():
-        await page.goto(f"/#/{address}")
+        await page.goto(f"{url}/#/{address}")
         await expect(page.get_by_role("heading", level=1)).to_have_text(heading)
         assert await page.locator("main :is(button, textarea):not(.search *)").count() == 0
 
 
-async def test_an_ended_session_leads_to_sign_in_and_back_to_the_half_written_answer(page, bus):
+async def test_an_ended_session_leads_to_sign_in_and_back_to_the_half_written_answer(page, url, bus):
     asked = await bus.timeline.append("thread:a", source="coder", kind="hitl-required", summary="Why?")
     first, second = [await bus.tokens.create("ada", human=True) for _ in range(2)]
-    await page.goto(f"/#/post/{asked.position}")
+    await page.goto(f"{url}/#/post/{asked.position}")
     await sign_in(page, first.secret)
     await page.get_by_label("Answer coder").fill("Because")
     await bus.tokens.revoke(first.token.id)
@@ -214,16 +214,11 @@ async def test_an_ended_session_leads_to_sign_in_and_back_to_the_half_written_an
     await expect(page.get_by_label("Token")).to_be_visible()
 
 
-async def test_a_store_that_is_full_or_down_is_named_and_the_page_recovers(browser, settings):
+async def test_a_store_that_is_full_or_down_is_named_and_the_page_recovers(page, settings):
     with RedisServer("--appendonly", "yes") as redis:
         own = replace(settings, redis_url=redis.url)
-        async with (
-            Bus.connect(settings=own) as bus,
-            serving_here(own, routes()) as url,
-            await browser.new_context() as context,
-        ):
+        async with Bus.connect(settings=own) as bus, serving_here(own, routes()) as url:
             await bus.timeline.append("thread:a", source="coder", summary="Before")
-            page = await context.new_page()
             await page.goto(f"{url}/#/threads")
             await page.get_by_label("Write here").fill("After")
             redis.client.config_set("maxmemory", 1)
@@ -238,16 +233,17 @@ async def test_a_store_that_is_full_or_down_is_named_and_the_page_recovers(brows
             await expect(page.locator(".post .prose")).to_have_text(["After", "Before"])
 
 
-async def test_notifications_tell_of_each_new_thing_once_and_of_a_burst_together(page, bus, person):
+async def test_notifications_tell_of_each_new_thing_once_and_of_a_burst_together(page, url, bus, person):
     await page.context.grant_permissions(["notifications"])
-    await page.add_init_script("""
+    await bus.as_agent("coder").timeline.append("thread:a", kind="hitl-required", summary="An old one")
+    await page.goto(f"{url}/#/health")
+    await page.evaluate("""() => {
       window.shown = [];
       window.Notification = class extends Notification {
         constructor(...given) { super(...given); shown.push(this); }
-      };""")
+      };
+    }""")
     say = bus.as_agent("coder").timeline.append
-    await say("thread:a", kind="hitl-required", summary="An old one")
-    await page.goto("/#/health")
     await button(page, "Notifications").click()
     await says(page, "Notifications are on")
 

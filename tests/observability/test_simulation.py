@@ -17,6 +17,22 @@ async def test_the_simulated_fleet_keeps_shipping_past_the_end_of_its_script(bus
     assert not (await bus.as_operator().custody.verify()).differences
 
 
+async def test_the_simulated_fleet_outlasts_a_person_who_frees_its_claims(bus):
+    async def has_freed_some():
+        claims = (await bus.claims.list()).rows
+        freed.extend([await bus.as_person("ada").claims.free(claim["resource"]) for claim in claims])
+        return len(freed) > 10
+
+    async def has_shipped():
+        return await bus.timeline.size("thread:releases") > shipped + 6
+
+    freed = []
+    async with in_background(Simulation(bus, step_s=0.001).run()):
+        await eventually(has_freed_some)
+        shipped = await bus.timeline.size("thread:releases")
+        await eventually(has_shipped)
+
+
 async def test_watch_serves_a_busy_console_from_a_store_that_it_removes(env, server, http, tmp_path):
     (scratch := tmp_path / "t").mkdir()
     arguments = ("demo", "--watch", "--port", 0)
