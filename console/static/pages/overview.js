@@ -26,13 +26,14 @@ function tiles({ totals, absent, parked_by_consumers }) {
 }
 
 function body(data, query) {
+  const { done, cancelled: _, ...unfinished } = data.board;
   const busiest = busiestChain(data.posts.rows);
   return h("div.overview",
     h("h1.unseen", { tabindex: -1 }, "Overview"),
     questions(data.questions, more(data.questions, address("inbox"))),
     tiles(data),
     h("div.stack.middle",
-      panel("Work", h("a", { href: address("work") }, "The board"), board(data.board, { withControls: false })),
+      panel("Work", h("a", { href: address("work") }, done.total ? `The board, with ${number(done.total)} done` : "The board"), board(unfinished, { withControls: false })),
       data.handoffs.total > 0 && panel("Open handoffs", number(data.handoffs.total), list(data.handoffs.rows.map(handoff)), more(data.handoffs, address("fleet"))),
       busiest && panel("Busiest chain", chainLink(busiest.root), tree(busiest, { compact: true }))),
     panel("Agents", `${number(data.agents.total)} alive`,
