@@ -26,9 +26,10 @@ async function readPulse(since, signal) {
 }
 
 async function readView(signal) {
-  const { page, query } = here();
+  const [{ page, query }, hash] = [here(), location.hash];
   const data = await read(encodeURIComponent(page), { ...query, ...place.pin() }, signal);
   signal.throwIfAborted();
+  if (location.hash !== hash) return null; // "hashchange" is about to load the new address
   if (page === "threads" && data.entity && !query.entity) {
     // Or the page would jump to whichever thread spoke last.
     history.replaceState(history.state, "", amended({ entity: data.entity }));

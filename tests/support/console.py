@@ -46,6 +46,7 @@ async def small_fleet(bus, person):
     asked = await say(
         "thread:refunds", kind="hitl-required", summary="Migrate now?", choices=["Now", "Tonight"]
     )
+    await bus.people.questions()  # posts the failed item's question, as a worker would
     return {
         **{
             name.lower(): name
