@@ -3,12 +3,14 @@
 import random
 import signal
 import subprocess
+import sys
 from collections import Counter
 from contextlib import ExitStack
 
 import anyio.to_thread
 import pytest
 
+from acmi_bus.bus.coordination.work import projection
 from acmi_bus.cli.main import main
 from support.processes import eventually, running
 from support.traces import endings, lines, living, standing, written
@@ -18,6 +20,16 @@ pytestmark = pytest.mark.anyio
 # A child, and a grandchild that has a session and an environment of its own, as a host's tools have.
 FAMILY = """echo $$ >> pids; sleep 600 & echo $! >> pids
 env -i perl -MPOSIX -e 'setsid; $| = 1; print qq($$\n); sleep 600' >> pids"""
+
+# The command as it is installed, but for the back-off, whose 25 seconds would be most of the proof's time.
+QUICK_BACKOFF_MS = (500, 1_000)
+WITH_QUICK_BACKOFF = f"""
+import sys
+from acmi_bus.schemas import coordination
+coordination.BACKOFF_MS = {QUICK_BACKOFF_MS}
+from acmi_bus.cli.main import main
+sys.exit(main(sys.argv[1:]))
+"""
 
 PROOF = """
 first_time() { mkdir "tried-$ACMI_WORK_ID" 2> /dev/null; }
@@ -65,7 +77,8 @@ async def test_a_signal_leaves_no_process_no_claim_and_no_failure(bus, env, numb
         assert await anyio.to_thread.run_sync(runner.wait) == 128 + number
     assert not living(pids) and (await bus.claims.list()).rows == []
     assert [await standing(bus, name) for name in "ab"] == [("ready", 0)] * 2
-    assert await endings(bus, "work:a") == ["The command was stopped with its runner; the item is ready."]
+    [ending] = await endings(bus, "work:a")  # sh may have had time to say that its child was terminated
+    assert ending.startswith("The command was stopped with its runner; the item is ready.")
 
 
 def _plan():
@@ -86,7 +99,8 @@ def _plan():
 
 
 @pytest.mark.timeout(300)
-async def test_four_runners_finish_500_dependent_items_through_crashes_hangs_and_kills(bus, env):
+async def test_four_runners_finish_500_dependent_items_through_every_trouble(bus, env, monkeypatch):
+    monkeypatch.setattr(projection, "BACKOFF_MS", QUICK_BACKOFF_MS)
     needs = {}
     for layer in _plan():
         await bus.as_agent("planner").work.plan(layer)
@@ -97,11 +111,10 @@ async def test_four_runners_finish_500_dependent_items_through_crashes_hangs_and
 
     options = ["--drain", "--done-on-success", "--timeout", 4, "--ttl", 10, "--", "sh", "-c", PROOF]
     fleet = [("ant", 1, {"DOOMED": "yes"}), ("bee", 3, {}), ("bee", 2, {}), ("cat", 2, {})]
+    quickly = {"program": [sys.executable, "-c", WITH_QUICK_BACKOFF], "stdout": subprocess.DEVNULL}
     with ExitStack() as stack:
         runners = [
-            stack.enter_context(
-                running(env | more, "run", "--agent", agent, "-j", jobs, *options, stdout=subprocess.DEVNULL)
-            )
+            stack.enter_context(running(env | more, "run", "--agent", agent, "-j", jobs, *options, **quickly))
             for agent, jobs, more in fleet
         ]
         await eventually(lambda: all(runner.poll() is not None for runner in runners), 280)

@@ -41,8 +41,8 @@ def cli_json(env, *arguments, **options):
 
 
 @contextmanager
-def running(env, *arguments, **popen_options):
-    with subprocess.Popen([ACMI_BUS, *map(str, arguments)], env=env, **popen_options) as process:
+def running(env, *arguments, program=(ACMI_BUS,), **popen_options):
+    with subprocess.Popen([*program, *map(str, arguments)], env=env, **popen_options) as process:
         try:
             yield process
         finally:
