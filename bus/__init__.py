@@ -7,7 +7,7 @@ from acmi_bus.bus.consumers.consumers import ConsumerOptions, ConsumerStatus
 from acmi_bus.bus.consumers.notifiers import Notifier
 from acmi_bus.bus.consumers.progress import Parked
 from acmi_bus.bus.consumers.webhooks import Webhook
-from acmi_bus.bus.coordination.claims.results import Claim, Released
+from acmi_bus.bus.coordination.claims.results import Candidate, Claim, Released
 from acmi_bus.bus.coordination.runs.attempts import Ended, Ending
 from acmi_bus.bus.coordination.runs.mail import TakenMail
 from acmi_bus.bus.coordination.window_names import Seat

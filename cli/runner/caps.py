@@ -3,7 +3,7 @@
 import time
 from collections import deque
 
-from acmi_bus.bus import Claim, Message
+from acmi_bus.bus import Candidate, Message
 from acmi_bus.schemas import ids
 
 _HOUR_S = 3_600
@@ -35,17 +35,16 @@ class Wakes:
         self._began_at = began_at
         self._failures_at_start: dict[str, int] = {}
 
-    def is_item_one(self, claim: Claim) -> bool:
-        """Call it once for each start."""
-        assert claim.item
-        work_id, failures = claim.item["work_id"], claim.item.get("failed_attempts", 0)
-        before = self._failures_at_start.pop(work_id, None)
-        self._failures_at_start[work_id] = failures
+    def is_exempt(self, item: Candidate) -> bool:
+        if (before := self._failures_at_start.get(item.work_id)) is not None:
+            return item.failed_attempts > before  # a retry; otherwise it was given back or reopened
+        return item.created <= self._began_at or ids.agent_of(item.creator or "") is None
+
+    def note_start(self, item: Candidate) -> None:
+        self._failures_at_start.pop(item.work_id, None)  # so that it is the last to be forgotten
+        self._failures_at_start[item.work_id] = item.failed_attempts
         if len(self._failures_at_start) > _REMEMBERED_ITEMS:
             del self._failures_at_start[next(iter(self._failures_at_start))]
-        if before is not None:  # given back or reopened, unless this is a retry
-            return failures <= before
-        return claim.created > self._began_at and ids.agent_of(claim.creator or "") is not None
 
 
 def is_from_a_person(messages: list[Message]) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from acmi_bus.bus import Bus, BusError, TakenMail, Watch, outlast_outages
+from acmi_bus.bus import Bus, BusError, Claim, TakenMail, Watch, outlast_outages
 from acmi_bus.cli.runner.caps import HourlyCap, Wakes, is_from_a_person
 from acmi_bus.cli.runner.guard import Guard
 from acmi_bus.cli.runner.jobs import JobOptions, Jobs
@@ -91,18 +91,26 @@ class Runner:
         self._has_mail_job = False
 
     async def _take_item(self) -> Coroutine[Any, Any, None] | None:
-        if cap := self._cap_on_items():
-            if await self._bus.runs.expects_work(ready_now=True):
-                await self._report(cap)
-            return None
+        if not self._starts.is_reached and (claim := await self._next_item()):
+            return self._jobs.for_item(claim)
+        if (cap := self._cap_on_items()) and await self._bus.runs.expects_work(ready_now=True):
+            await self._report(cap)
+        return None
+
+    async def _next_item(self) -> Claim | None:
         # The key outlasts an outage, so that a claim whose reply was lost is found again.
-        claim = await self._bus.claims.next(ttl_s=self._options.ttl_s, idempotency_key=self._take_key)
+        claim = await self._bus.claims.next(
+            ttl_s=self._options.ttl_s,
+            only=self._wakes.is_exempt if self._item_wakes.is_reached else None,
+            idempotency_key=self._take_key,
+        )
         self._take_key = secrets.token_hex(16)
-        if not claim or (claim.expires_at or 0) <= self._bus.now_ms():
+        if not claim.candidate or (claim.expires_at or 0) <= self._bus.now_ms():
             return None
-        if self._wakes.is_item_one(claim):
+        if not self._wakes.is_exempt(claim.candidate):
             self._item_wakes.count()
-        return self._jobs.for_item(claim)
+        self._wakes.note_start(claim.candidate)
+        return claim
 
     def _cap_on_mail(self, is_a_persons: bool) -> HourlyCap | None:
         caps = [self._starts] if is_a_persons else [self._starts, self._mail_wakes]
@@ -114,6 +122,8 @@ class Runner:
     async def _expects_more(self) -> bool:
         if await self._bus.runs.expects_work():
             if not (cap := self._cap_on_items()):
+                return True
+            if cap is self._item_wakes and await self._bus.runs.expects_work(only=self._wakes.is_exempt):
                 return True
             await self._report(cap)
         messages = await self._bus.runs.unseen_mail()

@@ -6,7 +6,8 @@ from contextlib import suppress
 import pytest
 
 from acmi_bus.bus import Bus, Fenced, InvalidArgument
-from acmi_bus.bus.coordination.work import projection
+from acmi_bus.bus.coordination.work import projection, queue
+from acmi_bus.bus.coordination.work.items import WAITING
 from support.processes import eventually
 
 
@@ -291,3 +292,81 @@ async def test_a_reviewed_item_that_touches_two_files_takes_eight_calls(bus, too
 
     assert len(calls) <= 8
     assert not any(count for name, count in (await bus.fleet.counts()).items() if name != "agents_alive")
+
+
+@pytest.mark.parametrize("how", ["freed", "cancelled", "done"])
+async def test_keep_reports_a_claim_that_a_person_took_away(bus, how):
+    await bus.work.create("w", {})
+    claim, ada = await bus.claims.next(agent="a"), bus.as_person("ada")
+    with pytest.raises(Fenced):
+        async with bus.claims.keep(claim):
+            await (ada.claims.free("work:w") if how == "freed" else ada.work.update("w", status=how))
+    assert claim.lost
+
+
+async def test_a_held_path_turns_lost_while_in_use_once_a_person_frees_it(bus):
+    with pytest.raises(Fenced):
+        async with bus.claims.hold("path:src/a.py", agent="a", ttl_s=3) as claim:
+            await bus.claims.free("path:src", by="user:ada")
+            await eventually(lambda: claim.lost)
+
+
+async def test_next_ends_few_waits_and_still_takes_the_most_urgent(bus, server, monkeypatch):
+    monkeypatch.setattr(queue, "_PROMOTED_PER_WRITE", 2)
+    chores = [{"id": f"chore-{number}", "priority": 3, "not_before": "0.05s"} for number in range(10)]
+    urgent = [
+        {"id": f"theirs-{number}", "priority": 0, "owner": "b", "not_before": "0.06s"} for number in range(3)
+    ]
+    await bus.work.plan(
+        [*chores, *urgent, {"id": "fix", "priority": 1, "not_before": "0.07s"}, {"id": "now"}]
+    )
+    due = bus.now_ms() + 100
+    await eventually(lambda: bus.now_ms() > due)
+
+    assert await taken(bus, 1) == ["work:fix"]
+    assert server.client.zcard(WAITING) == 10
+    assert await taken(bus, 3) == ["work:now", "work:chore-0", "work:chore-1"]
+    assert (await bus.work.board()).counts == {"claimed": 4, "ready": 11}
+
+
+async def test_the_same_span_given_again_is_a_new_wait(bus):
+    await bus.work.create("poll", {})
+
+    async def waits_until(mode):
+        await asyncio.sleep(0.002)
+        await bus.signals.write("work:poll", {"not_before": "1h"}, mode=mode)
+        return (await bus.work.board()).rows[0]["not_before"]
+
+    first, second = await waits_until("merge"), await waits_until("merge")
+    assert first < second == await waits_until("replace")
+
+
+async def test_a_holder_finishes_and_edits_its_item_in_one_fenced_update(bus):
+    await bus.work.create("w", {"owner": "a"})
+    claim = await bus.claims.next(agent="a")
+    await bus.work.update("w", status="done", description="As built", owner="", fence=claim.fence)
+    item = await bus.work.get("w")
+    assert (item.state, item.profile, item.claim) == ("done", {"description": "As built"}, None)
+
+
+async def test_an_owner_or_a_dependency_that_would_do_nothing_gets_a_warning(bus):
+    await bus.as_agent("Ann").sessions.spawn()
+    plan = [{"owner": "Ann"}, {"owner": "@ann"}, {"owner": "nobody"}, {"blockedBy": ["0"]}]
+    right, near, far, loose = await bus.work.plan([{"id": n} | item for n, item in enumerate(plan)])
+    assert right.warning is None and near.warning.endswith("did you mean 'Ann'?")
+    assert "no agent called 'nobody'" in far.warning and "dependsOn" in loose.warning
+    assert "did you mean 'Ann'?" in (await bus.work.update("0", owner="ANN")).warning
+
+
+@pytest.mark.parametrize(
+    ("item", "field"),
+    [
+        ({"id": None}, "id"),
+        ({"id": "b", "cost": float("nan")}, "profile"),
+        ({"id": True}, "id"),
+        ({"id": "b", "dependsOn": 5}, "depends_on"),
+    ],
+)
+async def test_a_plan_names_the_field_that_is_wrong(bus, item, field):
+    with pytest.raises(InvalidArgument, match=rf"^items\.1\.{field}: "):
+        await bus.work.plan([{"id": "a"}, item])

@@ -200,6 +200,19 @@ async def test_only_the_items_that_agents_add_meanwhile_count_as_wakes(bus, run)
     assert "--wakes-per-hour 2" in request["summary"]
 
 
+async def test_at_the_cap_a_persons_item_still_starts_and_is_retried(bus, run):
+    script = f'{NOTE_START}; {UNTIL_GO}; [ "$ACMI_WORK_ID" != hers ] || ! mkdir tried'
+    await bus.work.create("first", {})
+    async with in_background(run(script, wakes_per_hour=1)) as runner:
+        await written("started")
+        await bus.as_agent("planner").work.plan([{"id": f"new-{number}"} for number in range(8)])
+        await bus.as_person("ada").work.create("hers", {"priority": "low"})
+        Path("go").touch()
+        assert await runner is False
+    assert lines("started") == ["first", "new-0", "hers", "hers"]
+    assert await standing(bus, "hers") == ("done", 1)
+
+
 async def test_an_item_that_is_reopened_for_ever_meets_the_cap(bus, run):
     await bus.work.create("a", {"title": "A"})
 

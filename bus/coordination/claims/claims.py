@@ -12,7 +12,14 @@ import anyio
 
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.free_cache import FreeClaimCache, KnownFree
-from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, FREED, Holding, rival_subjects, subjects_of
+from acmi_bus.bus.coordination.claims.holdings import (
+    EXPIRIES,
+    FREED,
+    Holding,
+    rival_subjects,
+    subjects_of,
+    was_taken_away,
+)
 from acmi_bus.bus.coordination.claims.results import Claim, Released, granted_by, refused
 from acmi_bus.bus.coordination.claims.search import ClaimSearch
 from acmi_bus.bus.coordination.presence import Presence
@@ -298,7 +305,7 @@ class ResourceClaims(Capability):
     async def keep(self, claim: Claim) -> AsyncIterator[Claim]:
         """Renew a claim during the block, and release it after. An exception is a failed attempt.
 
-        If it is lost meanwhile, `claim.lost` turns true and leaving the block raises Fenced.
+        If it is lost, `claim.lost` turns true at the next renewal, and leaving the block raises Fenced.
         """
         if not claim:
             raise Conflict(f"{claim.reason}", field="resource")
@@ -342,20 +349,23 @@ class ResourceClaims(Capability):
         )
 
     async def _was_lost(self, claim: Claim) -> bool:
-        """Of a claim that has ended: False if it was released, or its job finished under it."""
+        """Of a claim that has ended: False if its holder released it, or finished its work item."""
+        if await self._get(was_taken_away(claim.fence or "")):
+            return True
         snapshot = await self._search.rivals(claim.resource or "", claim.project)
         if any(rival.holder == claim.holder for rival in snapshot.value):  # lapsed, or taken over
             return True
-        return snapshot.now_ms >= (claim.expires_at or 0) and not await self._ended_with_its_job(claim)
+        return snapshot.now_ms >= (claim.expires_at or 0) and not await self._is_finished_under(claim)
 
     async def _check_claimable(self, resource: str) -> str | None:
         """For a subclass that knows a kind of resource. Returns a warning."""
         return None
 
     async def _after_failure(self) -> None:
-        """For a subclass, likewise."""
+        """For a subclass: called when a release has said that an attempt failed."""
 
-    async def _ended_with_its_job(self, claim: Claim) -> bool:
+    async def _is_finished_under(self, claim: Claim) -> bool:
+        """For a subclass: whether the claim ended because its work did."""
         return False
 
     async def _waiting(self, attempt: Callable[[], Awaitable[Claim]], agent: str, wait_s: float) -> Claim:

@@ -31,6 +31,7 @@ PATHS = "acmi-bus:claims:paths"  # rows: fixed folder, name
 _PATHS_OF_WORK = (
     "acmi-bus:claims:paths-of-work"  # hash: work resource -> the fences of the paths claimed for it
 )
+_TAKEN_AWAY = "acmi-bus:claims:taken-away"  # set: the fences of the claims that a person has ended
 
 FREED = "#freed"  # wakes those who wait for a claim or for work
 DEADLINES = "#deadlines"  # wakes the sweep, when there may be a new first deadline
@@ -169,6 +170,10 @@ def read_holdings(names: Sequence[str]) -> Read[list[Holding]]:
     return read_holdings_in_order(names).then(lambda found: list(filter(None, found)))
 
 
+def was_taken_away(fence: str) -> Read[bool]:
+    return reads.test("SISMEMBER", _TAKEN_AWAY, fence)
+
+
 def live_names(agent: str, now_ms: int, count: int) -> Read[list[str]]:
     """Of an agent's claims, soonest to expire first."""
     return reads.names("ZRANGE", held_key(agent), now_ms, "+inf", "BYSCORE", "LIMIT", 0, count)
@@ -242,8 +247,8 @@ def _renew(view: Draft, entry: Entry) -> None:
 
 @holdings.on(ClaimReleased, ClaimLapsed)
 def _end(view: Draft, entry: Entry) -> None:
-    _take_out(view, entry.data)
-    for path in _paths_of(view, entry.data["resource"]):
-        _take_out(view, vars(path))
+    for named in (entry.data, *map(vars, _paths_of(view, entry.data["resource"]))):
+        if (claim := _take_out(view, named)) and entry.data.get("by"):
+            view.add(_TAKEN_AWAY, claim.fence)
     view.remove(_PATHS_OF_WORK, entry.data["resource"])
     view.wake(FREED)

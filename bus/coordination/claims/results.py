@@ -2,12 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from acmi_bus.bus.coordination.claims.holdings import Holding, fence_of
 from acmi_bus.bus.core import Entry, Snapshot
 from acmi_bus.schemas.coordination import BoardRow, ClaimAcquired, NextItem
 from acmi_bus.schemas.times import iso
+
+
+class Candidate(NamedTuple):
+    """A work item that `next` may take."""
+
+    work_id: str
+    creator: str | None  # the author of the write that created it
+    created: int  # the position of that write
+    failed_attempts: int
 
 
 @dataclass
@@ -27,8 +36,7 @@ class Claim:
     paths: Sequence[str] = ()  # claimed together with it
     warning: str | None = None  # it was granted, but see this
     waiting: Sequence[BoardRow] = ()  # when `next` finds nothing: the first items that it could not take
-    creator: str | None = None  # from `next`: the author of the write that created the item
-    created: int = 0  # and its position; 0 for a repeat of an idempotency key
+    candidate: Candidate | None = None  # from `next`
     lost: bool = False  # set by `hold` and `keep`
     ttl_s: float = field(default=0, repr=False)
 

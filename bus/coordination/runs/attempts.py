@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.coordination.claims.holdings import FREED, holding_by_fence
+from acmi_bus.bus.coordination.claims.holdings import FREED, holding_by_fence, was_taken_away
 from acmi_bus.bus.coordination.claims.results import Claim
 from acmi_bus.bus.coordination.work.claims import Claims
 from acmi_bus.bus.coordination.work.items import Item, document_keys, read_item
 from acmi_bus.bus.coordination.work.news import WorkNews
 from acmi_bus.bus.coordination.work.statuses import DONE, STARTED
-from acmi_bus.bus.core import Capability, Change, Entries, Part
+from acmi_bus.bus.core import Capability, Change, Part
 from acmi_bus.bus.core.outages import outlast_outages
 from acmi_bus.bus.mail.notices import notice
 from acmi_bus.bus.redis import together
 from acmi_bus.bus.state.document_writes import DocumentWrites, checked_write
-from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import Conflict, Fenced
 from acmi_bus.schemas.events import SignalsWritten
 
@@ -56,7 +55,6 @@ def _is_done_under(claim: Claim, item: Item) -> bool:
 
 class Attempts(Capability):
     _claims = Part(Claims)
-    _entries = Part(Entries)
     _news = Part(WorkNews)
     _writes = Part(DocumentWrites)
 
@@ -90,11 +88,9 @@ class Attempts(Capability):
 
     async def _has_finished(self, claim: Claim) -> bool:
         """Not if a person marked the item as done, which takes it away from the command."""
-        item = await self._get(read_item(resources.work_id(claim.resource or "") or ""))
-        if not _is_done_under(claim, item):
-            return False
-        last_write = max(item.activity.get(slot, [0])[0] for slot in ("profile", "signals"))
-        return not any(ids.is_person(entry.author or "") for entry in await self._entries.at([last_write]))
+        work_id = resources.work_id(claim.resource or "") or ""
+        item, is_taken_away = await self._get(together(read_item(work_id), was_taken_away(claim.fence or "")))
+        return _is_done_under(claim, item) and not is_taken_away
 
     async def end(self, claim: Claim, ending: Ending, done_on_success: bool) -> Ended:
         resource, fence = claim.resource or "", claim.fence or ""

@@ -1,7 +1,9 @@
 """The calls behind `acmi-bus run`. Each acts as the caller's own agent."""
 
+from collections.abc import Callable
+
 from acmi_bus.bus.coordination.claims.holdings import FREED
-from acmi_bus.bus.coordination.claims.results import Claim
+from acmi_bus.bus.coordination.claims.results import Candidate, Claim
 from acmi_bus.bus.coordination.presence import Presence
 from acmi_bus.bus.coordination.runs.attempts import Attempts, Ended, Ending
 from acmi_bus.bus.coordination.runs.mail import TakenMail, UnseenMail
@@ -46,9 +48,11 @@ class Runs(Capability):
         """Post how the command ended. A message is passed over after three failures, and a person asked."""
         return await self._mail.end(mail, ending)
 
-    async def expects_work(self, *, ready_now: bool = False) -> bool:
+    async def expects_work(
+        self, *, ready_now: bool = False, only: Callable[[Candidate], bool] | None = None
+    ) -> bool:
         """Whether an item of the agent's is ready, backing off, with a runner, or behind one under way."""
-        return await self._outlook.expects_work(ready_now)
+        return await self._outlook.expects_work(ready_now, only)
 
     async def wait(self, watch: Watch) -> None:
         """Until there may be more to take. `watch` is `bus.log.watch()`, opened before the last look."""

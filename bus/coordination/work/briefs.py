@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.coordination.work.items import Item, document_keys, read_item, read_items
+from acmi_bus.bus.coordination.work.items import Item, document_keys, read_items
 from acmi_bus.bus.core import Capability
 from acmi_bus.bus.legacy import foreign, members
 from acmi_bus.bus.legacy.adoption import visible_document
@@ -42,9 +42,7 @@ def _remark(event: Any) -> Remark:
 
 
 class Briefs(Capability):
-    async def of(self, work_id: str, item: Item | None) -> NextItem:
-        """`item` is as it was picked; None for a repeat of an idempotency key."""
-        item = item or await self._get(read_item(work_id))
+    async def of(self, work_id: str, item: Item) -> NextItem:
         needed = item.depends_on[:_DEPENDENCIES]
         own = together(each(map(visible_document, document_keys(work_id))), _remarks(work_id, _REMARKS))
         outcomes = each(

@@ -1,14 +1,14 @@
 """Claims on work items: taking the next one from the queue."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Unpack
 
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.claims import ResourceClaims, checked_ttl_ms, refusing
 from acmi_bus.bus.coordination.claims.holdings import Holding, rival_subjects, subject_of, subjects_of
-from acmi_bus.bus.coordination.claims.results import Claim, granted_by, refused
+from acmi_bus.bus.coordination.claims.results import Candidate, Claim, granted_by, refused
 from acmi_bus.bus.coordination.work.board import STATES, Boards, explained
 from acmi_bus.bus.coordination.work.briefs import Briefs
 from acmi_bus.bus.coordination.work.items import NO_PROJECT, read_item, word
@@ -41,11 +41,13 @@ class Claims(ResourceClaims):
         tag: str | None = None,
         ttl_s: float = CLAIM_SECONDS,
         wait_s: float = 0,
+        only: Callable[[Candidate], bool] | None = None,
         **options: Unpack[WriteOptions],
     ) -> Claim:
         """Claim the most urgent ready item that has no other owner, the oldest among equals.
 
         It is of the caller's project or of none; with `project`, of just that one, or of any for "*".
+        With `only`, it is the first that passes this test, of the first 1,000 that are ready.
         """
         agent, ttl_ms = self._caller.acting_as(agent), checked_ttl_ms(ttl_s)
         if project is not None:
@@ -56,7 +58,7 @@ class Claims(ResourceClaims):
 
         async def attempt() -> Claim:
             async def decide() -> Change[Pick | Claim]:
-                if (pick := await self._queue.pick(turn, agent, *filters)) is None:
+                if (pick := await self._queue.pick(turn, agent, *filters, only)) is None:
                     return refusing(
                         Claim(
                             False, reason="no work item is ready", position=self._engine.views.mark.position
@@ -77,9 +79,10 @@ class Claims(ResourceClaims):
             if isinstance(receipt.result, Claim):
                 return receipt.result
             work_id = receipt.entries[0].data["resource"].removeprefix(resources.WORK)
-            item = receipt.result.item if receipt.result else None
-            claim = replace(granted_by(receipt.entries[0]), item=await self._briefs.of(work_id, item))
-            return replace(claim, creator=item.creator, created=item.opened) if item else claim
+            # The repeat of an idempotency key has picked nothing.
+            item = receipt.result.item if receipt.result else await self._get(read_item(work_id))
+            brief = await self._briefs.of(work_id, item)
+            return replace(granted_by(receipt.entries[0]), item=brief, candidate=item.candidate(work_id))
 
         if claim := await self._waiting(attempt, agent, wait_s):
             return claim
@@ -182,6 +185,6 @@ class Claims(ResourceClaims):
     async def _after_failure(self) -> None:
         await self._news.announce()
 
-    async def _ended_with_its_job(self, claim: Claim) -> bool:
+    async def _is_finished_under(self, claim: Claim) -> bool:
         item = await self._get(read_item(resources.work_id(claim.resource or "") or ""))
         return item.meaning in (*FINISHED, FAILED) and item.last_claimed <= claim.position

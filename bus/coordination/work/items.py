@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.coordination.claims import resources
+from acmi_bus.bus.coordination.claims.results import Candidate
 from acmi_bus.bus.coordination.work.statuses import (
     DEFAULT_PRIORITY,
     DONE,
@@ -27,6 +28,7 @@ from acmi_bus.schemas.errors import InvalidArgument
 ITEMS = "acmi-bus:work:items"  # hash: id -> Item
 READY = "acmi-bus:work:ready"  # rows: owner, project, tag, priority and place, id
 WAITING = "acmi-bus:work:waiting"  # rows: the time until which it waits, id
+WAITING_BY_PRIORITY = "acmi-bus:work:waiting-by-priority"  # rows: priority, that time, place, id
 BOARD = "acmi-bus:work:board"  # rows: project, state, priority and place, id
 NEWS = "acmi-bus:work:news"  # rows that have yet to be announced: time, kind, id
 LISTED = "acmi-bus:work:listed"  # rows: status (as written, as meant, and its state), owner, id
@@ -143,6 +145,9 @@ class Item:
         """Not if it has only been adopted: an old store's backlog would flood every inbox."""
         return not self.is_escalated and not all(name.startswith(ADOPTED) for name in self.activity)
 
+    def candidate(self, work_id: str) -> Candidate:
+        return Candidate(work_id, self.creator, self.opened, self.failures)
+
     def row(self, work_id: str) -> WorkRow:
         known = {name: self.facts.get(name) for name in ("title", "owner")} | {"project": self.project}
         known["blocked_by"] = self.blocked_by[:SHOWN_BLOCKERS]
@@ -177,7 +182,8 @@ class Item:
             if owner:
                 rows.add((OWNED, f"{owner}\t{age}"))
         if state == "waiting":
-            rows.add((WAITING, padded(self.waits_until)))
+            until = padded(self.waits_until)
+            rows |= {(WAITING, until), (WAITING_BY_PRIORITY, f"{self.priority}\t{until}\t{place}")}
         if state == "ready":
             tags = ("", *self.facts.get("tags", ()))
             rows |= {(READY, f"{owner}\t{lane}\t{tag}\t{place}") for lane in lanes for tag in tags}

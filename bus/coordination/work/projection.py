@@ -132,10 +132,14 @@ def _written(view: Draft, entry: Entry) -> None:
         changes["returned"] = False
         if item.state == "failed" and meaning(written.status) == OPEN:
             changes |= {"failures": 0, "queued": entry.position}
-    if (moment := written.facts.get("not_before")) != item.facts.get("not_before"):
+    moment = written.facts.get("not_before")
+    if is_new := moment != item.facts.get("not_before"):
         changes["waits_until"] = 0
+    # A span that is given again counts from now, but not one that a replaced document merely keeps.
+    merged = facts_in(entry.data.get("value")) if entry.data.get("mode") == "merge" else {}
+    if moment and (is_new or merged.get("not_before") == moment):
         with suppress(InvalidArgument):  # its writer was warned
-            if moment and (until := moment_ms(moment, "not_before", entry.at, forward=True)) > entry.at:
+            if (until := moment_ms(moment, "not_before", entry.at, forward=True)) > entry.at:
                 changes["waits_until"] = until
     _save(view, entry, work_id, item, **changes)
 

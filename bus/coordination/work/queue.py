@@ -3,7 +3,7 @@
 import asyncio
 import difflib
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
@@ -12,18 +12,21 @@ from typing import NamedTuple
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, subject_of
 from acmi_bus.bus.coordination.claims.lapses import Lapses
+from acmi_bus.bus.coordination.claims.results import Candidate
 from acmi_bus.bus.coordination.work.items import (
     DEPENDENTS,
     ITEMS,
     READY,
     WAITING,
+    WAITING_BY_PRIORITY,
     Item,
     document_keys,
     read_item,
     read_items,
 )
+from acmi_bus.bus.coordination.work.statuses import PRIORITIES
 from acmi_bus.bus.core import Capability, Change, Condition, Engine, Part
-from acmi_bus.bus.core.indexes import first_number, rows_between, rows_under
+from acmi_bus.bus.core.indexes import IndexRow, first_number, padded, rows_between, rows_under
 from acmi_bus.bus.legacy.adoption import Adoption, DocumentState, document_state
 from acmi_bus.bus.mail.notices import Notices
 from acmi_bus.bus.redis import Read, each, reads, together
@@ -33,6 +36,7 @@ from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
 
 DUE_TIMES = each(map(first_number, (EXPIRIES, WAITING)))  # nothing announces these, so a waiter must look
 
+_UNKNOWN, _NONE = -1, len(PRIORITIES)  # as priorities: before every item's, and after
 _CANDIDATES = 4
 _PROMOTED_PER_WRITE = 500
 _MAX_ANCESTORS = 100_000
@@ -48,7 +52,7 @@ def _dependents_subject(work_id: str) -> str:
 
 
 def checked_dependencies(depends_on: Sequence[str]) -> list[str]:
-    if isinstance(depends_on, str):
+    if isinstance(depends_on, str | Mapping) or not isinstance(depends_on, Collection):
         raise InvalidArgument("must be a list of work ids", field="depends_on")
     if len(depends_on) > DEPENDENCIES:
         raise TooLarge(
@@ -101,6 +105,24 @@ def _with_documents(work_id: str) -> Read[tuple[Item, list[DocumentState]]]:
     return together(read_item(work_id), each(map(document_state, document_keys(work_id))))
 
 
+def most_urgent(lanes: Sequence[Sequence[IndexRow]], count: int) -> dict[str, int]:
+    """The first items of these rows of READY, in the queue's order, each with its priority."""
+    places = sorted((row.split("\t")[3], row.last) for row in chain(*lanes))
+    return {work_id: int(place[0]) for place, work_id in places[:count]}
+
+
+def _is_any_due(times: Sequence[int | None], now_ms: int) -> bool:
+    return any(at is not None and at <= now_ms for at in times)
+
+
+def _due(now_ms: int, count: int) -> Read[list[IndexRow]]:
+    """The items whose wait is over, most urgent first."""
+    return each(
+        rows_between(WAITING_BY_PRIORITY, f"{priority}\t", f"{priority}\t{padded(now_ms + 1)}", count)
+        for priority in PRIORITIES
+    ).then(lambda found: [*chain(*found)][:count])
+
+
 class WorkQueue(Capability):
     _adoption = Part(Adoption)
     _lapses = Part(Lapses)
@@ -115,20 +137,32 @@ class WorkQueue(Capability):
         finally:
             del choices[turn]
 
-    async def pick(self, turn: object, agent: str, projects: Sequence[str], tag: str) -> Pick | None:
-        """The most urgent item, and of those the oldest, that is ready for this agent."""
+    async def pick(
+        self,
+        turn: object,
+        agent: str,
+        projects: Sequence[str],
+        tag: str,
+        only: Callable[[Candidate], bool] | None,
+    ) -> Pick | None:
+        """The most urgent item, and of those the oldest, that is ready for this agent.
+
+        Very many waits may end together, so they are logged only until none is left that is more urgent.
+        """
         choices = self._engine.shared(_choices)
-        owners, is_settled = {"", agent, self._caller.group or ""}, False
+        owners, still_due = {"", agent, self._caller.group or ""}, _UNKNOWN
         while True:
-            count = min(_CANDIDATES + len(choices), limits.PAGE_ROWS)
+            count = limits.PAGE_ROWS if only else min(_CANDIDATES + len(choices), limits.PAGE_ROWS)
             lanes = each(rows_under(READY, f"{o}\t{p}\t{tag}", count) for o in owners for p in projects)
             snapshot = await self._read(together(DUE_TIMES, lanes))
             soonest, found = snapshot.value
-            if not is_settled and any(at is not None and at <= snapshot.now_ms for at in soonest):
-                await self.settle()
-                is_settled = True
+            priorities = most_urgent(found, count)
+            ready = await self.passing(only, [*priorities])
+            best = priorities[ready[0]] if ready else _NONE
+            if still_due < best and _is_any_due(soonest, snapshot.now_ms):
+                await self._lapses.log_all()
+                still_due = await self._promote_most_urgent(snapshot.now_ms)
                 continue
-            ready = [row.last for row in sorted(chain(*found), key=lambda row: row.split("\t")[3])[:count]]
             if not ready:
                 return None
             choices[turn] = ""
@@ -141,19 +175,31 @@ class WorkQueue(Capability):
                 subjects += [key for name in (work_id, *item.depends_on) for key in document_keys(name)]
                 return Pick(work_id, item, snapshot.unchanged(*subjects))
 
+    async def passing(self, test: Callable[[Candidate], bool] | None, work_ids: list[str]) -> list[str]:
+        if test is None:
+            return work_ids
+        found = zip(work_ids, await self._get(read_items(work_ids), fresh=False), strict=True)
+        return [name for name, item in found if test(item.candidate(name))]
+
     async def settle(self) -> None:
         """Log the lapses and the ends of waits that have fallen due, so that the indexes are right."""
         snapshot = await self._read(DUE_TIMES)
-        if not self._caller.read_only and any(
-            at is not None and at <= snapshot.now_ms for at in snapshot.value
-        ):
+        if not self._caller.read_only and _is_any_due(snapshot.value, snapshot.now_ms):
             await self._lapses.log_all()
             await self.promote_due()
 
     async def promote_due(self) -> None:
+        snapshot = await self._read(first_number(WAITING))
+        if _is_any_due([snapshot.value], snapshot.now_ms):
+            while await self._promote_most_urgent(snapshot.now_ms) != _NONE:
+                pass
+
+    async def _promote_most_urgent(self, now_ms: int) -> int:
+        """Log the ends of some waits. Returns the priority of the most urgent item that is still due."""
+
         async def decide() -> Change:
-            snapshot = await self._read(rows_between(WAITING, "", None, _PROMOTED_PER_WRITE))
-            due = [row.last for row in snapshot.value if row.number <= snapshot.now_ms]
+            snapshot = await self._read(_due(now_ms, _PROMOTED_PER_WRITE))
+            due = [row.last for row in snapshot.value]
             subject = "the items that wait for a time"
             return Change(
                 [WorkFellDue(ids=due)] if due else [],
@@ -162,8 +208,9 @@ class WorkQueue(Capability):
                 essential=True,
             )
 
-        while await self._notices.write(decide):
-            pass
+        if await self._notices.write(decide) and (left := await self._get(_due(now_ms, 1))):
+            return left[0].number
+        return _NONE
 
     async def without_cycle(self, work_id: str, depends_on: Sequence[str]) -> Change:
         """The conditions under which these dependencies close no cycle.

@@ -6,6 +6,7 @@ from typing import Any
 
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import Holding, read_holding, subject_of
+from acmi_bus.bus.coordination.work.hints import Hints
 from acmi_bus.bus.coordination.work.items import (
     DEPENDENTS,
     KEY_PREFIX,
@@ -16,39 +17,20 @@ from acmi_bus.bus.coordination.work.items import (
     read_item,
 )
 from acmi_bus.bus.coordination.work.queue import WorkQueue
-from acmi_bus.bus.coordination.work.statuses import CANCELLED, DONE, FAILED, FINISHED, meaning, rank
+from acmi_bus.bus.coordination.work.statuses import CANCELLED, DONE, FAILED, FINISHED
 from acmi_bus.bus.core import Capability, Change, Condition, Part, Snapshot
 from acmi_bus.bus.redis import reads, together
 from acmi_bus.bus.state.rules import DocumentRule
-from acmi_bus.schemas.errors import Conflict, InvalidArgument, quoted
+from acmi_bus.schemas.errors import Conflict, quoted
 from acmi_bus.schemas.events import DocumentWritten, SignalsWritten
-from acmi_bus.schemas.times import iso, moment_ms
-
-
-def hints(document: Any) -> list[str]:
-    """About the fields that the queue reads. They are stored as given, since other programs use them too."""
-    facts, found = facts_in(document), []
-    if "status" in facts and meaning(facts["status"]) is None:
-        found.append(
-            f"the status {quoted(facts['status'])} is not one that the queue knows, so the item is "
-            "not handed out and does not count as done; it knows open, in_progress, review, done, "
-            "cancelled and failed"
-        )
-    if "priority" in facts and rank(facts["priority"]) is None:
-        found.append(
-            f"the priority {quoted(facts['priority'])} counts as 2; use 0 (first) to 4, P0 to P4, high or low"
-        )
-    try:
-        moment_ms(facts.get("not_before", "0s"), "not_before", 0, forward=True)
-    except InvalidArgument as error:
-        found.append(f"the item does not wait, because {error}")
-    return found
+from acmi_bus.schemas.times import iso
 
 
 class StatusRule(Capability, DocumentRule):
     """Only its holder, or a person, changes the status of a claimed item. Finishing it ends the claim."""
 
     key_prefix = KEY_PREFIX
+    _hints = Part(Hints)
     _queue = Part(WorkQueue)
 
     async def on_delete(self, key: str, fence: str | None) -> Sequence[Condition]:
@@ -59,7 +41,7 @@ class StatusRule(Capability, DocumentRule):
 
     async def on_write(self, write: DocumentWritten, fence: str | None) -> Change:
         place, write.project, write.announce = place_of(write.key), self._caller.project, True
-        is_unset, warnings = "status" in (write.unset or ()), hints(write.value)
+        is_unset, warnings = "status" in (write.unset or ()), await self._hints.about(write.value)
         change: Change = Change([])
         if place and (write.mode == "replace" or "status" in write.value or is_unset):
             work_id, slot = place

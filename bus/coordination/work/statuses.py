@@ -12,7 +12,7 @@ OPEN, STARTED, PAUSED, FAILED, DONE, CANCELLED = (
     "cancelled",
 )
 FINISHED = (DONE, CANCELLED)
-DEFAULT_PRIORITY = 2
+PRIORITIES, DEFAULT_PRIORITY = range(5), 2
 
 _STATUSES = {
     OPEN: "open todo pending new ready backlog queued notstarted unstarted reopened assigned retry",
@@ -22,7 +22,7 @@ _STATUSES = {
     DONE: "done completed complete closed finished resolved fixed merged shipped succeeded success",
     CANCELLED: "cancelled canceled wontfix wontdo abandoned dropped rejected duplicate obsolete",
 }
-_PRIORITIES = (
+_PRIORITY_WORDS = (
     "critical urgent highest blocker hotfix",
     "high",
     "medium normal default",
@@ -31,7 +31,9 @@ _PRIORITIES = (
 )
 _MEANINGS = {word: meaning for meaning, words in _STATUSES.items() for word in words.split()}
 _RANKS = {
-    word: rank for rank, words in enumerate(_PRIORITIES) for word in (str(rank), f"p{rank}", *words.split())
+    word: rank
+    for rank, words in enumerate(_PRIORITY_WORDS)
+    for word in (str(rank), f"p{rank}", *words.split())
 }
 
 

@@ -2,18 +2,19 @@
 
 import asyncio
 import re
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holding
 from acmi_bus.bus.coordination.work.board import STATES, Board, Boards
 from acmi_bus.bus.coordination.work.graph import Graphs, WorkGraph
+from acmi_bus.bus.coordination.work.hints import Hints
 from acmi_bus.bus.coordination.work.items import LISTED, Item, document_keys, facts_in, read_item, read_items
 from acmi_bus.bus.coordination.work.news import WorkNews
 from acmi_bus.bus.coordination.work.queue import WorkQueue, checked_dependencies, in_dependency_order
-from acmi_bus.bus.coordination.work.status_rule import hints
 from acmi_bus.bus.coordination.work.statuses import PAUSED, meaning, rank
 from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions
 from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
@@ -68,6 +69,7 @@ class Work(Capability):
 
     _boards = Part(Boards)
     _graphs = Part(Graphs)
+    _hints = Part(Hints)
     _news = Part(WorkNews)
     _profiles = Part(Profiles)
     _entities = Part(Entities)
@@ -127,7 +129,8 @@ class Work(Capability):
             return Change.join([*changes, await queue.without_cycle(work_id, needed), Change([created])])
 
         receipt = await self._write(decide, (vars(created), profile, signals), options)
-        return await self._planned(profile_key, receipt.position, needed, [*hints(profile), *hints(signals)])
+        hinted = [*await self._hints.about(profile), *await self._hints.about(signals)]
+        return await self._planned(profile_key, receipt.position, needed, hinted)
 
     async def unused_id(self, title: str) -> str:
         """An id from a title's first words. A title may well be used again, so a taken id gets a number."""
@@ -148,29 +151,19 @@ class Work(Capability):
         """
         if isinstance(items, str) or not items:
             raise InvalidArgument("must be a list with at least one item", field="items")
-        planned: dict[str, tuple[dict[str, Any], Any, Sequence[str]]] = {}
-        for number, item in enumerate(items):
-            try:
-                fields = dict(item)
-                work_id = ids.segment(str(fields.pop("id", "")), "id")
-                needed = checked_dependencies(
-                    fields.pop("depends_on", None) or fields.pop("dependsOn", None) or ()
-                )
-                if work_id in planned:
-                    raise InvalidArgument(f"{work_id!r} is given twice", field="id")
-                signals, profile = fields.pop("signals", None), fields.pop("profile", None) or {}
-                planned[work_id] = (dict(profile) | fields, signals, needed)
-            except TypeError, ValueError:
-                raise InvalidArgument(
-                    "must be an object, with an id and a title", field=f"items.{number}"
-                ) from None
-            except BusError as error:
-                raise error.within(f"items.{number}") from None
-        order = in_dependency_order({name: needed for name, (_, _, needed) in planned.items()})
-        calls = [
-            self.create(name, planned[name][0], signals=planned[name][1], depends_on=planned[name][2])
-            for name in order
-        ]
+        planned: dict[str, _PlanItem] = {}
+        for number, given in enumerate(items):
+            with _in_item(number):
+                if (item := _plan_item(number, given)).id in planned:
+                    raise InvalidArgument(f"{item.id!r} is given twice", field="id")
+                planned[item.id] = item
+
+        async def create(item: _PlanItem) -> Planned:
+            with _in_item(item.number):
+                return await self.create(item.id, item.profile, signals=item.signals, depends_on=item.needed)
+
+        order = in_dependency_order({name: item.needed for name, item in planned.items()})
+        calls = [create(planned[name]) for name in order]
         created = dict(zip(order, await self._handle.writer.batch(calls, options), strict=True))
         return [created[name] for name in planned]
 
@@ -250,7 +243,9 @@ class Work(Capability):
             raise InvalidArgument(
                 f"{quoted(priority)} is not one; use 0 (first) to 4, P0 to P4, high or low", field="priority"
             )
-        if not_before:  # as a time, since the same span twice would be no change
+        if isinstance(tags, str):
+            raise InvalidArgument("must be a list", field="tags")
+        if not_before:
             not_before = iso(moment_ms(not_before, "not_before", self._engine.views.now_ms(), forward=True))
         optional = {"owner": owner, "not_before": not_before}
         unset = [name for name, value in optional.items() if value == ""]
@@ -260,9 +255,9 @@ class Work(Capability):
         calls: list[Coroutine[Any, Any, Written]] = (
             [] if depends_on is None else [self.depend(work_id, depends_on)]
         )
-        calls += [
+        calls += [  # the signals last, since a status may end the claim whose fence both carry
             documents.write(entity, value, mode="merge", unset=unset, fence=options.get("fence"))
-            for documents, value in ((self._signals, state), (self._profiles, facts))
+            for documents, value in ((self._profiles, facts), (self._signals, state))
             if value or unset
         ]
         if not calls:
@@ -363,6 +358,36 @@ class Work(Capability):
             together(listed, reads.number("ZLEXCOUNT", LISTED, f"({first}", f"({end}"))
         )
         return page_of(found, [row.last for row in found], limit, total)
+
+
+class _PlanItem(NamedTuple):
+    number: int
+    id: str
+    profile: dict[str, Any]
+    signals: Any
+    needed: list[str]
+
+
+@contextmanager
+def _in_item(number: int) -> Iterator[None]:
+    """So that an error says which item of the plan it is about."""
+    try:
+        yield
+    except BusError as error:
+        raise error.within(f"items.{number}") from None
+
+
+def _plan_item(number: int, item: Any) -> _PlanItem:
+    if not isinstance(item, Mapping):
+        raise InvalidArgument("must be an object, with an id and a title")
+    fields = dict(item)
+    given_id, signals = fields.pop("id", None), fields.pop("signals", None)
+    work_id = ids.segment(str(given_id) if type(given_id) is int else given_id, "id")
+    needed = {*checked_dependencies(fields.pop("depends_on", None) or ())}
+    needed |= {*checked_dependencies(fields.pop("dependsOn", None) or ())}
+    if not isinstance(profile := fields.pop("profile", None) or {}, Mapping):
+        raise InvalidArgument("must be an object", field="profile")
+    return _PlanItem(number, work_id, dict(profile) | fields, signals, sorted(needed))
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:
