@@ -32,7 +32,8 @@ async def url(settings):
 async def shared_page():
     """One tab for all, since a new one costs more than most tests."""
     async with async_playwright() as playwright:
-        options = ["--disable-gpu", "--disable-software-rasterizer", "--disable-features=BackForwardCache"]
+        # Without a GPU, and for pages that live a second, these only cost time.
+        options = ["--disable-gpu", "--disable-software-rasterizer", "--js-flags=--max-opt=1"]
         browser = await playwright.chromium.launch(executable_path=required("chromium"), args=options)
         yield await browser.new_page()
         await browser.close()

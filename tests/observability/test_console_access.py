@@ -116,7 +116,8 @@ async def test_a_person_runs_the_fleet_from_firefox_by_keyboard(url, bus):
     options = webdriver.FirefoxOptions()
     options.binary_location, options.enable_bidi = required("firefox"), True
     options.add_argument("--headless")
-    options.set_preference("fission.autostart", False)  # fewer processes to start
+    for costly in ("fission.autostart", "dom.ipc.processPrelaunch.enabled", "javascript.options.ion"):
+        options.set_preference(costly, False)
     service = Geckodriver(required("geckodriver"))
 
     def run():
