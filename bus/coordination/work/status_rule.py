@@ -17,7 +17,7 @@ from acmi_bus.bus.coordination.work.items import (
     read_item,
 )
 from acmi_bus.bus.coordination.work.queue import WorkQueue
-from acmi_bus.bus.coordination.work.statuses import CANCELLED, DONE, FAILED, FINISHED
+from acmi_bus.bus.coordination.work.statuses import CANCELLED, DONE, FAILED, FINISHED, STARTED
 from acmi_bus.bus.core import Capability, Change, Condition, Part, Snapshot
 from acmi_bus.bus.redis import reads, together
 from acmi_bus.bus.state.rules import DocumentRule
@@ -88,7 +88,7 @@ class StatusRule(Capability, DocumentRule):
 
     async def _surprises(self, work_id: str, before: Item, after: Item, has_dependents: bool) -> list[str]:
         if not before.exists:
-            return [await self._queue.misspelt(work_id)] if after.meaning in FINISHED else []
+            return [await self._queue.misspelt(work_id)] if after.meaning in (*FINISHED, STARTED) else []
         if after.meaning == DONE and not before.is_unfinished:
             return [f"it was already {before.state}"]
         if after.meaning == DONE and before.blocked_by:
