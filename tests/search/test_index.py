@@ -55,6 +55,20 @@ def test_a_full_segment_tells_its_blocks_apart():
     assert blocks_of("always", segment, shards) == segment.every_block
 
 
+@pytest.mark.parametrize(
+    ("rare", "common"),
+    [
+        ("unregistered", "unregister, unregister. registered"),
+        ("authentications", "authentication notifications"),
+        ("vertically", "vertical automatically"),
+        ("affects", "affect effects"),
+    ],
+)
+def test_a_rare_word_made_of_common_parts_leads_to_no_other_block(rare, common):
+    segment = Segment(0, 512)
+    assert blocks_of(rare, segment, shards_of(segment, {1: common, 512: rare})) == 0b1000
+
+
 def test_a_block_too_varied_to_index_is_always_read():
     segment = Segment(0, 512)
     shards = shards_of(

@@ -13,11 +13,13 @@ from acmi_bus.bus.state.search.segment import (
     ENDING_BITS,
     HEADER,
     NARROW_BITS,
+    PROSE_BITS,
     ROW_BITS,
     WIDE,
     WIDE_BITS,
     WIDE_HEAD_BITS,
     Segment,
+    ending_parts,
     extended,
     is_prose,
     narrow_head,
@@ -33,19 +35,20 @@ _SPACE = ord(" ")
 
 def _rows_in(text: str) -> NDArray[np.uint64]:
     """Of the grams of words with a space between them, each once and in order. See `grams_of`."""
-    padded = (text + " " * (3 + len(NARROW_BITS))).encode("utf-32-le", "surrogatepass")
+    padded = (text + " " * (4 + len(PROSE_BITS))).encode("utf-32-le", "surrogatepass")
     codes = np.frombuffer(padded, "<u4").astype(np.uint64)
     is_wide, is_filled = codes >= WIDE, codes != _SPACE
     at = np.flatnonzero(~is_wide[:-2] & is_filled[:-2] & is_filled[1:-1] & is_filled[2:])
     start = [codes[at + offset] for offset in range(4)]
-    narrow = extended(narrow_head(*start[:3]), start[3], NARROW_BITS[0])
+    narrow = extended(narrow_head(*start[:3]), start[3], NARROW_BITS)
     goes_on = is_prose(*start)
-    for offset, bits in enumerate(NARROW_BITS[1:], 4):
+    following = (codes[at + offset] for offset in range(4, 4 + len(PROSE_BITS)))
+    for offset, (part, bits) in enumerate(ending_parts(narrow, following), 4):
         goes_on &= is_filled[at + offset]
-        narrow = extended(narrow, codes[at + offset] * goes_on, bits)
+        narrow = extended(narrow, part * goes_on, bits)
     at = np.flatnonzero(is_wide)
-    wide = extended(wide_head(codes[at]), codes[at + 1], WIDE_BITS[0])
-    rows = np.sort(np.concatenate((narrow, wide << ROW_BITS - WIDE_HEAD_BITS - WIDE_BITS[0])))
+    wide = extended(wide_head(codes[at]), codes[at + 1], WIDE_BITS)
+    rows = np.sort(np.concatenate((narrow, wide << ROW_BITS - WIDE_HEAD_BITS - WIDE_BITS)))
     return np.concatenate((rows[:1], rows[1:][rows[1:] != rows[:-1]]))
 
 
@@ -88,7 +91,14 @@ class Builder:
         shards = []
         for first, end in pairwise(bounds):
             steps = np.diff(stems[first:end], prepend=0)
-            columns = steps, steps >> 8, steps >> 16, endings[first:end], lengths[first:end] - 1
+            columns = (
+                steps,
+                steps >> 8,
+                steps >> 16,
+                endings[first:end] >> 8,
+                endings[first:end],
+                lengths[first:end] - 1,
+            )
             packer = zlib.compressobj(strategy=zlib.Z_RLE)
             parts = [packer.compress(HEADER.pack(end - first, self._unindexed.to_bytes(32)))]
             for column in (*columns, gaps[starts[first] : starts[end]]):

@@ -5,14 +5,15 @@ is a hash of its head, followed by a few bits for each further character. Grams 
 therefore neighbours, and a word that ends before its gram does reads a range of rows.
 
 A segment's rows are sorted and cut into shards, so that a search fetches one small shard for each gram. No
-text is stored. A shard is zipped. After its header come five columns, with a byte for each row: three for
-the gap from the previous row's stem (all but its ending), its ending, and its number of blocks less one.
-Then come the blocks of each row, as gaps. A segment has at most 256, so each takes a byte.
+text is stored. A shard is zipped. After its header come six columns, with a byte for each row: three for
+the gap from the previous row's stem (all but its ending), two for its ending, and its number of blocks less
+one. Then come the blocks of each row, as gaps. A segment has at most 256, so each takes a byte.
 """
 
 import struct
 import zlib
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -21,13 +22,13 @@ BLOCK = 128  # events; a search reads a whole block to see which of them match
 SIZES = (32_768, 4_096, 512)
 _EVENTS_PER_SHARD = 128
 
-ROW_BITS, ENDING_BITS = 30, 8
+ROW_BITS, ENDING_BITS = 38, 16
 WIDE = 0x2E80  # from here on a character is a syllable or a word, so a head is one and not three
 WIDE_HEAD_BITS = 12
-# How many bits of a row each character after the head gets.
-NARROW_BITS: tuple[int, ...] = (6, 3, 3, 2)
-WIDE_BITS: tuple[int, ...] = (13,)
-_A, _F = ord("a"), ord("f")
+# How many bits of a row the character after the head gets, and in prose each one after that.
+NARROW_BITS, WIDE_BITS = 6, 13
+PROSE_BITS = (4, 3, 2, 2, 1, 1, 1, 1, 1)  # they fill the ending
+_A, _ZERO = ord("a"), ord("0")
 
 HEADER = struct.Struct("<I32s")  # the number of rows, and a bit for each block that was too varied to index
 
@@ -66,7 +67,7 @@ class Segment(NamedTuple):
         if (packed := unzipped(shard)) is None:
             return self.every_block
         count, unindexed = HEADER.unpack_from(packed)
-        *planes, endings, lengths = (packed[HEADER.size + n * count :][:count] for n in range(5))
+        *planes, highs, lows, lengths = (packed[HEADER.size + n * count :][:count] for n in range(6))
         gaps = bytearray(4 * count)
         gaps[0::4], gaps[1::4], gaps[2::4] = planes
         stems = list(accumulate(struct.unpack(f"<{count}I", gaps)))
@@ -74,10 +75,10 @@ class Segment(NamedTuple):
             bisect_left(stems, rows.start >> ENDING_BITS),
             bisect_right(stems, rows[-1] >> ENDING_BITS),
         )
-        found, at = int.from_bytes(unindexed), HEADER.size + 5 * count + sum(lengths[:first]) + first
+        found, at = int.from_bytes(unindexed), HEADER.size + 6 * count + sum(lengths[:first]) + first
         for index in range(first, end):
             start, at = at, at + lengths[index] + 1
-            if stems[index] << ENDING_BITS | endings[index] in rows:
+            if stems[index] << ENDING_BITS | highs[index] << 8 | lows[index] in rows:
                 for block in accumulate(packed[start:at]):
                     found |= 1 << block
         return found
@@ -106,7 +107,7 @@ def _mixed(number: Any, bits: int) -> Any:
 
 # These take code points: integers, or numpy's arrays of uint64.
 def narrow_head(first: Any, second: Any, third: Any) -> Any:
-    return _mixed(first << 42 | second << 21 | third, ROW_BITS - sum(NARROW_BITS))
+    return _mixed(first << 42 | second << 21 | third, ROW_BITS - NARROW_BITS - ENDING_BITS)
 
 
 def wide_head(first: Any) -> Any:
@@ -118,13 +119,23 @@ def extended(row: Any, code: Any, bits: int) -> Any:
 
 
 def is_prose(first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    """Letters that are not all hex digits.
+    """Rare words are made of common syllables, so their grams must be long.
 
-    Rare words are made of common syllables, so their grams must be long. A hash's are rare at four
-    characters, and longer ones would only take more room.
+    Those of a hash or a number are rare at four characters, and longer ones would only take more room.
     """
-    are_letters = (first >= _A) & (second >= _A) & (third >= _A) & (fourth >= _A)
-    return are_letters & ((first > _F) | (second > _F) | (third > _F) | (fourth > _F))
+    return (first >= _A) & (second >= _A) & (third >= _A) & (fourth >= _A)
+
+
+def ending_parts(stem: Any, codes: Iterable[Any]) -> Iterator[tuple[Any, int]]:
+    """What each further character of prose adds to its row, and in how many bits.
+
+    A part hashes all of the gram so far, so two words that one gram confuses are told apart by the next. It
+    is 0 for a space or punctuation, which keeps `unregister.` apart from `unregistered`.
+    """
+    so_far = stem
+    for code, bits in zip(codes, PROSE_BITS, strict=False):
+        so_far = _mixed(so_far << 21 | code, 32)
+        yield (so_far % ((1 << bits) - 1) + 1) * (code >= _ZERO), bits
 
 
 def grams_of(word: str) -> list[range]:
@@ -132,14 +143,15 @@ def grams_of(word: str) -> list[range]:
     codes, grams = list(map(ord, word)), []
     for start, code in enumerate(codes):
         if code >= WIDE:
-            row, spare, rest, widths = wide_head(code), ROW_BITS - WIDE_HEAD_BITS, start + 1, WIDE_BITS
+            row, spare, rest, bits = wide_head(code), ROW_BITS - WIDE_HEAD_BITS, start + 1, WIDE_BITS
         elif (rest := start + 3) <= len(codes):
-            row, spare = narrow_head(*codes[start:rest]), sum(NARROW_BITS)
-            is_long = rest < len(codes) and is_prose(*codes[start : rest + 1])
-            widths = NARROW_BITS if is_long else NARROW_BITS[:1]
+            row, spare, bits = narrow_head(*codes[start:rest]), NARROW_BITS + ENDING_BITS, NARROW_BITS
         else:
             continue
-        for following, bits in zip(codes[rest:], widths, strict=False):
-            row, spare = extended(row, following, bits), spare - bits
+        if rest < len(codes):
+            row, spare = extended(row, codes[rest], bits), spare - bits
+            if code < WIDE and is_prose(*codes[start : rest + 1]):
+                for part, bits in ending_parts(row, codes[rest + 1 :]):
+                    row, spare = extended(row, part, bits), spare - bits
         grams.append(range(row << spare, row + 1 << spare))
     return grams
