@@ -22,6 +22,7 @@ from acmi_bus.bus.state.search.segment import BLOCK
 from acmi_bus.bus.state.search.words import (
     MEMORY_EVENTS,
     excerpt,
+    folded,
     holds,
     post_filter,
     text_in,
@@ -183,7 +184,7 @@ class Search(Capability):
             implied += entities
         if "post" not in types:
             implied.append("memory:")
-        return _Wanted(words, [*words, *" ".join(filter(None, implied)).casefold().split()], matches)
+        return _Wanted(words, [*words, *folded(" ".join(filter(None, implied))).split()], matches)
 
     async def _hit(self, entry: Entry, words: Sequence[str]) -> Hit | None:
         hit: Hit
@@ -193,7 +194,7 @@ class Search(Capability):
                 "type": "post",
                 "id": str(entry.position),
                 "excerpt": excerpt([str(event["summary"]), text_of(event.get("payload"))], words),
-                "exact": " ".join(words) == str(event["correlationId"]).casefold(),
+                "exact": " ".join(words) == folded(str(event["correlationId"])),
                 "entity": post.entity,
                 "position": entry.position,
                 "post": event,
@@ -208,7 +209,7 @@ class Search(Capability):
                 "type": "memory",
                 "id": memory["id"],
                 "excerpt": excerpt([memory["content"]], words),
-                "exact": " ".join(words) in (memory["id"].casefold(), entry.data["key"].casefold()),
+                "exact": " ".join(words) in (folded(memory["id"]), folded(entry.data["key"])),
                 "position": entry.position,
                 "memory": memory,
             }

@@ -16,7 +16,7 @@ from acmi_bus.bus.redis import reads
 from acmi_bus.bus.state.directory import AGENTS
 from acmi_bus.bus.state.entities import sorted_key
 from acmi_bus.bus.state.search.lookup import Lookup
-from acmi_bus.bus.state.search.words import excerpt, holds, text_in, text_of
+from acmi_bus.bus.state.search.words import excerpt, folded, holds, text_in, text_of
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.events import TimelineAppended
 from acmi_bus.schemas.search import Hit, HitType
@@ -117,7 +117,7 @@ class ThingSearch(Capability):
                         "type": kind,
                         "id": name,
                         "excerpt": excerpt([text.replace("\n", " · ")], words),
-                        "exact": " ".join(words) in map(str.casefold, spellings),
+                        "exact": " ".join(words) in map(folded, spellings),
                         "entity": f"{kind}:{name}",
                     }
                 )
@@ -142,7 +142,7 @@ class ThingSearch(Capability):
                     "type": "claim",
                     "id": claim.resource,
                     "excerpt": f"held by {claim.holder}",
-                    "exact": " ".join(words) == claim.resource.casefold(),
+                    "exact": " ".join(words) == folded(claim.resource),
                     "claim": claim.row(),
                 }
                 if claim.project:

@@ -222,3 +222,11 @@ async def test_the_command(bus, env):
     assert ([hit["excerpt"] for hit in rest["hits"]], rest["next_cursor"]) == (["older otter"], None)
     nothing = run_cli(env, "search", "otter", "--in", "elsewhere", status=1)
     assert (nothing.stdout, nothing.stderr) == ("", "Nothing was found.\n")
+
+
+async def test_an_accent_is_found_whether_or_not_it_is_a_character_of_its_own(bus, find, pad):
+    for summary in ("Cafe\u0301 menu", "caf\u00e9 bill"):
+        await bus.timeline.append("thread:t", source="a", summary=summary)
+    await pad()
+
+    assert await find("CAF\u00c9") == await find("cafe\u0301") == [("post", "2"), ("post", "1")]

@@ -12,7 +12,7 @@ from acmi_bus.bus.state.scan import Row
 from acmi_bus.bus.state.search.coverage import is_all_logged
 from acmi_bus.bus.state.search.lookup import Lookup
 from acmi_bus.bus.state.search.segment import BLOCK
-from acmi_bus.bus.state.search.words import holds, text_of
+from acmi_bus.bus.state.search.words import folded, holds, text_of
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.events import MemberAdopted
 
@@ -29,7 +29,7 @@ class DistantPosts(Capability):
         if not all(snapshot.value):
             return None
         lookup = await Lookup.begin(self._engine, snapshot.mark.position)
-        named = ids.entity_of(timelines[0]).casefold().split() if len(timelines) == 1 else []
+        named = folded(ids.entity_of(timelines[0])).split() if len(timelines) == 1 else []
         blocks: list[int] = []
         async with aclosing(lookup.blocks([*words, *named])) as candidates:
             async for block in candidates:

@@ -1,5 +1,6 @@
 """What it means to hold a word: it is part of some value, whatever the case of its letters."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,8 +21,13 @@ _OURS = ("ts", "speaker_type", "correlationId")
 _EXCERPT_CHARACTERS, _EXCERPT_LEAD = 200, 60
 
 
+def folded(text: str) -> str:
+    """As text is compared. An accent may be a character of its own, as in file names from macOS."""
+    return unicodedata.normalize("NFC", text.casefold())
+
+
 def words_of(query: str) -> list[str]:
-    words = list(dict.fromkeys(query[: limits.QUERY_CHARACTERS].casefold().split()))
+    words = list(dict.fromkeys(folded(query[: limits.QUERY_CHARACTERS]).split()))
     if len(query) > limits.QUERY_CHARACTERS or len(words) > limits.QUERY_WORDS:
         raise TooLarge(
             f"takes at most {limits.QUERY_WORDS} words and {limits.QUERY_CHARACTERS:,} characters; "
@@ -32,8 +38,8 @@ def words_of(query: str) -> list[str]:
 
 
 def holds(text: str, words: Sequence[str]) -> bool:
-    folded = text.casefold()
-    return all(word in folded for word in words)
+    compared = folded(text)
+    return all(word in compared for word in words)
 
 
 def text_of(value: Any) -> str:
@@ -75,10 +81,10 @@ def excerpt(texts: Sequence[str], words: Sequence[str]) -> str:
     """One line from the first text that has any of the words, or else from the first of all."""
     text = next((text for text in texts if any(holds(text, [word]) for word in words)), texts[0])
     text = " ".join(text.split())
-    folded = text.casefold()
-    found = min((at for word in words if (at := folded.find(word)) >= 0), default=0)
+    compared = folded(text)
+    found = min((at for word in words if (at := compared.find(word)) >= 0), default=0)
     # Folding can lengthen a text, as it does with ß.
-    found -= len(text[:found].casefold()) - len(text[:found])
+    found -= len(folded(text[:found])) - len(text[:found])
     start = max(min(found - _EXCERPT_LEAD, len(text) - _EXCERPT_CHARACTERS), 0)
     end = start + _EXCERPT_CHARACTERS
     return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
