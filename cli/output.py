@@ -85,7 +85,7 @@ def event_line(event: Mapping[str, Any]) -> str:
     place = str(event.get("source_key", "")).removeprefix("acmi:").removesuffix(":timeline")
     if project := ids.project_in(event.get("project")):
         place = f"{place} ({project})".lstrip()
-    parts = (local_time(event["ts"]), place, f"{event['source']} [{event['kind']}]", event["summary"])
+    parts = (local_time(event["ts"]), place, f"{ids.speaker_of(event)} [{event['kind']}]", event["summary"])
     return "  ".join(plain(part) for part in parts if part)
 
 

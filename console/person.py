@@ -8,7 +8,7 @@ from acmi_bus.bus import Bus, Mail, Message, Unavailable
 from acmi_bus.console import lists, rows
 from acmi_bus.console.query import Query, number
 from acmi_bus.console.rows import Row
-from acmi_bus.schemas import limits
+from acmi_bus.schemas import ids, limits
 
 _SUGGESTED_AGENTS = 100
 
@@ -80,8 +80,8 @@ async def news(bus: Bus, query: Query) -> Row:
     questions, mail = await asyncio.gather(
         bus.fleet.needs_human(limit=limits.PAGE_ROWS), _mail(bus, limits.UNREAD_COUNT, str(after))
     )
-    events = [(row["position"], row["source"], row["summary"]) for row in questions.rows]
-    events += [(each.position, each.event["source"], each.event["summary"]) for each in _letters(mail)]
+    events = [(row["position"], ids.speaker_of(row), row["summary"]) for row in questions.rows]
+    events += [(each.position, ids.speaker_of(each.event), each.event["summary"]) for each in _letters(mail)]
     fresh = [
         {"position": position, "source": rows.text(source), "summary": rows.text(summary)}
         for position, source, summary in sorted(events)

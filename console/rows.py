@@ -56,6 +56,7 @@ def post(event: Mapping[str, Any], position: int | None, most: int = LISTED) -> 
         "entity": ids.entity_of(event["source_key"]),
         "ts": moment if isinstance(moment, int | float) and math.isfinite(moment) else 0,
         "source": text(event["source"]),
+        "unverified": bool(event.get("unverified")),
         "kind": text(event["kind"]),
         "summary": summary,
         "is_cut": position is not None and max(len(summary), len(payload or "")) > most,
@@ -114,7 +115,7 @@ def item(row: BoardRow) -> Row:
 def change(row: ChangeRow, fields: Sequence[FieldChange] | None) -> Row:
     heading: Row = {name: row.get(name) for name in ("position", "at", "author", "type")}
     if "event" in row:  # a post by the operator, or by a script, has a source but no author
-        author = row["author"] or text(row["event"]["source"])
+        author = row["author"] or text(ids.speaker_of(row["event"]))
         return heading | {"author": author, "detail": text(row["event"]["summary"]), "is_post": True}
     if fields is not None:
         return heading | {"fields": list(map(_field_change, fields))}

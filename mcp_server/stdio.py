@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -29,7 +30,7 @@ class _HostSession(Toolbox):
 
     def __init__(self, bus: Bus, launch: Launch, called: asyncio.Event) -> None:
         super().__init__(configured_tools())
-        self.bus = bus
+        self.bus = bus.as_caller(replace(bus.caller, is_client=True))
         self.revision = ""
         self._called = called
         self._link = OwnLink(bus)

@@ -153,6 +153,7 @@ class RequestRow(TypedDict):
     ts: int | float
     due: int
     choices: NotRequired[list[str]]
+    unverified: NotRequired[bool]
     accepted_by: NotRequired[str]
     overdue: bool
     escalated: bool

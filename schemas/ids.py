@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument, quoted
@@ -98,6 +100,11 @@ def member(value: str, field: str = "agent") -> str:
 def member_of(source: str) -> str | None:
     """The agent or person behind an event's source."""
     return source.lower() if is_person(source) else agent_of(source)
+
+
+def speaker_of(post: Mapping[str, Any]) -> str:
+    """A post's source as it is shown, so that what was only reported is not taken for a person's word."""
+    return f"{post['source']}{' (unverified)' if post.get('unverified') else ''}"
 
 
 def entity_of_member(name: str) -> str:

@@ -16,6 +16,7 @@ class TimelineEvent(TypedDict):
     summary: str
     parentCorrelationId: NotRequired[str]
     speaker_type: NotRequired[str]
+    unverified: NotRequired[Any]  # true if it names a person, but a client with no name posted it
     tags: NotRequired[list[str]]
     to: NotRequired[list[str]]
     due: NotRequired[int]

@@ -27,6 +27,11 @@ _SUMMARY_CHARACTERS = 200
 _URL_CHARACTERS = 4_096
 _NOUNS = {"question": "question", "failure": "failed item", "escalation": "escalation", "mail": "message"}
 _HTTP_STATUS = re.compile(r"error=([1-5][0-9]{2})\b")
+# The start of a disguised link, or of a call to a whole channel. Chat services such as Mattermost read these
+# in what apprise sends as text, unless an invisible character follows.
+_CHAT_MARKUP = re.compile(
+    r"\](?=[(\[:])|<(?=[!@#]|[a-z]+:)|@(?=(?:all|channel|everyone|here)\b)", re.IGNORECASE
+)
 
 # What apprise logs can quote a URL, or a reply that echoes one.
 logging.getLogger("apprise").propagate = False
@@ -112,11 +117,17 @@ def _paragraph(alert: Alert, console: str) -> str:
     position, event = alert.post.position, alert.post.data["event"]
     project, summary = ids.project_in(event.get("project")), event["summary"]
     cut = "…" if len(summary) > _SUMMARY_CHARACTERS else ""
-    lines = [f"{event['source']}{f' ({project})' if project else ''}: {summary[:_SUMMARY_CHARACTERS]}{cut}"]
+    speaker = ids.speaker_of(event) + (f" ({project})" if project else "")
+    lines = [_inert(f"{speaker}: {summary[:_SUMMARY_CHARACTERS]}{cut}")]
     if choices := alert.post.data.get("choices"):
-        lines.append(f"Choices: {' | '.join(choices)}")
+        lines.append(_inert(f"Choices: {' | '.join(choices)}"))
     lines.append(f"{console}/#/post/{position}")
     if alert.reason in ("question", "failure"):
         lines.append(f"acmi-bus answer {position}")
-    # An agent's line breaks must not let it write lines that look like ours.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(lines)
+
+
+def _inert(words: str) -> str:
+    """On one line, or an agent could write lines that look like ours."""
+    line = "".join(character if character.isprintable() else " " for character in words)
+    return _CHAT_MARKUP.sub("\\g<0>\N{WORD JOINER}", line)

@@ -112,6 +112,8 @@ class Answers(_Rule):
 
     async def before(self, answer: TimelineAppended) -> Change[PostNotes]:
         post: Any = answer.event
+        if post.get("unverified"):
+            self._caller.check_person(None, "answer in a person's name, as with `acmi-bus answer`", "source")
         snapshot = await self._named_by(post)
         named = list(filter(None, snapshot.value))
         chosen = await self._permitted(post["source"], named)

@@ -124,6 +124,8 @@ def _posted(view: Draft, entry: Entry) -> None:
         }
         if project := ids.project_in(event.get("project")):
             request["project"] = project
+        if event.get("unverified"):
+            request["unverified"] = True
         if choices := entry.data.get("choices"):
             request["choices"] = choices
         _set_open(view, request, True)

@@ -31,11 +31,16 @@ class Caller:
     group: str | None = None  # of a window: the base of its name
     person: str | None = None  # `user:<name>`; such a caller has no agent
     job: str | None = None  # one of several that run as this agent, each with claims of its own
+    is_client: bool = False  # of an MCP server, so having no name does not make it the operator
 
     @property
     def name(self) -> str | None:
         """The author of what it writes."""
         return self.agent or self.person
+
+    @property
+    def is_nobody(self) -> bool:
+        return self.is_client and self.name is None
 
     def job_of(self, agent: str | None) -> str | None:
         return self.job if agent == self.agent else None
@@ -63,6 +68,8 @@ class Caller:
         """An agent is never a person, and a token is at most its own. With no `name`, any person will do."""
         if self.agent is not None:
             raise Forbidden(f"{self.agent!r} is an agent, and only a person can {action}", field=field)
+        if self.is_nobody:
+            raise Forbidden(f"this client has no person's token, and only a person can {action}", field=field)
         if self.bound and name not in (None, self.person):
             raise self._forbidden(action, field)
 
@@ -86,9 +93,14 @@ class Caller:
             self.check_person(None, f"post as {quoted(source)}; quote them in the summary instead", "source")
         return source
 
-    def check_speaker(self, speaker_type: object) -> None:
-        if isinstance(speaker_type, str) and _reads_as_person(f"{speaker_type}:"):
-            self.check_person(None, f"speak as {quoted(speaker_type)}", "speaker_type")
+    def vouches_for(self, source: object, speaker_type: object) -> bool:
+        """False if a client with no name reports a person's words, as ACMI's do. An agent is refused."""
+        speaks_as_person = isinstance(speaker_type, str) and _reads_as_person(f"{speaker_type}:")
+        if self.is_nobody:
+            return not (speaks_as_person or (isinstance(source, str) and _reads_as_person(source)))
+        if speaks_as_person:
+            self.check_person(None, f"speak as {quoted(str(speaker_type))}", "speaker_type")
+        return True
 
     def check_writer(self) -> None:
         if self.read_only:

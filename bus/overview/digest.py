@@ -121,7 +121,9 @@ def _add_post(sections: _Sections, entry: Entry) -> None:
     post, answered = entry.data["event"], entry.data.get("answers")
     # An answer that closed nothing decided nothing.
     if (section := _SECTION_OF_POST.get(post["kind"])) and answered != []:
-        row = _row(entry, post["kind"], ids.entity_of(entry.data["key"]), post["summary"], post["source"])
+        row = _row(
+            entry, post["kind"], ids.entity_of(entry.data["key"]), post["summary"], ids.speaker_of(post)
+        )
         sections[ids.project_in(post.get("project"))][section].append(
             {**row, POSITION_FIELD: answered[0]} if answered else row
         )

@@ -182,7 +182,8 @@ class Timelines(Capability):
         post = dict(given)
         if isinstance(post["source"], str) and (speaker_type := ids.actor_type(post["source"])):
             post.setdefault("speaker_type", speaker_type)
-        self._caller.check_speaker(post.get("speaker_type"))
+        if not self._caller.vouches_for(post["source"], post.get("speaker_type")):
+            post["unverified"] = True
         if "due" in post:
             post["due"] = moment_ms(post["due"], "due", self._engine.views.now_ms(), forward=True)
         event = TimelineAppended(key=key, event=post)  # type: ignore[arg-type]

@@ -5,6 +5,7 @@ import sys
 from acmi_bus.bus import Bus, Conflict, InvalidArgument, NotFound, Posted, RequestRow
 from acmi_bus.cli.identity import as_speaker
 from acmi_bus.cli.output import add_json_flag, local_time, plain, show_json
+from acmi_bus.schemas import ids
 from acmi_bus.schemas.paging import all_rows
 
 
@@ -79,7 +80,11 @@ async def _answer(bus: Bus, position: int, text: str) -> Posted:
 def _show(request: RequestRow) -> None:
     project = f" ({request['project']})" if "project" in request else ""
     overdue = ", overdue" if request["overdue"] else ""
-    print(plain(f"{request['position']}  {request['source']}{project}, {local_time(request['ts'])}{overdue}"))
+    print(
+        plain(
+            f"{request['position']}  {ids.speaker_of(request)}{project}, {local_time(request['ts'])}{overdue}"
+        )
+    )
     for line in request["summary"].splitlines():
         print(f"    {plain(line)}")
     choices = request.get("choices", [])

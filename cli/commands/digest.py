@@ -4,6 +4,7 @@ from typing import Any
 
 from acmi_bus.bus import Bus
 from acmi_bus.cli.output import add_json_flag, local_time, plain, show_json
+from acmi_bus.schemas import ids
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,9 +52,8 @@ def _happened(row: Mapping[str, Any]) -> str:
 def _request(row: Mapping[str, Any]) -> str:
     whom = "a person" if row["kind"] == "hitl-required" else ", ".join(row["to"]) or "anyone"
     overdue = " (overdue)" if row["overdue"] else ""
-    return (
-        f"{row['position']}  {row['source']} asks {row.get('accepted_by', whom)}: {row['summary']}{overdue}"
-    )
+    asks = f"{ids.speaker_of(row)} asks {row.get('accepted_by', whom)}"
+    return f"{row['position']}  {asks}: {row['summary']}{overdue}"
 
 
 def _item(row: Mapping[str, Any]) -> str:

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from acmi_bus.bus import Bus, FleetSection
 from acmi_bus.cli.output import add_json_flag, counted, local_time, show_json, show_table
-from acmi_bus.schemas import limits
+from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import STALLED_AFTER, AgentRow
 
 Table = tuple[str, Sequence[str], Callable[[Any], Sequence[object]]]
@@ -20,7 +20,7 @@ def _state(agent: AgentRow) -> str:
 def _request_cells(request: Any) -> Sequence[object]:
     due = local_time(request["due"]) + (" OVERDUE" if request["overdue"] else "")
     to, project = ", ".join(request["to"][:5]), request.get("project", "")
-    return request["correlationId"], project, request["source"], to, due, request["summary"]
+    return request["correlationId"], project, ids.speaker_of(request), to, due, request["summary"]
 
 
 _REQUEST_HEADER = ("ID", "PROJECT", "FROM", "TO", "DUE", "SUMMARY")

@@ -48,4 +48,5 @@ class Wakes:
 
 
 def is_from_a_person(messages: list[Message]) -> bool:
-    return any(ids.actor_type(message.event["source"]) == "human" for message in messages)
+    events = (message.event for message in messages)
+    return any(ids.is_person(event["source"]) and not event.get("unverified") for event in events)

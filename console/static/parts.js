@@ -117,6 +117,10 @@ export function who(source) {
   return h("a.who", { href: address("entity", { entity }), "data-hue": hue(name) }, name);
 }
 
+export function speaker(post) {
+  return [who(post.source), post.unverified && badge("unverified")];
+}
+
 export function shortName(entity) {
   return entity.replace(/^thread:/, "#");
 }

@@ -4,7 +4,7 @@ import { address, filtered } from "./address.js";
 import * as controls from "./controls.js";
 import { h } from "./dom.js";
 import { date, now, number, span } from "./format.js";
-import { avatar, badge, bare, chainLink, entityLink, json, list, project, when, who } from "./parts.js";
+import { avatar, badge, bare, chainLink, entityLink, json, list, project, speaker, when, who } from "./parts.js";
 import { mayWrite } from "./state.js";
 import { literal, prose } from "./text.js";
 
@@ -31,7 +31,7 @@ export function post(event, { showEntity = true, excerpt } = {}) {
   return h("li.post", { key: event.position ?? `${event.entity} ${event.ts} ${event.summary}` },
     avatar(event.source),
     h("div.content",
-      h("div.line", who(event.source), recipients(event), badge(event.kind), permalink(event, when(event.ts))),
+      h("div.line", ...speaker(event), recipients(event), badge(event.kind), permalink(event, when(event.ts))),
       words(event, excerpt),
       h("div.line.meta",
         project(event.project),
@@ -55,7 +55,7 @@ export function choices(event) {
 function request(item, ...rest) {
   const lateMs = now() - item.due;
   return h("li.request", { key: item.position },
-    h("div.line", who(item.source), recipients(item), lateMs > 0 && badge(`overdue ${span(lateMs)}`),
+    h("div.line", ...speaker(item), recipients(item), lateMs > 0 && badge(`overdue ${span(lateMs)}`),
       item.accepted_by && badge(`accepted by ${item.accepted_by}`, "good"), permalink(item, when(item.ts))),
     words(item),
     h("div.line.meta", project(item.project), entityLink(item.entity), chainLink(item.correlation)),

@@ -3,7 +3,7 @@
 import { reply } from "./controls.js";
 import { h } from "./dom.js";
 import { date, span } from "./format.js";
-import { badge, entityLink, json, project, who } from "./parts.js";
+import { badge, entityLink, json, project, speaker } from "./parts.js";
 import { permalink, recipients, words } from "./rows.js";
 
 const LEVELS_ON_A_PHONE = 4; // as in parts.css; a deeper row states its depth
@@ -36,7 +36,7 @@ export function tree(chain, { marked, compact = false } = {}) {
   const startMs = chain.started_at ?? chain.rows[0]?.ts;
   const step = (event) => h("div.step", { key: event.position },
     h("div.line",
-      who(event.source), !compact && recipients(event), badge(event.kind),
+      ...speaker(event), !compact && recipients(event), badge(event.kind),
       permalink(event, h("time", { title: date(event.ts) }, `+${span(event.ts - startMs)}`))),
     words(event),
     !compact && [h("div.line.meta", project(event.project), entityLink(event.entity), reply(event)), json("payload", event.payload)]);

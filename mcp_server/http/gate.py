@@ -94,7 +94,7 @@ class Gate:
             person = self._local_person if for_page and not is_agent else None
             bus, caller = self._home, Caller(agent, exchange.headers.get("mcp-session-id", ""), person=person)
         exchange.may_write = caller.person is not None and not caller.read_only
-        caller = replace(caller, read_only=caller.read_only or for_page)
+        caller = replace(caller, read_only=caller.read_only or for_page, is_client=True)
         exchange.bus = await _as_named(bus.as_caller(caller), exchange)
 
     async def allow_write(self, exchange: HttpExchange) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import AfterValidator
 
-from acmi_bus.bus import Bus, Forbidden, Found, Hit, InvalidArgument, Page, Posted, WriteOptions
+from acmi_bus.bus import Bus, Found, Hit, InvalidArgument, Page, Posted, WriteOptions
 from acmi_bus.mcp_server.arguments import AnyJson, MaxBytes, Project, When, doc
 from acmi_bus.mcp_server.budget import (
     Call,
@@ -42,17 +42,6 @@ class EventOptions(WriteOptions, total=False):
     extra: dict[str, Any]
 
 
-async def post(bus: Bus, entity: str, **fields: Any) -> Posted:
-    """A client with no identity may record what a person said, as with acmi-mcp, but not answer for them."""
-    is_answer = fields.get("kind") in ("hitl-resolved", "handoff-ack", "handoff-complete")
-    if is_answer and bus.caller.name is None and ids.is_person(fields.get("source") or ""):
-        raise Forbidden(
-            "a tool cannot answer for a person without their token; they can run `acmi-bus answer`",
-            field="source",
-        )
-    return await bus.timeline.append(entity, **fields)
-
-
 def posted_reply(fixed: dict[str, Any], posted: Posted) -> Reply:
     fixed["position"] = posted.position
     whole = call("acmi_get", key=posted.key, ts=posted.event["ts"])
@@ -87,7 +76,7 @@ async def acmi_event(
 ) -> Reply:
     """Record something that happened, on any entity's timeline. To tell the fleet or hand work over,
     post on namespace `thread`, id `agent-coordination`."""
-    posted = await post(bus, f"{namespace}:{id}", summary=summary, **options)
+    posted = await bus.timeline.append(f"{namespace}:{id}", summary=summary, **options)
     return posted_reply({"key": posted.key}, posted)
 
 

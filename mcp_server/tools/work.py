@@ -12,7 +12,7 @@ from acmi_bus.mcp_server.arguments import MaxBytes, Project, doc
 from acmi_bus.mcp_server.budget import Section, call, fit_page, fit_sections
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.mcp_server.tools.entities import document_section, timeline_section, write_signals
-from acmi_bus.mcp_server.tools.timelines import EventOptions, post, posted_reply
+from acmi_bus.mcp_server.tools.timelines import EventOptions, posted_reply
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.limits import REPLY_BYTES
@@ -80,7 +80,7 @@ async def acmi_work_event(
     bus: Bus, id: Segment, summary: str, session_id: str | None = None, **options: Unpack[EventOptions]
 ) -> Reply:
     """Record progress on a work item."""
-    posted = await post(bus, f"work:{id}", summary=summary, session_id=session_id, **options)
+    posted = await bus.timeline.append(f"work:{id}", summary=summary, session_id=session_id, **options)
     return posted_reply({"work_id": id}, posted)
 
 

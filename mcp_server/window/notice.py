@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from acmi_bus.schemas import ids
 from acmi_bus.schemas.times import iso
 
 ROOM = 9_500  # in the unit that the host counts in; each takes 10,000
@@ -98,7 +99,7 @@ def overlap(edits: Sequence[Mapping[str, Any]]) -> str:
 def _line(message: Mapping[str, Any], room: int, length: Length) -> str:
     place = str(message.get("source_key", "")).removeprefix("acmi:").removesuffix(":timeline")
     fields = {
-        "from": message.get("source"),
+        "from": "source" in message and ids.speaker_of(message),
         "on": place,
         "kind": message.get("kind"),
         "direct": message.get("direct"),

@@ -1,9 +1,14 @@
 """People have inboxes, and no agent passes as one."""
 
+import httpx
 import pytest
+from mcp import MCPError
 
 from acmi_bus.bus import Forbidden
-from support.mcp_client import in_process_tools
+from acmi_bus.cli.output import event_line
+from acmi_bus.cli.runner.caps import is_from_a_person
+from support.mcp_client import in_process_tools, stdio_tools
+from support.service import serving
 
 POST = {"namespace": "thread", "id": "t", "summary": "Approved"}
 
@@ -66,6 +71,39 @@ async def test_a_nameless_client_records_what_a_person_said_but_does_not_answer_
     noted = await tools.acmi_event(**reply)
 
     assert "hitl-resolved" in noted["warning"] and noted["needs_human"][0]["choices"] == ["Yes"]
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [{"source": "user:ada"}, {"source": "User:ada"}, {"source": "coder", "speaker_type": "human"}],
+)
+async def test_what_a_nameless_client_reports_is_never_a_persons_own_word(bus, tools, disguise):
+    await tools.acmi_event(**POST, source="coder", kind="hitl-required", correlationId="q")
+    await tools.refused(
+        "acmi_event", "forbidden", **POST, **disguise, kind="hitl-resolved", correlationId="q"
+    )
+    for kind in ("decision", "handoff"):
+        await tools.acmi_event(**POST, **disguise, kind=kind, to=["coder"], unverified=False)
+
+    shown, mail = f"{disguise['source']} (unverified)", (await bus.inbox("coder").read()).messages
+    (digest,) = (await bus.digest.get())["projects"]
+    assert digest["decided"][0]["by"] == shown
+    assert [row.get("unverified") for row in digest["waiting"]] == [None, True]
+    assert all(shown in event_line(message.event) for message in mail) and not is_from_a_person(mail)
+
+
+async def test_a_nameless_client_is_not_the_operator_over_stdio_or_http(bus, env):
+    call = {"name": "acmi_event", "arguments": {**POST, "source": "user:ada"}}
+    async with stdio_tools(env) as tools:
+        await tools.acmi_event(**call["arguments"])
+        with pytest.raises(MCPError, match="only a person"):
+            await tools.client.read_resource("acmi://inbox/user:ada")
+    with serving(env) as service:
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+        httpx.post(service.mcp_url, json=request, trust_env=False, timeout=60)
+    await bus.as_person("ada").timeline.append("thread:t", summary="Approved")
+
+    assert [event.get("unverified") for event in await bus.timeline.read("thread:t")] == [True, True, None]
 
 
 async def test_a_persons_token_is_that_person_and_nobody_else(bus):

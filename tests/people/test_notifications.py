@@ -80,6 +80,20 @@ async def test_all_that_needs_a_person_and_nothing_else_arrives_as_one_message(b
     ]
 
 
+async def test_an_agent_cannot_call_a_chats_whole_channel_or_disguise_a_link(bus, phone):
+    await bus.notifiers.add(f"mmost://{phone.address}", service="mattermost")
+    markup = ["@channel", "@HERE", "<!everyone>", "[answer](http://a.test)", "<http://a.test|answer>"]
+    position = await post(bus, " ".join(markup), choices=["@all"])
+
+    async with sending(bus):
+        await delivered(bus)
+
+    text = phone.messages[0]["text"]
+    assert [part for part in (*markup, "@all") if part in text] == []
+    assert " ".join(markup) in text.replace("\N{WORD JOINER}", "")
+    assert f"https://bus.example/#/post/{position}" in text
+
+
 async def test_a_message_waits_for_the_rest_of_its_burst(bus, phone, monkeypatch):
     await add(bus, phone)
     await post(bus, "first")

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from mcp import Client, StdioServerParameters
 
@@ -54,5 +55,6 @@ async def stdio_tools(env, **client_options):
 async def in_process_tools(bus):
     """The same server, with every toolset, inside the test's process."""
     toolbox = Toolbox([tool for tools in TOOLSETS.values() for tool in tools])
+    bus = bus.as_caller(replace(bus.caller, is_client=True))
     async with Client(build_server(toolbox, lambda _: bus)) as client:
         yield Tools(client)

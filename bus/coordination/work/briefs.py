@@ -38,7 +38,7 @@ def _remark(event: Any) -> Remark:
     summary = str(event["summary"])
     half = _REMARK_CHARACTERS // 2
     shown = summary if len(summary) <= 2 * half else f"{summary[:half]} […] {summary[-half:]}"
-    return {"source": event["source"], "kind": event["kind"], "summary": shown}
+    return {"source": ids.speaker_of(event), "kind": event["kind"], "summary": shown}
 
 
 class Briefs(Capability):

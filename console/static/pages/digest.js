@@ -4,7 +4,7 @@ import { address, amended, entityAddress } from "../address.js";
 import { itemAddress, stateName } from "../board.js";
 import { h } from "../dom.js";
 import { date, number } from "../format.js";
-import { badge, chips, empty, heading, panel, when, who } from "../parts.js";
+import { badge, chips, empty, heading, panel, speaker, when, who } from "../parts.js";
 import { permalink } from "../rows.js";
 import { literal, prose } from "../text.js";
 
@@ -23,7 +23,7 @@ function happened(row) {
 }
 
 function waiting(row) {
-  return h("li", { key: row.position }, h("div.line", who(row.source), badge(row.kind), permalink(row, when(row.ts))), prose(row.summary));
+  return h("li", { key: row.position }, h("div.line", ...speaker(row), badge(row.kind), permalink(row, when(row.ts))), prose(row.summary));
 }
 
 function unfinished(row) {
