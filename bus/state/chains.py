@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, cast
 
 from pydantic import Field
+from pydantic_core import to_json
 
 from acmi_bus.bus.core import Capability, Draft, Engine, Entries, Entry, Part, Projection
 from acmi_bus.bus.core.indexes import rows_between, rows_under
@@ -109,7 +110,21 @@ class _Outline(NamedTuple):
     start: int  # the positions are those past it
     is_cut: bool  # more follow them
     totals: ChainTotals | None
-    floors: dict[str, int]  # of each of its timelines
+    entities: list[str]
+    floors: dict[str, int] | None = None  # of each of their timelines, once it is remembered
+
+
+@dataclass(slots=True)
+class _PageOfPosts:
+    after: int
+    limit: int
+    bytes_left: int
+    posts: list[StoredPost] = field(default_factory=list)
+
+    def offer(self, post: StoredPost) -> None:
+        if post.position > self.after and len(self.posts) < self.limit and self.bytes_left > 0:
+            self.posts.append(post)
+            self.bytes_left -= len(to_json(post.event))
 
 
 def _outlines(engine: Engine) -> dict[str, _Outline]:
@@ -133,18 +148,19 @@ class Chains(Capability):
         ids.label(correlation_id, "correlation_id")
         limit = check_count(limit, "limit")
         after, as_of = decode_cursor(cursor, tuple[_Position, _Position]) if cursor else (0, limits.POSITIONS)
-        remembered = await self._remembered(correlation_id, after, as_of)
-        outline = remembered or await self._outline(correlation_id)
-        while outline.is_cut and outline.positions[-1] <= after:
-            outline = await self._outline(correlation_id, after)
-        first = bisect_right(outline.positions, after)
-        entries = await self._entries.at(outline.positions[first : first + limit], max_bytes)
-        if outline is remembered and first + len(entries) == len(outline.positions):
-            # The last page has what was posted while the others were read.
-            outline = await self._outline(correlation_id, outline.start and after)
-            first = bisect_right(outline.positions, after)
-            entries = await self._entries.at(outline.positions[first : first + limit], max_bytes)
-        found = await self._posts(entries, outline.depths)
+        outline = await self._remembered(correlation_id, after, as_of)
+        positions = outline.positions if outline else []
+        first = bisect_right(positions, after)
+        entries = await self._entries.at(positions[first : first + limit], max_bytes)
+        if outline and entries and entries[-1].position < positions[-1]:
+            found, last = await self._posts(entries, outline.depths), entries[-1].position
+        else:
+            page = _PageOfPosts(after, limit, max_bytes)
+            # Traced afresh for the last page too, so that it has what was posted while the others were read.
+            outline = await self._outline(correlation_id, after if outline and outline.start else 0, page)
+            while outline.is_cut and outline.positions[-1] <= after:
+                outline = await self._outline(correlation_id, after, page)
+            found, last = page.posts, page.posts[-1].position if page.posts else after
         rows: list[ChainEvent] = [
             {
                 **post.event,
@@ -153,12 +169,11 @@ class Chains(Capability):
             }
             for post in found
         ]
-        more = outline.is_cut or first + len(entries) < len(outline.positions)
-        if more:
-            self._remember(correlation_id, outline)
+        if more := outline.is_cut or any(position > last for position in outline.positions[-1:]):
+            await self._remember(correlation_id, outline)
         return Chain(
             rows,
-            encode_cursor((entries[-1].position, outline.as_of)) if more and entries else None,
+            encode_cursor((last, outline.as_of)) if more and last > after else None,
             lambda count: encode_cursor((found[count - 1].position, outline.as_of)),
             outline.totals.events if outline.totals else None,
             outline.root,
@@ -170,19 +185,22 @@ class Chains(Capability):
         outline = self._engine.shared(_outlines).get(correlation_id)
         if outline is None or outline.as_of < as_of or outline.start > after:
             return None
-        return outline if await self._floors(outline.floors) == outline.floors else None
+        return outline if await self._floors(outline.entities) == outline.floors else None
 
-    def _remember(self, correlation_id: str, outline: _Outline) -> None:
+    async def _remember(self, correlation_id: str, outline: _Outline) -> None:
+        if outline.floors is None:
+            outline = outline._replace(floors=await self._floors(outline.entities))
         outlines = self._engine.shared(_outlines)
         outlines.pop(correlation_id, None)
         outlines[correlation_id] = outline
         if len(outlines) > _REMEMBERED_CHAINS:
             del outlines[next(iter(outlines))]
 
-    async def _floors(self, timelines: Collection[str]) -> dict[str, int]:
-        return dict.fromkeys(timelines, 0) | await self._entries.floors(list(timelines))
+    async def _floors(self, entities: Sequence[str]) -> dict[str, int]:
+        return await self._entries.floors([ids.slot_key(entity, "timeline") for entity in entities])
 
-    async def _outline(self, correlation_id: str, start: int = 0) -> _Outline:
+    async def _outline(self, correlation_id: str, start: int, page: _PageOfPosts) -> _Outline:
+        """The totals take every post, so `page` is filled on the way."""
         links = await self._links(correlation_id)
         as_of = self._engine.views.mark.position
         parents = {link.own: link.parent for link in reversed(links)}  # an id's first parent counts
@@ -199,6 +217,7 @@ class Chains(Capability):
             if is_cut := len(positions) == limits.CHAIN_LINKS:
                 break
             positions.append(post.position)
+            page.offer(post)
             if isinstance(post.event["ts"], int | float):  # another program's may be anything
                 times.append(post.event["ts"])
             entities[post.entity] += 1
@@ -206,9 +225,8 @@ class Chains(Capability):
             recipients.update(post.recipients)
         span = min(times, default=None), max(times, default=None)
         totals = ChainTotals(len(positions), *span, list(entities), list(sources), list(recipients))
-        floors = await self._floors([ids.slot_key(entity, "timeline") for entity in entities])
         return _Outline(
-            as_of, root, depths, positions, start, is_cut, None if start or is_cut else totals, floors
+            as_of, root, depths, positions, start, is_cut, None if start or is_cut else totals, list(entities)
         )
 
     async def _each_post(

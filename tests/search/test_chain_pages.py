@@ -3,6 +3,7 @@
 import asyncio
 
 from acmi_bus.bus import Bus, ChainTotals
+from acmi_bus.bus.core import Entries
 from acmi_bus.schemas import limits
 
 START_MS = 1_700_000_000_000
@@ -74,3 +75,19 @@ async def test_more_events_than_the_limit_are_all_read_but_have_no_totals(bus, m
     pages = await pages_of(bus, "same", 3)
     assert [row["summary"] for page in pages for row in page.rows] == list(map(str, range(13)))
     assert {page.total for page in pages} == {None}
+
+
+async def test_a_short_chains_events_are_read_once(bus, monkeypatch):
+    for own, parent in (("a", None), ("b", "a")):
+        await bus.timeline.append(
+            "thread:t", source="s", summary=own, correlation_id=own, parent_correlation_id=parent
+        )
+    read, at = [], Entries.at
+
+    async def counted(self, positions, *bounds):
+        read.extend(positions)
+        return await at(self, positions, *bounds)
+
+    monkeypatch.setattr(Entries, "at", counted)
+
+    assert ((await bus.chains.get("b")).totals.events, read) == (2, [1, 2])
