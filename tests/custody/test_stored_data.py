@@ -56,6 +56,7 @@ async def test_a_store_from_an_earlier_version_opens_with_no_manual_step(earlier
     settings = Settings.from_env(env)
     async with Bus.connect(settings=settings) as bus:
         assert without_additions(await whole_state(bus, settings), expected) == expected
+        assert {"work", "post"} <= {hit["type"] for hit in (await bus.search("login")).rows}
         await bus.timeline.append("work:login", source="coder", summary="@reviewer after the upgrade")
         assert (await bus.inbox("reviewer").read()).messages[-1].event["summary"].endswith("upgrade")
         assert (await bus.log.status())["parked_count"] == 0

@@ -1,3 +1,4 @@
+import asyncio
 from contextlib import ExitStack
 
 import httpx
@@ -7,6 +8,7 @@ from faults.load import under_load
 from faults.servers import Cluster, is_following, until
 
 from acmi_bus.bus import Bus
+from acmi_bus.bus.state.search.index import INDEX
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable
 from support.processes import environment
 from support.service import create_token, serving
@@ -55,6 +57,18 @@ async def test_every_capability_keeps_to_its_tenants_slot(cluster, tmp_path):
         await copy.custody.restore(tmp_path / "backup.jsonl")
         assert await copy.entities.get("agent:coder") == await bus.entities.get("agent:coder")
         assert (await copy.log.status())["head"] == await bus.log.head()
+
+
+async def test_search_builds_and_reads_its_index_in_the_tenants_slot(cluster):
+    async with Bus.connect(cluster.url, tenant="found", agent="coder") as bus:
+        await bus.work.create("otter", {})
+        await bus.timeline.append("thread:t", summary="an otter")
+        await asyncio.gather(*(bus.timeline.append("thread:t", summary="hay") for _ in range(1_100)))
+
+        assert [hit["type"] for hit in (await bus.search("otter")).rows] == ["work", "post"]
+        assert len((await bus.timeline.search(["thread:t"], query="otter")).rows) == 1
+        assert (await bus.search("walrus")).unsearched == []
+        assert cluster.holder_of("found").client.hlen("{found}:" + INDEX) == 9
 
 
 def test_a_token_reaches_its_tenant_through_the_service(cluster, tmp_path):
