@@ -11,6 +11,7 @@ from acmi_bus.schemas.errors import InvalidArgument, quoted
 
 COORDINATION_THREAD = "thread:agent-coordination"
 
+BUS_SOURCE = "system:acmi-bus"  # of what the bus itself posts
 PERSON = "user:"  # before the name of a person
 ALL_PROJECTS = "*"
 # Mail to one of these waits for its first window, even on a bus where none has opened yet.

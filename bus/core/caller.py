@@ -91,6 +91,9 @@ class Caller:
             raise self._forbidden(f"post as {quoted(source)}", field="source")
         if self.agent and isinstance(source, str) and _reads_as_person(source):
             self.check_person(None, f"post as {quoted(source)}; quote them in the summary instead", "source")
+        if source == ids.BUS_SOURCE and (self.agent or self.is_client):
+            # A person's answer to the bus's question changes a work item.
+            raise Forbidden(f"only the bus itself can post as {quoted(source)}", field="source")
         return source
 
     def vouches_for(self, source: object, speaker_type: object) -> bool:

@@ -9,7 +9,7 @@ from acmi_bus.bus.core.change import Decision
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.events import TimelineAppended
 
-SOURCE = "system:acmi-bus"
+SOURCE = ids.BUS_SOURCE
 
 _RECIPIENTS = 100
 

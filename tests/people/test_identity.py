@@ -49,6 +49,13 @@ async def test_an_agent_passes_as_a_person_by_no_field_or_tool(bus, agent):
     assert (await bus.timeline.size("thread:t"), await bus.timeline.size("work:w")) == (1, 0)
 
 
+async def test_no_client_asks_in_the_name_of_the_bus(agent, tools):
+    question = {**POST, "source": "system:acmi-bus", "kind": "hitl-required", "choices": ["Retry", "Cancel"]}
+    await tools.refused("acmi_event", "forbidden", **question)
+    async with in_process_tools(agent) as named:
+        await named.refused("acmi_event", "forbidden", **question)
+
+
 async def test_an_agent_has_none_of_a_persons_rights(agent):
     for call in (lambda: agent.as_person("ada"), lambda: agent.inbox("user:ada")):
         with pytest.raises(Forbidden):
