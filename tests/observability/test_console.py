@@ -367,6 +367,17 @@ async def test_each_line_has_its_own_direction_and_code_reads_from_the_left(page
     assert {piece: await page.locator(".prose").evaluate(goes_right, piece) for piece in pieces} == pieces
 
 
+async def test_a_persons_words_that_a_nameless_client_reported_are_marked(page, url, bus, tools):
+    await bus.as_person("ada").timeline.append("thread:t", summary="mine", correlation_id="c")
+    await tools.acmi_event(namespace="thread", id="t", source="user:ada", summary="said", correlationId="c")
+
+    for address in ("post/2", "chain?id=c"):
+        await page.goto(f"{url}/#/{address}")
+        await expect(page.locator(".badge", has_text="unverified").first).to_be_visible()
+    await expect(page.get_by_text("mine")).to_be_visible()
+    await expect(page.locator(".badge", has_text="unverified")).to_have_count(1)
+
+
 async def test_what_agents_write_stays_text_on_every_page(page, url, bus):
     agent, thread, work = bus.as_agent(MARKUP).in_project(MARKUP), f"thread:{MARKUP}", f"work:{MARKUP}"
     await agent.signals.update(f"agent:{MARKUP}", {"focus": MARKUP})
