@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from acmi_bus.bus import Bus
+from acmi_bus.bus import Bus, Forbidden
 
 # What each host sets in the shells that its agent runs.
 HOST_VARIABLES = {
@@ -37,8 +37,12 @@ async def as_in_environment(bus: Bus) -> Bus:
     if host := next((host for name, host in HOST_VARIABLES.items() if os.environ.get(name)), None):
         name = window_around() or host
         return await bus.as_window(name) if await bus.windows.find(name) else bus.as_agent(name)
-    if (secret := os.environ.get("ACMI_TOKEN", "").strip()) and (
-        token := await bus.verifier.verify("token", secret)
-    ):
-        return bus.as_person(token.agent) if token.human else bus.as_agent(token.agent)
+    if secret := os.environ.get("ACMI_TOKEN", "").strip():
+        if token := await bus.verifier.verify("token", secret):
+            return bus.as_person(token.agent) if token.human else bus.as_agent(token.agent)
+        # Or revoking an agent's token would make it a person. With no tokens here, it is another server's.
+        if await bus.verifier.has_had_tokens():
+            raise Forbidden(
+                "ACMI_TOKEN is unknown, expired or revoked; replace it, or unset it to act as yourself"
+            )
     return bus

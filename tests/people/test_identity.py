@@ -5,6 +5,7 @@ import pytest
 from mcp import MCPError
 
 from acmi_bus.bus import Forbidden
+from acmi_bus.cli.identity import HOST_VARIABLES, as_speaker
 from acmi_bus.cli.output import event_line
 from acmi_bus.cli.runner.caps import is_from_a_person
 from support.mcp_client import in_process_tools, stdio_tools
@@ -128,6 +129,20 @@ async def test_a_persons_token_is_that_person_and_nobody_else(bus):
     assert (await bus.people.questions()).rows == []
     with pytest.raises(Forbidden):
         bus.as_caller(token.caller()).inbox("user:bob")
+
+
+async def test_revoking_an_agents_token_does_not_make_its_commands_a_persons(bus, monkeypatch):
+    for name in HOST_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("ACMI_TOKEN", "of-another-server")
+    assert (await as_speaker(bus)).caller.person
+
+    issued = await bus.tokens.create("coder")
+    monkeypatch.setenv("ACMI_TOKEN", issued.secret)
+    await bus.tokens.revoke(issued.token.id)
+
+    with pytest.raises(Forbidden, match="ACMI_TOKEN"):
+        await as_speaker(bus)
 
 
 async def test_a_person_gets_mail_by_each_form_of_their_name(bus):
