@@ -22,7 +22,8 @@ _ISSUED = {
     "registries": r"npm_[A-Za-z0-9]{30,}|pypi-AgE[\w-]{16,}|rubygems_[0-9a-f]{48}"
     r"|dckr_(?:pat|oat)_[\w-]{20,}",
     "mail and chat": r"SG\.[\w-]{16,}\.[\w-]{16,}|xkeysib-[\w-]{40,}|SK[0-9a-f]{32}\b"
-    r"|[0-9]{8,10}:AA[\w-]{30,}",
+    r"|[0-9]{8,10}:AA[\w-]{30,}|key-[0-9a-f]{32}\b|[0-9a-f]{32}-us[0-9]{1,2}\b"
+    r"|[MNO][A-Za-z0-9]{23,27}\.[\w-]{6}\.(?=[\w-]{0,40}[0-9])[\w-]{27,}",
     "clouds": r"(?:do[opr]_v1_|sbp_|sb_secret_|pscale_(?:tkn|pw|oauth)_|nfp_|HRKU-|tskey-[a-z]+-)[\w-]{24,}"
     r"|dapi[0-9a-f]{32}(?:-\d)?|pul-[0-9a-f]{40}|\w{14}\.atlasv1\.[\w=-]{40,}|[\w~.]{3}\dQ~[\w~.-]{31,34}",
     "vaults": r"hv[sbr]\.[\w-]{24,}|dp\.(?:pt|st|sa|ct)\.[\w.-]{39,}\w|ops_eyJ[\w+/=-]{40,}"
@@ -32,8 +33,9 @@ _ISSUED = {
     "ours": r"acmi_(?:[a-z]+_)?[0-9a-f]{64}",
     "JSON Web Tokens": r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
 }
-# A token may follow an escape, as in `\nghp_…` or `%3Dghp_…`.
-_TOKEN = re.compile(rf"(?:(?<![\w-])|(?<=\\[nt])|(?<=%3D)|(?<=:-))(?:{'|'.join(_ISSUED.values())})", re.ASCII)
+# A token may follow an escape, as in `\nghp_…` or `%3Dghp_…`, or the underscore of Markdown's emphasis.
+_TOKEN_START = r"(?<![\w-])|(?<=\\[nt])|(?<=%3D)|(?<=:-)|(?<=_)(?<![A-Za-z0-9-]_)(?<!__)"
+_TOKEN = re.compile(rf"(?:{_TOKEN_START})(?:{'|'.join(_ISSUED.values())})", re.ASCII)
 _LONG_RUN = re.compile(r"[\w+/~.-]{15}", re.ASCII)  # every token has one, and most texts have none
 _KEY_BLOCK = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----(?=.{0,200}?[\w+/]{16})"
@@ -42,7 +44,7 @@ _KEY_BLOCK = re.compile(
 )
 
 _NAME = (
-    r"password|passwd|passphrase|pwd|[_-]pass|secret|token|credentials?"
+    r"password|passwort|passwd|passphrase|pwd|[_-]pass|secret|token|credentials?"
     r"|(?:api|access|secret|private|account|signing|encryption)[_ -]?key"
     r"|(?-i:_KEY|_AUTH|(?:PASSWORD|SECRET|TOKEN)_[A-Z_]{1,30})"  # as in SECRET_KEY_BASE
 )
@@ -50,7 +52,8 @@ _AMBIGUOUS_NAME = re.compile(r"(?i:token)|_KEY|_AUTH|(?:PASSWORD|SECRET|TOKEN)_(
 _ENDS_IN_NAME = re.compile(rf"(?:{_NAME})\Z", re.IGNORECASE)
 _ASSIGNED = re.compile(
     rf"""(?P<name>{_NAME})["'`*]{{0,3}}"""
-    r"""(?P<sign>=(?!=)| ?:?= | ?:\*{0,2} ?| is:? | \| | (?=[^\s"'`]{12}))"""
+    r"""(?P<sign>=(?![=>])|[ \t]{0,40}(?::?=|=>)[ \t]{1,40}| ?:\*{0,2}[ \t]{0,40}| \| |>(?=[^\s<]{1,500}</)"""
+    r"""|(?: (?:for|of|to)(?: [\w.@-]{1,40}){1,4}?)?(?: is(?: now)?:?|:) | (?=[^\s"'`]{12}))"""
     r"""(?=(?P<quote>["'`])(?P<quoted>[^"'`\n]{4,500})(?P=quote)|["'`]?(?P<bare>[^\s"'`]{4,500}))""",
     re.IGNORECASE,
 )
@@ -60,13 +63,20 @@ _ANNOUNCED = [
     for hint, pattern in (
         ("://", r"(://[^\s/:@]{0,200}:)(?!\d+/)(\S{1,500})(?=@)"),
         ("://", r"(://)([\w-]{20,200})(?=@)"),  # a token in place of a user
-        ("bearer ", r"(\bBearer )((?=[\w.~+/=-]{0,40}?(?-i:[0-9A-Z]))[\w.~+/=-]{11,}[\w=])"),
+        ("bearer ", r"(\bBearer )((?=[\w.~+/=-]{1,40}?(?-i:[0-9A-Z]))[\w.~+/=-]{11,}[\w=])"),
         ("authorization: ", r"(\bAuthorization: (?:Basic|Token) )([\w.~+/=-]{11,}[\w=])"),
         ("cookie: ", r"""(\bCookie: )([\w-]{1,200}=[^\n"'`]+)"""),
         ("hooks.slack.com", r"(hooks\.slack\.com/(?:services|workflows|triggers)/)([\w/-]{16,})"),
         ("api/webhooks", r"(discord(?:app)?\.com/api/webhooks/)([\w/-]{16,})"),
         ("?", r"([?&](?:sig|(?:x-amz-|x-goog-)?signature|key)=)((?=\D{0,40}\d)[\w%+/=-]{12,})"),
         ("curl", r"""((?:\s-u|--user)[ =]["']?[^\s:]{1,200}:)(?!\d+\b|//)([^\s"'`]{4,})"""),
+        ("--pass", r"""(--pass(?:word|phrase) ["']?)((?=[^\s"'`]{0,40}[0-9!@#%^&*])[^\s"'`-][^\s"'`]{3,})"""),
+        ("sshpass", r"""(\bsshpass -p ?["']?)([^\s"'`]{4,})"""),
+        (
+            " login ",
+            r"""(\b(?:docker|podman|helm registry|az) login (?:\S{1,200} ){0,6}?-p ["']?)([^\s"'`]{4,})""",
+        ),
+        ("redis-cli", r"""(\bredis-cli (?:\S{1,200} ){0,8}?-a ["']?)([^\s"'`]{4,})"""),
         ("mysql", r"(\bmysql\w{0,5}(?=[^\n]{0,200} --?[uh]) [^\n]{0,200}?(?<= )(?-i:-p))(\S{4,})"),
     )
 ]
@@ -81,8 +91,12 @@ _REFERENCE = re.compile(
 )
 _HASH_OR_UUID = re.compile(r"[0-9a-f]{7,64}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _FOR_ACCESS = re.compile(r"(?:api|auth|access|refresh)[_ -]?\Z", re.IGNORECASE)
-_END_OF_VALUE = re.compile(r"[&;]\w+=.*|[.,;:)}]{1,5}\Z")
+_END_OF_VALUE = re.compile(r"[&;]\w+=.*|</.*|[.,;:)}]{1,5}\Z")
 _UNLIKE_A_WORD = re.compile(r"[0-9!@#$%^&*]|[A-Za-z]{20}|^(?:[a-z]{4,}-){3}")
+# What a sentence says of a secret, as in "the password is argon2id-hashed".
+_DESCRIPTION = re.compile(
+    r"(?:base|sha-?|aes-?|argon|rsa-?|[hre]s)[0-9]{1,4}(?:id)?(?:-[a-z]+)?", re.IGNORECASE
+)
 _JUMBLED = re.compile(r"[0-9][A-Za-z]|[A-Za-z][0-9]")
 
 
@@ -139,6 +153,10 @@ class Masking:
 
 def _gives_secret(found: re.Match[str], value: str) -> bool:
     name, sign = found["name"], found["sign"].strip()
+    if sign[:1].isalpha() and sign != "is:":
+        sign = "is"  # "the password for staging is"
+    if sign == "is" and not found["quoted"] and _DESCRIPTION.fullmatch(value):
+        return False
     if not sign and (len(_JUMBLED.findall(value)) < 3 or _HASH_OR_UUID.fullmatch(value)):
         return False
     # In prose, and as an argument in code, a word is only a word.
@@ -155,7 +173,9 @@ def _is_secret(value: str, name: str, before_name: str, is_literal: bool) -> boo
     # Parsers and models have tokens too, and caches have keys.
     if _HASH_OR_UUID.fullmatch(value):
         return len(value) >= 32 and (name == "TOKEN" or bool(_FOR_ACCESS.search(before_name)))
-    return (len(value) >= 8 and bool(_JUMBLED.search(value))) or (is_literal and name == "TOKEN")
+    return (len(value) >= 8 and bool(_JUMBLED.search(value))) or (
+        is_literal and name == "TOKEN" and not value.isdigit()
+    )
 
 
 def masked(text: str) -> str:
