@@ -7,15 +7,20 @@ from typing import NamedTuple, Self
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.times import LATEST_MS, Moment, check_milliseconds, iso, moment_ms
 
+_COUNTS = {"couple of": 2, "few": 3} | {
+    word: count
+    for count, word in enumerate("two three four five six seven eight nine ten".split(), 2)  # noqa: SIM905
+}
+_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _PHRASE = re.compile(
     r"\b(?P<since>since )?(?:(?P<today>today|tonight|this (?:morning|afternoon|evening))"
     r"|(?P<yesterday>yesterday|last night)|(?P<which>this|(?<!the )last) (?P<calendar>week|month)"
-    r"|(?:last|past) (?P<count>[0-9]{1,4} |few )?(?P<unit>minute|hour|day|week|month)s?"
+    rf"|(?:last|past) (?P<count>(?:[0-9]{{1,4}}|{'|'.join(_COUNTS)}) )?"
+    r"(?P<unit>minute|hour|day|week|month)s?"
     r"|(?P<lately>recently|lately))\b(?:['’]s)?",
     re.IGNORECASE,
 )
 _UNIT_MINUTES = {"minute": 1, "hour": 60, "day": 1_440, "week": 10_080, "month": 43_200}
-_FEW = 3
 # The words of "what did we get done" and "any news", which name no subject.
 _ASKING = frozenset(
     """a about accomplish accomplished achieve achieved activity add added all an and any anyone anything are
@@ -67,9 +72,11 @@ def named_in(query: str, now_ms: int) -> Period | None:
         if phrase["which"].lower() == "last":
             start, end = _start_of(phrase["calendar"], start - timedelta(days=1)), start
     else:
-        count = (phrase["count"] or "1").strip()
+        count = (phrase["count"] or "1").strip().lower()
         minutes = _UNIT_MINUTES.get((phrase["unit"] or "week").lower(), 1)
-        return Period(max(0, now_ms - 60_000 * minutes * (int(count) if count.isdigit() else _FEW)))
+        return Period(
+            max(0, now_ms - 60_000 * minutes * (int(count) if count.isdigit() else _COUNTS.get(count, 1)))
+        )
     until_ms = int(end.timestamp() * 1000) - 1 if end and not phrase["since"] else LATEST_MS
     return Period(int(start.timestamp() * 1000), until_ms)
 
@@ -88,4 +95,5 @@ def _bounds(moment: Moment, field: str, now_ms: int) -> Period:
         return named
     at_ms = moment_ms(moment, field, now_ms)
     check_milliseconds(at_ms, field)  # a memory's own `createdAt` is in seconds
-    return Period(at_ms, at_ms)
+    is_day = isinstance(moment, str) and _DAY.fullmatch(moment)
+    return Period(at_ms, at_ms + 60_000 * _UNIT_MINUTES["day"] - 1 if is_day else at_ms)
