@@ -15,7 +15,6 @@ from acmi_bus.schemas.times import iso
 _HARMLESS = {"paragraph", "inline", "text", "code_inline", "softbreak", "em", "strong"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _PUNCTUATION = re.compile(r"[\\`*_\[\]<>&#!|~]")
-_RIVALS_COMPARED = 20
 
 
 def as_markdown(memories: Sequence[Memory]) -> str:
@@ -37,14 +36,11 @@ def as_markdown(memories: Sequence[Memory]) -> str:
 
 
 def _outdated(memories: Sequence[Memory]) -> dict[str, str]:
-    found = {}
-    newer: dict[str, list[Memory]] = {}
-    for old in reversed([memory for memory in memories if not memory["suppressed"]]):
-        alike = newer.setdefault(statements.read(old["content"]).frame, [])
-        if new := next((new for new in alike[-_RIVALS_COMPARED:] if rivals.are_rivals(new, old)), None):
-            found[old["id"]] = new["id"]
-        alike.append(old)
-    return found
+    return rivals.outdated(
+        {**memory, "signs": statements.signs_of(statements.read(memory["content"]))}
+        for memory in reversed(memories)
+        if not memory["suppressed"]
+    )
 
 
 def _item(memory: Memory, outdated_by: str | None) -> str:

@@ -36,7 +36,11 @@ deletions = Projection()
 
 @memories.on(events.MemoryStored)
 def _store(view: Draft, entry: Entry) -> None:
-    _replace(view, entry, None, records.new_record(entry))
+    from acmi_bus.bus.memory.similar import profile_of
+
+    record = records.new_record(entry)
+    record["signs"] = profile_of(record["content"]).signs
+    _replace(view, entry, None, record)
 
 
 @memories.on(events.MemoryRepeated)

@@ -36,6 +36,7 @@ class Record(TypedDict):
     position: int
     revision: int
     standing: Sequence[Any]  # a Standing
+    signs: NotRequired[Sequence[Sequence[str]]]  # its statement's Signs, which the view adds
     project: NotRequired[str]
     first_context: NotRequired[str | None]  # once it has been moved: its run stays the same
     restated_ms: NotRequired[int]  # when it was last stored again

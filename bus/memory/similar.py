@@ -1,12 +1,12 @@
 """The memories that a new one resembles, found without the index, which a process that only stores lacks.
 
-Each memory is listed under a few signs: its subject or first words, and pairs of the words whose hashes are
+Each memory is listed under a few signs: those of its statement, and pairs of the words whose hashes are
 lowest. Texts with most words in common are likely to share a sign. A row also has a sketch of the memory's
 words, so a store that resembles nothing reads no record, and takes no extra round trip.
 """
 
-from collections import deque
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import chain, combinations
 from typing import NamedTuple
 from zlib import crc32
@@ -17,7 +17,7 @@ from acmi_bus.bus.core.indexes import last_rows_under
 from acmi_bus.bus.memory import keys, records, statements
 from acmi_bus.bus.memory.records import Record
 from acmi_bus.bus.memory.rivals import are_rivals
-from acmi_bus.bus.memory.statements import Statement
+from acmi_bus.bus.memory.statements import Signs, Statement
 from acmi_bus.bus.memory.storing import ReadAlong
 from acmi_bus.bus.redis import each
 from acmi_bus.schemas.errors import BusError
@@ -25,40 +25,41 @@ from acmi_bus.schemas.memory import SimilarMemory, WrittenMemory
 
 _LISTED_WORDS, _SOUGHT_WORDS = 3, 4
 _SKETCH_BITS = 128
+_SIGNS = 6  # at most, that one memory is listed under
 _PER_SIGN = 4
 _SHOWN, _SHOWN_CHARACTERS = 3, 300
 _LEAST_OVERLAP = 0.5
 _RECENT = 200  # as many as a writer may be ahead of the views
-_SUBJECT = "="  # starts the sign of a subject, under which few words in common are enough
+_SUBJECT = "="  # starts a statement's sign, under which few words in common are enough
 
 
-class _Profile(NamedTuple):
+class Profile(NamedTuple):
+    signs: Signs
     listed: frozenset[str]  # the signs that it is listed under
     sought: frozenset[str]  # those that a store of it looks under
     sketch: int
 
 
-def _profile(statement: Statement) -> _Profile:
-    hashes = [crc32(word.encode()) for word in statement.words]
-    opening = [] if statement.subject else list(combinations(hashes[:2], 2))
-    hashes.sort()
+def profile_of(content: str) -> Profile:
+    return _profile(content[: statements.READ_CHARACTERS])
 
-    def signs(count: int, choice: Iterable[str]) -> frozenset[str]:
-        names = filter(None, (" ".join(sorted(words)) for words in (statement.subject, choice)))
-        pairs = [*opening, *combinations(hashes[:count], 2)]
-        return frozenset(
-            [f"{_SUBJECT}{crc32(name.encode()):x}" for name in names]
-            + [f"{(one * 31 + other) & 0xFFFFFFFF:x}" for one, other in pairs]
-        )
 
-    # "We switched from npm" has only that word in common with "We use npm".
-    listed = signs(_LISTED_WORDS, statement.value if statement.verb == "use" else ())
+@lru_cache(maxsize=_RECENT)  # a store needs it, and then the view
+def _profile(text: str) -> Profile:
+    statement = statements.read(text)
+    signs = statements.signs_of(statement)
+    hashes = sorted([crc32(word.encode()) for word in statement.words])
+
+    def names(of_statement: list[str], count: int) -> frozenset[str]:
+        pairs = [f"{(one * 31 + other) & 0xFFFFFFFF:x}" for one, other in combinations(hashes[:count], 2)]
+        return frozenset(pairs + [_SUBJECT + sign for sign in of_statement])
+
     sketch = sum({1 << word % _SKETCH_BITS for word in hashes})
-    return _Profile(listed, signs(_SOUGHT_WORDS, statement.rejected), sketch)
+    return Profile(signs, names(signs.about, _LISTED_WORDS), names(signs.against, _SOUGHT_WORDS), sketch)
 
 
 def likeness_rows(record: Record) -> list[str]:
-    listed, _, sketch = _profile(statements.read(record["content"]))
+    _, listed, _, sketch = profile_of(record["content"])
     return [f"{sign}\t{record['position']:09x}\t{sketch:x}\t{record['id']}" for sign in listed]
 
 
@@ -71,11 +72,20 @@ def _likeness(new: Statement, old: Statement) -> float:
     return 0 if overlap < (1 if shares_one_word else _LEAST_OVERLAP) else overlap
 
 
-class RecentStores(deque[tuple[_Profile, str]]):
-    """This process's own. Waiting for the views to hold them would double the time of a store."""
+class RecentStores(dict[str, list[tuple[int, str]]]):
+    """By sign, the sketches and ids of this process's stores that the views may lack.
+
+    Waiting for the views to hold them would double the time of a store.
+    """
 
     def __init__(self, engine: Engine) -> None:
-        super().__init__(maxlen=_RECENT)
+        super().__init__()
+
+    def add(self, profile: Profile, memory_id: str) -> None:
+        for sign in profile.listed:
+            self[sign] = [(profile.sketch, memory_id), *self.pop(sign, ())][:_PER_SIGN]
+        while len(self) > _RECENT * _SIGNS:
+            del self[next(iter(self))]
 
 
 class Lookout:
@@ -84,7 +94,7 @@ class Lookout:
     def __init__(self, engine: Engine, caller: Caller, content: str) -> None:
         self._views, self._caller = engine.views, caller
         self._statement = statements.read(content)
-        self._profile = _profile(self._statement)
+        self._profile = profile_of(content)
         self._recent = engine.shared(RecentStores)
         if not engine.views.owes_writes:
             self._recent.clear()
@@ -95,7 +105,9 @@ class Lookout:
         try:
             rows = self.rows.value if self.rows.value is not None else await self._views.get(self.rows.read)
             memory_ids = sorted(self._candidates(chain(*rows)) - {memory["id"]})
-            self._recent.append((self._profile, memory["id"]))
+            self._recent.add(self._profile, memory["id"])
+            if not memory_ids:
+                return memory
             found = records.visible(await self._views.get(records.read_all(memory_ids)), self._views.now_ms())
         except BusError:  # the write has succeeded all the same
             return memory
@@ -107,13 +119,11 @@ class Lookout:
         return memory
 
     def _candidates(self, rows: Iterable[str]) -> set[str]:
-        _, sought, own = self._profile
+        _, _, sought, own = self._profile
         listed = [
             (sign, int(sketch, 16), name) for sign, _, sketch, name in (row.split("\t") for row in rows)
         ]
-        listed += [
-            (sign, other.sketch, name) for other, name in self._recent for sign in sought & other.listed
-        ]
+        listed += [(sign, *other) for sign in sought for other in self._recent.get(sign, ())]
         return {
             memory_id
             for sign, sketch, memory_id in listed

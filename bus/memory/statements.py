@@ -1,21 +1,23 @@
 """Reads a memory's first sentence as "SUBJECT VERB VALUE", to tell a correction from a fact beside it.
 
 "The staging port is 5433" and "The staging port is now 5434" give one subject two values, and are rivals.
-"The production port is 5432" shares as many words with either, and is not. The grammar is English and
-rough, and where it is unsure it says no.
+"The production port is 5432" shares as many words with either, and is not. Nor are "The cart uses Redis" and
+"The cart uses Stripe", since both can be true. The grammar is English and rough, and where it is unsure it
+says no.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Literal, NamedTuple
+from zlib import crc32
 
-from acmi_bus.bus.memory.index.english import FUNCTION_WORDS
 from acmi_bus.bus.memory.index.tokenizer import chunk_terms, is_word
 
 Kind = Literal["number", "name", "plain", "function"]
 
-_READ_CHARACTERS, _ROUGH_CHARACTERS = 600, 200
+READ_CHARACTERS = 600
 _CHANGED_WORDS = 4
 
 # Scripts without spaces go by characters.
@@ -23,11 +25,9 @@ _UNSPACED = "\u0e00-\u0eff\u3041-\u30ff\u3400-\u9fff"
 _LETTERS = rf"[^\W{_UNSPACED}]+"
 _TOKEN = re.compile(
     rf"[{_UNSPACED}]|(?:[a-z]+-){{1,3}}[0-9]\w*(?:\.[0-9]+)*|"
-    rf"{_LETTERS}(?:(?:[./:@'’]|,(?=\d)){_LETTERS})*|[:=;(—]|[,.!?](?!\S)"
+    rf"{_LETTERS}(?:(?:[./:@'’]|,(?=\d)){_LETTERS})*|[:=;(—\n]|[,.!?](?!\S)"
 )
 _LABEL = re.compile(r"\s*(?:\[([^\]\n]{1,40})\]|((?:[^:.`\n]|\.(?=\w)){1,120}):\s)")
-_CLAUSE_END = re.compile(r"[,;.!?]\s|[(—\n]| (?:because|since|so|but|which) ")
-_ROUGH_WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d{_UNSPACED}]+")
 
 _VERBS = {
     form: verb
@@ -52,13 +52,24 @@ _VERBS = {
     }.items()
     for form in forms.split()
 }
-_NEWS = {"now", "longer", "anymore", "instead", "currently", "actually", "correction", "update", "henceforth"}
+# A subject has one value with these verbs, but may use, hold or return many things at once.
+_ONE_VALUE = {"be", "live", "go", "own", "take", "expire", "default", "target", "start", "end", "change"}
+# It is stored in one place, but may be tested in many.
+_ONE_WAY = frozenset(
+    """assigned based built called capped deployed handled held hosted kept led limited located maintained
+    managed named owned pinned planned scheduled served set stored written""".split()  # noqa: SIM905
+)
+# Each note that speaks of "the bug" may mean another.
+_ONE_OF_MANY = {"bug", "issue", "error", "failure", "problem", "cause", "fix", "workaround", "test", "step"}
+_PREPOSITIONS = {"on", "in", "at", "to", "with", "by", "via", "every"}
+_NEWS = {"now", "longer", "anymore", "instead", "currently", "actually", "henceforth", "jetzt", "ahora"}
+_NEWS_LABELS = {"correction", "update"}
+_ADDITIONS = {"also", "too", "additionally", "another"}
 _NEGATIONS = {"not", "no", "never", "don't", "doesn't", "isn't", "aren't", "cannot", "can't"}
 _CONDITIONS = {"for", "before", "after", "when", "if", "unless", "during", "while"}
 _ASIDES = {",", ";", "(", "—", "because", "since", "so", "but", "which", "instead", "rather"}
 _REJECTIONS = {"from", "instead", "not", "longer", "than", "replaces", "replaced"}
 _NUMBERS = {"two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "once", "twice"}
-_GRAMMAR = FUNCTION_WORDS | _NEWS | _NEGATIONS | _NUMBERS
 
 
 class Word(NamedTuple):
@@ -76,41 +87,32 @@ class Statement(NamedTuple):
     rejected: frozenset[str]  # the X of "instead of X"
     is_news: bool
     is_negated: bool
+    is_exclusive: bool  # whether a second value would contradict this one
     numbers: tuple[str, ...]  # those that measure something, and do not just name it
 
-    @property
-    def frame(self) -> str:
-        """Rivals mostly have the same."""
-        return " ".join(sorted(self.subject)) or self.verb or " ".join(self.words[:2])
+
+class Signs(NamedTuple):
+    """One statement can replace another only if it is `against` something that the other is `about`."""
+
+    about: list[str]
+    against: list[str]
 
 
 def read(content: str) -> Statement:
-    return _read(content[:_READ_CHARACTERS])
+    return _read(content[:READ_CHARACTERS])
 
 
-def possible_rivals(contents: Sequence[str]) -> list[tuple[int, int]]:
-    """The places of each pair, of texts given newest first, that is worth reading. It costs far less.
-
-    A rival repeats all of some part of the older one's first clause: its label, or a side of its verb.
-    """
-    rough = [_rough(content[:_ROUGH_CHARACTERS]) for content in contents]
-    return [
-        (new, old)
-        for old, (parts, _) in enumerate(rough)
-        for new in range(old)
-        if any(map(rough[new][1].issuperset, parts))
-    ]
+def signs_of(statement: Statement) -> Signs:
+    """One for each way in which `replaces` can be true."""
+    shared = [_sign(statement.subject)] if statement.subject else []
+    if statement.numbers:
+        shared.append(_sign({*statement.words}.difference(statement.numbers)))
+    value = [_sign([min(statement.value)])] if 0 < len(statement.value) <= _CHANGED_WORDS else []
+    return Signs(shared + value, shared + [_sign([stem]) for stem in sorted(statement.rejected)])
 
 
-@lru_cache(maxsize=1_024)
-def _rough(text: str) -> tuple[list[set[str]], frozenset[str]]:
-    text = text.lower()
-    start = label.end() if (label := _LABEL.match(text)) else 0
-    end = found.start() if (found := _CLAUSE_END.search(text, start)) else len(text)
-    before, clause, after = map(_ROUGH_WORD.findall, (text[:start], text[start:end], text[end:]))
-    at = next((n for n, word in enumerate(clause) if word in _VERBS), len(clause))
-    subject, *others = ({*words} - _GRAMMAR for words in (clause[:at], clause[at + 1 :], before))
-    return [subject, *filter(None, others)], frozenset([*before, *clause, *after])
+def _sign(stems: Iterable[str]) -> str:
+    return f"{crc32(' '.join(sorted(stems)).encode()):x}"
 
 
 def overlap(one: Statement, other: Statement) -> float:
@@ -121,32 +123,38 @@ def overlap(one: Statement, other: Statement) -> float:
 def replaces(new: Statement, old: Statement) -> bool:
     if old.label and new.label and old.label != new.label:
         return False
-    if (
-        old.numbers
-        and new.numbers
-        and {*old.words} ^ {*new.words} == {*old.numbers} ^ {*new.numbers} != set()
-    ):
-        return len({*old.words} & {*new.words}) > 1
+    if old.numbers and new.numbers and {*old.numbers} != {*new.numbers}:
+        rest = {*old.words}.difference(old.numbers)
+        if rest == {*new.words}.difference(new.numbers):
+            return len(rest) > 1
     if not old.value or not new.verb:
         return False
-    if old.value.keys() <= new.rejected and not old.is_negated:
-        return old.subject <= {*new.words} or (not new.subject and new.verb in ("use", "change"))
-    if old.subject != new.subject or (new.verb != old.verb and "change" not in (old.verb, new.verb)):
+    if old.value.keys() <= new.rejected and len(old.value) <= _CHANGED_WORDS and not old.is_negated:
+        is_general = not new.subject and new.verb in ("use", "change") and old.verb not in _PREPOSITIONS
+        return is_general or old.subject <= {*new.words}
+    if not old.subject or old.subject != new.subject:
+        return False
+    if new.verb != old.verb and "change" not in (old.verb, new.verb):
         return False
     if old.is_negated or new.is_negated:
         return old.is_negated != new.is_negated and old.value.keys() == new.value.keys()
+    return _is_another_value(new, old)
+
+
+def _is_another_value(new: Statement, old: Statement) -> bool:
     gone = [kind for stem, kind in old.value.items() if stem not in new.value]
     came = [kind for stem, kind in new.value.items() if stem not in old.value]
-    in_common = len(old.subject) + len(old.value) - len(gone)
-    if not (gone and came and in_common) or max(len(gone), len(came)) > _CHANGED_WORDS:
+    if not (gone and came) or max(len(gone), len(came)) > _CHANGED_WORDS:
         return False
-    if old.verb == "need" and {*gone, *came} != {"number"}:
-        return False  # a thing may need several others
+    kept = len(old.value) - len(gone)
+    if {*gone, *came} == {"number"} and kept and old.verb not in _PREPOSITIONS:
+        return True  # "needs Python 3.11", then "needs Python 3.12"
+    if old.verb == "need" or not (new.is_news or (old.is_exclusive and new.is_exclusive)):
+        return False
     if "plain" not in gone and {*gone} & {*came}:
         return "plain" not in came or new.is_news
-    is_choice = old.verb == "use" or (old.verb == "run" and bool(old.subject))
-    is_one_for_one = len(gone) == len(came) == 1
-    return is_one_for_one and (new.is_news or is_choice or (in_common > 1 and gone == came))
+    is_specific = len(old.subject) + kept > 1 and gone == came  # unlike "The API is slow", then "… is public"
+    return len(gone) == len(came) == 1 and (new.is_news or is_specific or old.verb in ("use", "run"))
 
 
 @lru_cache(maxsize=512)
@@ -154,42 +162,76 @@ def _read(text: str) -> Statement:
     words = list(map(_word, _TOKEN.findall(text)))
     label = _LABEL.match(text)
     start = len(_TOKEN.findall(label[0])) if label else 0
-    end = next((n for n in range(start, len(words)) if words[n].written in ".!?"), len(words))
+    end = next((n for n in range(start + 1, len(words)) if words[n].written in ".!?\n"), len(words))
     if not any(word.written in _VERBS for word in words[start:end]):
         start = 0  # as in "Staging port: 5433"
     sentence = words[start:end]
     written = [word.written for word in sentence]
     is_question = end < len(words) and words[end].written == "?"
-    at = None if is_question else next((n for n, word in enumerate(written) if word in _VERBS), None)
+    at = None if is_question or _ADDITIONS.intersection(written) else _verb_at(written)
     subject, value = _sides(sentence, at) if at is not None else ([], [])
-    verb = None if at is None else _VERBS[written[at]]
-    if at is not None and written[at] == ":" and len(_stems(subject)) < 2 and not _has_number(value):
-        verb, subject, value = None, [], []  # a speaker, or a topic
+    verb = None if at is None else _VERBS.get(written[at], written[at])
+    if at is not None and written[at] == ":" and (";" in written or _is_topic(subject, value)):
+        verb, subject, value = None, [], []  # a table's row, a speaker or a heading
     rejected = _rejected(sentence, is_change=verb == "change")
     return Statement(
         words=tuple(dict.fromkeys(_stems(words))),
         label=frozenset(_stems(words[:start])),
-        subject=frozenset(_stems(subject)),
+        subject=frozenset(_stems(subject)) - rejected,
         verb=verb,
         value=_kinds([word for word in value if word.stem not in rejected]),
         rejected=rejected,
-        is_news=verb == "change" or any(word.written in _NEWS for word in words[:end]),
+        is_news=verb == "change" or _is_news([word.written for word in words[:end]]),
         is_negated=not _NEGATIONS.isdisjoint(written[: (at or 0) + 3]),
-        numbers=_measures(sentence, at),
+        is_exclusive=at is not None and _is_exclusive(written, at, has_purpose=len(subject) > at),
+        numbers=_measures(sentence, None if verb in _PREPOSITIONS else at),
     )
+
+
+def _verb_at(written: list[str]) -> int | None:
+    """For a verb that is not known, the preposition after it stands in, as in "We deploy on Fridays"."""
+    main_clause = list(takewhile(lambda word: word not in ("which", "that", "who"), written))
+    for known in (_VERBS, _PREPOSITIONS):
+        for n, word in enumerate(main_clause):
+            if word in known:
+                return n
+    return None
+
+
+def _is_topic(before_colon: list[Word], after: list[Word]) -> bool:
+    """Unlike "Staging port: 5433" or "Timeout: 30 seconds"."""
+    count = len(_stems(after))
+    return count > _CHANGED_WORDS or (len(_stems(before_colon)) < 2 and not _has_number(after[:2]))
+
+
+def _is_news(written: list[str]) -> bool:
+    return not _NEWS.isdisjoint(written) or (written[1:2] == [":"] and written[0] in _NEWS_LABELS)
+
+
+def _is_exclusive(written: list[str], at: int, *, has_purpose: bool) -> bool:
+    verb = _VERBS.get(written[at])
+    first, second, *_ = [*written[at + 1 : at + 3], "", ""]
+    if at and written[at - 1] in _ONE_OF_MANY:
+        return False
+    if verb == "be":
+        is_passive = first.endswith("ed") and second in _PREPOSITIONS
+        return first not in ("a", "an") and (first in _ONE_WAY or not is_passive)
+    if verb == "run":
+        return first in _PREPOSITIONS or "with" in written[at:]
+    return verb in _ONE_VALUE or (verb == "use" and has_purpose)  # "use npm for installs"
 
 
 def _sides(sentence: list[Word], at: int) -> tuple[list[Word], list[Word]]:
     subject, value = sentence[:at], sentence[at + 1 :]
     value = value[: next((n for n, word in enumerate(value) if word.written in _ASIDES), None)]
     opening = next((word.written for word in value if word.written not in _NEWS), "")
-    verb = _VERBS[sentence[at].written]
+    verb = _VERBS.get(sentence[at].written)
     is_name = bool(subject) and all(word.kind == "name" or word.written in _NEWS for word in subject)
     if verb == "own" or (verb == "be" and is_name and opening in ("the", "our", "on")):
         return value, subject  # "Dana is the lead" says what "The lead is Dana" does
     for n, word in enumerate(value):
-        if word.written == "with" and not _stems(subject):
-            return value[:n], value[n:]  # "Run the tests with pytest"
+        if word.written == ("to" if verb == "change" else "with") and not _stems(subject):
+            return value[:n], value[n:]  # "Run the tests with pytest", "Moved the standup to 10:00"
         is_condition = word.written in _CONDITIONS or (word.written in ("to", "in", "on") and verb == "use")
         if is_condition and _stems(value[:n]) and not _has_number(value[n : n + 2]):
             return subject + value[n:], value[:n]
@@ -203,6 +245,9 @@ def _rejected(sentence: list[Word], *, is_change: bool) -> frozenset[str]:
             is_denial = word.written == "not" and sentence[n - 1].written != ","
             is_open = not is_denial and (is_change or word.written != "from")
             is_open = is_open and (word.written != "than" or sentence[n - 1].written == "rather")
+            is_open = is_open and (
+                word.written != "instead" or "of" in (w.written for w in sentence[n : n + 2])
+            )
         elif word.written in _ASIDES | _CONDITIONS or word.written in ("to", "with"):
             is_open = False
         elif is_open and word.kind != "function":
@@ -216,6 +261,7 @@ def _measures(sentence: list[Word], verb_at: int | None) -> tuple[str, ...]:
         word.stem
         for n, word in enumerate(sentence[:-1])
         if word.kind == "number"
+        and (word.written[0].isdigit() or word.written in _NUMBERS)
         and (len(_stems(sentence[:n])) > 1 if verb_at is None else n > verb_at)
         and sentence[n + 1].kind == "plain"
     )
@@ -243,10 +289,11 @@ def _word(token: str) -> Word:
     written = token.casefold().replace("’", "'")
     if written in _NUMBERS or any(map(str.isdigit, token)):
         return Word(written, written, "number")
-    terms = chunk_terms(written.removesuffix("'s"))
-    is_grammar = written in _NEWS or written in _NEGATIONS or _VERBS.get(written) in ("be", "use", "change")
-    if is_grammar or not any(map(is_word, terms)):
-        return Word(written, written, "function")
-    if not written.removesuffix("'s").isalpha():
+    bare = written.removesuffix("'s")
+    if len(bare) > 1 and not bare.replace("'", "").isalpha():
         return Word(written, written, "name")
+    terms = chunk_terms(bare)
+    is_grammar = written in _NEWS or written in _NEGATIONS or _VERBS.get(written) in ("be", "use", "change")
+    if is_grammar or written in _NEWS_LABELS or not any(map(is_word, terms)):
+        return Word(written, written, "function")
     return Word(written, terms[0], "plain" if token == token.lower() else "name")

@@ -33,6 +33,10 @@ The API requires Python 3.11 | The API requires Python 3.12
 The admin page needs a VPN | The admin page no longer needs a VPN
 The config lives in app/settings.py | The config now lives in app/config.py. Do not edit the old one.
 Ops: The bucket is in eu-west-1 | The bucket is in us-east-2
+The frontend uses webpack | The frontend now uses Vite
+We deploy on Fridays | We now deploy on Mondays
+Sessions are stored in Redis | Sessions are stored in Postgres
+The standup is at 9:30 | We moved the standup to 10:00
 值班负责人是小王 | 值班负责人是小李
 """
 BESIDE = """
@@ -57,6 +61,16 @@ The build needs Docker | The build needs Node
 Alice likes tea | Alice likes coffee
 Caroline: Thanks Mel! | Caroline: Bye Mel!
 See note 3 | See note 4
+The cart uses Redis | The cart uses Stripe
+The cart uses Redis | The cart now also uses Stripe
+CI runs ruff | CI runs mypy
+The API returns 404 | The API returns 500
+The bug is in cart.py | The bug is in tax.py
+The shop is a Django app | The shop is a React app
+Orders are indexed by user_id | Orders are indexed by created_at
+Moved the cart to Redis | Moved the sessions to Redis
+Update the docs in README.md | Update the docs in NEWS.md
+Tool: none; Name: browse | Tool: none; Name: remind
 """
 
 
@@ -65,7 +79,8 @@ def test_a_correction_is_told_from_a_fact_beside_it(pair):
     old, new = pair.split(" | ")
     is_rival = statements.replaces(statements.read(new), statements.read(old))
     assert is_rival is (pair in RIVALS.splitlines())
-    assert not is_rival or statements.possible_rivals([new, old]) == [(0, 1)]
+    newer, older = (statements.signs_of(statements.read(text)) for text in (new, old))
+    assert not is_rival or {*newer.against} & {*older.about}
 
 
 async def test_the_store_of_each_correction_names_what_it_corrects(bus):
@@ -205,6 +220,12 @@ def test_weeks_and_months_are_the_calendars():
     assert days("last week") == ["26-02-23", "26-03-01"]
     assert days("last month") == ["26-02-01", "26-02-28"]
     assert [days(query)[0] for query in ("this week", "in the last week")] == ["26-03-02", "26-02-25"]
+    assert days("the past two days")[0] == days("the last couple of days")[0] == "26-03-02"
+
+
+def test_a_date_as_until_includes_its_day():
+    since_ms, until_ms = periods.Period.between("2026-03-04", "2026-03-04", 0)
+    assert until_ms - since_ms == 86_400_000 - 1
 
 
 async def test_what_was_recalled_for_work_gains_once_that_is_done(bus):
