@@ -22,6 +22,7 @@ class Event(BaseModel):
     event_type: ClassVar[str]
     event_version: ClassVar[int]
     max_bytes: ClassVar[int] = limits.DOCUMENT_BYTES
+    is_awaited: ClassVar[bool] = True  # someone may be waiting to be woken by it
 
     def __init_subclass__(cls, type: str = "", version: int = 1, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -29,6 +29,8 @@ QUERY_CHARACTERS = 20_000
 class MemoryStored(Event, type="memory.stored"):
     """A new memory. Only earlier versions wrote a `fingerprint`, and it is no longer read."""
 
+    is_awaited: ClassVar[bool] = False
+
     key: str
     content: str
     memory_class: MemoryClass = "semantic"

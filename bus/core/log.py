@@ -69,6 +69,7 @@ class Append:
     adopt: Sequence[str] = ()
     essential: bool = False
     once: tuple[str, str] | None = None  # the idempotency key's digest, and what to note beside the position
+    is_awaited: bool = True
 
 
 class Appended(NamedTuple):
@@ -201,7 +202,9 @@ class Log:
         telemetry.record("append", (), self._last_reply_s - started_s)
         if (first := max(outcomes)) > 0:
             last = first + len(appends[outcomes.index(first)].events) - 1
-            self.on_append(last, at, workers == len(GROUPS), quiet_s)
+            # What nobody waits for is always left for a batch, like the events of a writer that never pauses.
+            is_awaited = any(append.is_awaited for append in appends)
+            self.on_append(last, at, workers == len(GROUPS), quiet_s if is_awaited else 0)
         return [Appended(outcome, at, stamp) for outcome in outcomes]
 
     def _checks(self, append: Append, named: dict[str, int]) -> dict[str, Any]:

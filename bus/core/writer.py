@@ -133,7 +133,10 @@ class Writer:
             once = (once[0], " ".join([once[1], *(str(len(part.events)) for part in parts)]))
         adopt = [key for key in change.adopt if key not in adopted] if adopted else change.adopt
         touches = change.subjects()
-        return Append(events, touches, change.conditions, change.quotas, adopt, change.essential, once)
+        is_awaited = any(event.is_awaited for part in parts for event in part.events)
+        return Append(
+            events, touches, change.conditions, change.quotas, adopt, change.essential, once, is_awaited
+        )
 
     def _receipts(self, change: Change, position: int, at: int, stamp: str) -> list[Receipt]:
         stored = []

@@ -31,7 +31,8 @@ class Point(NamedTuple):
 
 
 def points_in(markdown: str) -> list[Point]:
-    blocks = list(_blocks(Node(PARSER.parse(_FRONT_MATTER.sub("", markdown))).children))
+    markdown = _FRONT_MATTER.sub("", markdown).replace("\xa0", " ")  # as pasted from a page
+    blocks = list(_blocks(Node(PARSER.parse(markdown)).children))
     found: list[Point] = []
     headings: dict[int, str] = {}
     has_title = [block.tag for block in blocks if block.type == "heading"].count("h1") == 1

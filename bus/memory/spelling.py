@@ -4,9 +4,8 @@ import re
 import unicodedata
 
 # In code, case and spacing carry meaning: `ls -r` is not `ls -R`.
-_CODE = re.compile(r"(`+[^`]+`+|(?<![\w-])-[A-Za-z]+)")
-_SPACES = re.compile(r"\s+")
-_FULL_STOP = re.compile(r"(?<=[^\s./])[.!。！]{1,3}\Z")
+_CODE = re.compile(r"(`+[^`]+`+|-(?<![\w-]-)[A-Za-z]+)")
+_FULL_STOP = re.compile(r"[.!。！](?<=[^\s./].)[.!。！]{0,2}\Z")
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
@@ -21,5 +20,10 @@ def same_context(one: str | None, other: str | None) -> bool:
 def plain_sentence(content: str) -> str:
     """Without what varies when one sentence is typed twice: case, spacing and the full stop."""
     parts = _CODE.split(_FULL_STOP.sub("", content.strip()))
-    parts[::2] = [_SPACES.sub(" ", folded(prose)).translate(_STRAIGHT_QUOTES) for prose in parts[::2]]
-    return "".join(parts)
+    parts[::2] = map(_plain_prose, parts[::2])
+    return " ".join(filter(None, parts))
+
+
+def _plain_prose(prose: str) -> str:
+    spaced = " ".join(folded(prose).split())
+    return spaced if spaced.isascii() else spaced.translate(_STRAIGHT_QUOTES)

@@ -107,8 +107,12 @@ def signs_of(statement: Statement) -> Signs:
     shared = [_sign(statement.subject)] if statement.subject else []
     if statement.numbers:
         shared.append(_sign({*statement.words}.difference(statement.numbers)))
-    value = [_sign([min(statement.value)])] if 0 < len(statement.value) <= _CHANGED_WORDS else []
-    return Signs(shared + value, shared + [_sign([stem]) for stem in sorted(statement.rejected)])
+    value = [_value_sign(min(statement.value))] if 0 < len(statement.value) <= _CHANGED_WORDS else []
+    return Signs(shared + value, shared + list(map(_value_sign, sorted(statement.rejected))))
+
+
+def _value_sign(stem: str) -> str:
+    return _sign(["", stem])  # unlike that of the same word as a subject
 
 
 def _sign(stems: Iterable[str]) -> str:

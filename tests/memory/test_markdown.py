@@ -65,7 +65,11 @@ def test_each_point_makes_sense_alone():
 
 
 def test_spacing_makes_no_difference():
-    for spaced in (GUIDE.replace("\n", " \n"), GUIDE.replace("in Python", "in\xa0 Python")):
+    for spaced in (
+        GUIDE.replace("\n", " \n"),
+        GUIDE.replace("in Python", "in\xa0 Python"),
+        GUIDE.replace("- ", "-\xa0"),
+    ):
         assert points_in(spaced) == points_in(GUIDE)
 
 

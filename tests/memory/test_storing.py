@@ -45,6 +45,14 @@ async def test_a_repeat_is_noticed_while_the_views_are_behind(bus, server):
     assert (await bus.memory.store("same"))["id"] == first["id"]
 
 
+async def test_a_store_leaves_its_projection_to_a_batch_however_long_its_writer_paused(bus, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(bus._handle.engine.log, "on_append", lambda *told: pauses.append(told[-1]))
+    await bus.memory.store("Prices are in cents")
+    await bus.work.create("one", {"title": "Someone may wait for this"})
+    assert pauses[0] == 0 < pauses[-1]
+
+
 async def test_an_idempotency_key_repeats_the_result_and_not_the_effect(tools, bus):
     memory = await tools.memory_store(content="once", idempotencyKey="store")
     assert await tools.memory_store(content="once", idempotencyKey="store") == memory
