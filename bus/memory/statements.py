@@ -153,7 +153,9 @@ def _is_another_value(new: Statement, old: Statement) -> bool:
     kept = len(old.value) - len(gone)
     if {*gone, *came} == {"number"} and kept and old.verb not in _PREPOSITIONS:
         return True  # "needs Python 3.11", then "needs Python 3.12"
-    if old.verb == "need" or not (new.is_news or (old.is_exclusive and new.is_exclusive)):
+    # "Now works in Safari", and then "now works in Firefox", are two additions.
+    is_correction = new.is_news and (old.is_exclusive or not old.is_news)
+    if old.verb == "need" or not (is_correction or (old.is_exclusive and new.is_exclusive)):
         return False
     if "plain" not in gone and {*gone} & {*came}:
         return "plain" not in came or new.is_news
@@ -222,7 +224,7 @@ def _is_exclusive(written: list[str], at: int, *, has_purpose: bool) -> bool:
         return first not in ("a", "an") and (first in _ONE_WAY or not is_passive)
     if verb == "run":
         return first in _PREPOSITIONS or "with" in written[at:]
-    return verb in _ONE_VALUE or (verb == "use" and has_purpose)  # "use npm for installs"
+    return verb in _ONE_VALUE or (verb == "use" and has_purpose)  # as in "use npm for installs"
 
 
 def _sides(sentence: list[Word], at: int) -> tuple[list[Word], list[Word]]:
@@ -244,19 +246,28 @@ def _sides(sentence: list[Word], at: int) -> tuple[list[Word], list[Word]]:
 
 def _rejected(sentence: list[Word], *, is_change: bool) -> frozenset[str]:
     found, is_open = set(), False
+    written = [word.written for word in sentence]
     for n, word in enumerate(sentence):
         if word.written in _REJECTIONS:
-            is_denial = word.written == "not" and sentence[n - 1].written != ","
-            is_open = not is_denial and (is_change or word.written != "from")
-            is_open = is_open and (word.written != "than" or sentence[n - 1].written == "rather")
-            is_open = is_open and (
-                word.written != "instead" or "of" in (w.written for w in sentence[n : n + 2])
-            )
+            is_open = _rejects_what_follows(written, n, is_change=is_change)
         elif word.written in _ASIDES | _CONDITIONS or word.written in ("to", "with"):
             is_open = False
         elif is_open and word.kind != "function":
             found.add(word.stem)
     return frozenset(found)
+
+
+def _rejects_what_follows(written: list[str], at: int, *, is_change: bool) -> bool:
+    match written[at]:
+        case "not":
+            return written[at - 1] == ","
+        case "than":
+            return written[at - 1] == "rather"
+        case "instead":
+            return written[at + 1 : at + 2] == ["of"]
+        case "from":
+            return is_change
+    return True
 
 
 def _measures(sentence: list[Word], verb_at: int | None) -> tuple[str, ...]:

@@ -63,6 +63,7 @@ Caroline: Thanks Mel! | Caroline: Bye Mel!
 See note 3 | See note 4
 The cart uses Redis | The cart uses Stripe
 The cart uses Redis | The cart now also uses Stripe
+Search now works in Safari | Search now works in Firefox
 CI runs ruff | CI runs mypy
 The API returns 404 | The API returns 500
 The bug is in cart.py | The bug is in tax.py
