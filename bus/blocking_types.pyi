@@ -51,6 +51,7 @@ class BlockingInbox:
     def __iter__(self) -> Iterator[BlockingMessage]: ...
     ack = _waits(Inbox.ack)
     cursor_of_now = _waits(Inbox.cursor_of_now)
+    mark_read = _waits(Inbox.mark_read)
     read = _waits(Inbox.read)
     unread = _waits(Inbox.unread)
 
@@ -115,6 +116,7 @@ class BlockingFleet:
 class BlockingHistory:
     changes = _waits(History.changes)
     differences = _waits(History.differences)
+    latest = _waits(History.latest)
     said = _waits(History.said)
     state = _waits(History.state)
 
@@ -188,8 +190,10 @@ class BlockingNotifiers:
 
 class BlockingPeople:
     answer = _waits(People.answer)
+    mail = _waits(People.mail)
     names = _waits(People.names)
     questions = _waits(People.questions)
+    reply = _waits(People.reply)
     request = _waits(People.request)
 
 class BlockingProfiles:

@@ -3,8 +3,6 @@
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from acmi_bus.bus import Bus, InvalidArgument, NotFound, Posted, WriteOptions
-from acmi_bus.console import person
-from acmi_bus.schemas import ids
 
 
 class Action(BaseModel):
@@ -24,8 +22,12 @@ def _names(text: str) -> list[str]:
     return [name for part in text.split(",") if (name := part.strip())]
 
 
+def _member(text: str) -> str:
+    return text.strip().removeprefix("@")
+
+
 def _said(done: str, warning: str | None) -> str:
-    return f"{done} Note: {warning}." if warning else done
+    return f"{done} Note: {warning}{'' if warning.endswith('?') else '.'}" if warning else done
 
 
 def _outcome(done: str, posted: Posted) -> str:
@@ -44,9 +46,7 @@ class Answer(Action):
     text: str
 
     async def run(self, bus: Bus) -> str:
-        posted = await bus.people.answer(self.position, self.text, **self.options)
-        await person.clear_questions(bus)
-        return _outcome("Answered.", posted)
+        return _outcome("Answered.", await bus.people.answer(self.position, self.text, **self.options))
 
 
 class Post(Action):
@@ -61,7 +61,7 @@ class Post(Action):
             name if ":" in name else f"thread:{name.removeprefix('#')}",
             kind="message",
             summary=self.text,
-            to=[each.removeprefix("@") for each in _names(self.to)] or None,
+            to=list(map(_member, _names(self.to))) or None,
             project=self.project.strip() or None,
             **self.options,
         )
@@ -73,25 +73,14 @@ class Reply(Action):
     text: str = _Text
 
     async def run(self, bus: Bus) -> str:
-        earlier = await bus.timeline.at(self.position)
-        writer = ids.member_of(str(earlier.event["source"]))
-        posted = await bus.timeline.append(
-            earlier.entity,
-            kind="reply",
-            summary=self.text,
-            parent_correlation_id=earlier.event["correlationId"] or None,
-            to=[writer] if writer and writer != bus.caller.person else None,
-            project=ids.project_in(earlier.event.get("project")),
-            **self.options,
-        )
-        return _outcome("Replied.", posted)
+        return _outcome("Replied.", await bus.people.reply(self.position, self.text, **self.options))
 
 
 class MarkRead(Action):
-    token: str
+    cursors: list[str]
 
     async def run(self, bus: Bus) -> str:
-        await bus.inbox().ack(self.token, **self.options)
+        await bus.inbox().mark_read(self.cursors, **self.options)
         return "Marked as read."
 
 
@@ -106,7 +95,7 @@ class AddWork(Action):
 
     async def run(self, bus: Bus) -> str:
         work_id = self.work_id.strip() or await bus.work.unused_id(self.title)
-        given = {"description": self.description.strip(), "owner": self.owner.strip()}
+        given = {"description": self.description.strip(), "owner": _member(self.owner)}
         profile = {"title": self.title.strip(), "priority": self.priority} | {
             name: text for name, text in given.items() if text
         }
@@ -127,7 +116,7 @@ class ChangeWork(Action):
 
     async def run(self, bus: Bus) -> str:
         priority = None if self.priority == self.was_priority else self.priority
-        owner = None if self.owner.strip() == self.was_owner else self.owner.strip()
+        owner = None if self.owner.strip() == self.was_owner else _member(self.owner)
         if priority is None and owner is None:
             return "Nothing was changed."
         written = await bus.work.update(self.work_id, priority=priority, owner=owner, **self.options)
@@ -168,10 +157,8 @@ class CorrectMemory(Action):
         old = await bus.memory.get(self.memory_id)
         if self.text.strip() == old["content"].strip():
             return "Nothing was changed."
-        await bus.in_project(old.get("project")).memory.store(
-            self.text, context=old["context"], supersedes=self.memory_id, **self.options
-        )
-        return "Corrected."
+        new = await bus.memory.store(self.text, supersedes=self.memory_id, **self.options)
+        return _said("Corrected.", "what looked like a secret was masked" if new.get("masked") else None)
 
 
 class RetireMemory(Action):

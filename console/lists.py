@@ -10,9 +10,13 @@ from acmi_bus.console.query import Query, number
 from acmi_bus.console.rows import Row
 
 ROWS = 50
+COUNTED_NEWER = 100
 
 _ACTIVITIES = 3
-_COUNTED_NEWER = 100
+
+
+def newer(count: int) -> Row:
+    return {"newer": count, "has_more_newer": count == COUNTED_NEWER}
 
 
 async def posts(
@@ -22,11 +26,11 @@ async def posts(
     cursor = query.get("cursor")
     until = None if cursor else number(query, "until", "a time in milliseconds")
     page = await bus.timeline.search(entities, limit=limit, cursor=cursor, until=until)
-    newer = (await bus.timeline.search(entities, since=until + 1, limit=_COUNTED_NEWER)).rows if until else []
+    since = (await bus.timeline.search(entities, since=until + 1, limit=COUNTED_NEWER)).rows if until else []
     shown = [
         rows.post(event, position, most) for event, position in zip(page.rows, page.positions, strict=True)
     ]
-    return rows.listing(page, shown) | {"newer": len(newer), "has_more_newer": len(newer) == _COUNTED_NEWER}
+    return rows.listing(page, shown) | newer(len(since))
 
 
 async def requests(bus: Bus, page: Page[RequestRow]) -> Row:

@@ -81,6 +81,16 @@ async def threads(bus: Bus, query: Query) -> Row:
     return page | {"posts": posts | {"total": None if bus.caller.project else await bus.timeline.size(name)}}
 
 
+async def posts(bus: Bus, query: Query) -> Row:
+    """Every timeline as one list. Here `until` is a position, since the list is in the log's order."""
+    cursor = query.get("cursor")
+    until = None if cursor else number(query, "until")
+    page = await bus.history.latest(limit=lists.ROWS, cursor=cursor, through=until)
+    latest = (await bus.history.latest(limit=lists.COUNTED_NEWER)).rows if until else []
+    newer = sum(each.position > (until or 0) for each in latest)
+    return {"posts": rows.listing(page, map(rows.stored_post, page.rows)) | lists.newer(newer)}
+
+
 async def post(bus: Bus, query: Query) -> Row:
     found = await bus.timeline.at(number(query, "position") or 0)
     request = await bus.people.request(found.position)
@@ -172,7 +182,7 @@ async def health(bus: Bus, query: Query) -> Row:
 READS: dict[str, Callable[[Bus, Query], Awaitable[Row]]] = {
     read.__name__: read
     for read in (
-        *(overview, threads, post, chain, work, fleet, entity, memory, digest, health),
+        *(overview, threads, posts, post, chain, work, fleet, entity, memory, digest, health),
         *(person.inbox, person.news, finding.search, finding.meant),
     )
 }

@@ -2,37 +2,14 @@
 
 import asyncio
 from contextlib import suppress
-from itertools import takewhile
 
-from acmi_bus.bus import Bus, Mail, Message, Unavailable
+from acmi_bus.bus import Bus, Unavailable
 from acmi_bus.console import lists, rows
 from acmi_bus.console.query import Query, number
 from acmi_bus.console.rows import Row
 from acmi_bus.schemas import ids, limits
 
 _SUGGESTED_AGENTS = 100
-
-
-async def _mail(bus: Bus, limit: int, cursor: str | None = None) -> Mail:
-    """An agent's token has no person, and its agent's mail is not the console's to show."""
-    if bus.caller.person is None:
-        return Mail([], 0, [])
-    return await bus.inbox().read(order="direct_only", limit=limit, cursor=cursor)
-
-
-def _is_question(message: Message) -> bool:
-    return message.event["kind"] == "hitl-required"
-
-
-def _letters(mail: Mail) -> list[Message]:
-    """A question that names the person is mail too, but is shown and counted among the questions."""
-    return [message for message in mail.messages if not _is_question(message)]
-
-
-async def clear_questions(bus: Bus) -> None:
-    """Marks those at the front of the inbox as read, or in time they would hide the mail behind them."""
-    if questions := list(takewhile(_is_question, (await _mail(bus, limits.UNREAD_COUNT)).messages)):
-        await questions[-1].ack()
 
 
 async def pulse(bus: Bus) -> Row:
@@ -50,10 +27,10 @@ async def pulse(bus: Bus) -> Row:
     with suppress(Unavailable):  # the views are stuck, and the page itself will say why
         questions, mail, agents = await asyncio.gather(
             bus.fleet.needs_human(limit=1),
-            _mail(bus, limits.UNREAD_COUNT),
+            bus.people.mail(limit=limits.PAGE_ROWS),
             bus.fleet.agents(limit=_SUGGESTED_AGENTS),
         )
-        found["waiting"] = (questions.total or 0) + len(_letters(mail))
+        found["waiting"] = (questions.total or 0) + len(mail.rows)
         found["agents"] = sorted(
             {row.get(name) for row in agents.rows for name in ("agent_id", "group")} - {None}, key=str
         )
@@ -64,13 +41,12 @@ async def pulse(bus: Bus) -> Row:
 async def inbox(bus: Bus, query: Query) -> Row:
     questions, mail = await asyncio.gather(
         bus.fleet.needs_human(limit=lists.ROWS, cursor=query.get("questions_cursor")),
-        _mail(bus, limits.UNREAD_COUNT),
+        bus.people.mail(limit=lists.ROWS, cursor=query.get("mail_cursor")),
     )
     return {
         "questions": await lists.requests(bus, questions),
-        "mail": [rows.post(message.event, message.position) for message in _letters(mail)],
-        "has_more_mail": len(mail.messages) == limits.UNREAD_COUNT,
-        "ack_token": mail.ack_token,
+        "mail": rows.listing(mail, [rows.post(each.event, each.position) for each in mail.rows]),
+        "cursors": [each.cursor for each in mail.rows],
     }
 
 
@@ -78,10 +54,11 @@ async def news(bus: Bus, query: Query) -> Row:
     """The open questions and unread mail between two positions, in every project."""
     after, through = number(query, "after") or 0, number(query, "through") or 0
     questions, mail = await asyncio.gather(
-        bus.fleet.needs_human(limit=limits.PAGE_ROWS), _mail(bus, limits.UNREAD_COUNT, str(after))
+        bus.fleet.needs_human(limit=limits.PAGE_ROWS),
+        bus.people.mail(limit=limits.PAGE_ROWS, cursor=str(after)),
     )
     events = [(row["position"], ids.speaker_of(row), row["summary"]) for row in questions.rows]
-    events += [(each.position, ids.speaker_of(each.event), each.event["summary"]) for each in _letters(mail)]
+    events += [(each.position, ids.speaker_of(each.event), each.event["summary"]) for each in mail.rows]
     fresh = [
         {"position": position, "source": rows.text(source), "summary": rows.text(summary)}
         for position, source, summary in sorted(events)

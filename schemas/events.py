@@ -133,6 +133,13 @@ class InboxAcked(Event, type="inbox.acked"):
     broadcast: int | None = None
 
 
+class MailRead(Event, type="inbox.read"):
+    """The direct mail at these positions is read, though earlier mail is not."""
+
+    agent: str
+    positions: list[int]
+
+
 class MailForwarded(Event, type="inbox.forwarded"):
     """The post at position `post`, which was waiting for a window of some group, is this agent's mail."""
 

@@ -92,11 +92,17 @@ class MemoriesHelped(Event, type="memory.helped"):
 
 
 class MemoryRetired(Event, type="memory.retired"):
-    """It is no longer recalled, for good. Unless it was `withdrawn`, another memory took its place."""
+    """Another memory took this one's place for good."""
 
     memory: str
-    by: str | None = None
-    reason: Literal["superseded", "consolidated", "withdrawn"]
+    by: str
+    reason: Literal["superseded", "consolidated"]
+
+
+class MemoryWithdrawn(Event, type="memory.withdrawn"):
+    """It is retired for good, with none in its place."""
+
+    memory: str
 
 
 class EdgeEvent(Event):

@@ -1,5 +1,6 @@
 """Which open requests an answer is for, and who may give it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,13 +28,14 @@ from acmi_bus.bus.coordination.handoffs import (
 from acmi_bus.bus.core import Capability, Change, Entries, Part, Snapshot
 from acmi_bus.bus.core.indexes import IndexRow, rows_between, rows_under
 from acmi_bus.bus.mail import notices
+from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.bus.state.chains import Chains
 from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import PostNotes, RequestAnswered, RequestRow
 from acmi_bus.schemas.errors import Conflict, Forbidden, InvalidArgument, TooLarge
-from acmi_bus.schemas.events import TimelineAppended
+from acmi_bus.schemas.events import Event, TimelineAppended
 from acmi_bus.schemas.values import check_position, digest
 from acmi_bus.schemas.views import TimelineEvent
 
@@ -104,6 +106,7 @@ class Replies(_Rule):
 class Answers(_Rule):
     _chains = Part(Chains)
     _entries = Part(Entries)
+    _feeds = Part(Feeds)
 
     def applies_to(self, answer: TimelineAppended) -> bool:
         return answer.event["kind"] in ANSWERS
@@ -133,7 +136,16 @@ class Answers(_Rule):
         accepter = post["source"].removeprefix("agent:") if post["kind"] == ACCEPTS else None
         subjects = [f"the request at position {position}" for position in answer.answers]
         answered = RequestAnswered(topics=topics, requests=answer.answers, accepted_by=accepter)
-        return Change([answered], [snapshot.unchanged(*subjects)], [*topics, *subjects], result=notes)
+        events = [answered, *([] if accepter else await self._marks(chosen))]
+        return Change(events, [snapshot.unchanged(*subjects)], [*topics, *subjects], result=notes)
+
+    async def _marks(self, closed: Sequence[Request]) -> list[Event]:
+        """A closed request is no longer unread mail for the people whom it asked."""
+        asked = defaultdict[str, set[int]](set)
+        for request in closed:
+            for person in filter(ids.is_person, request["to"]):
+                asked[person].add(request["position"])
+        return [event for person in asked for event in await self._feeds.marks(person, asked[person])]
 
     async def _named_by(self, post: Any) -> Snapshot[list[Request | None]]:
         """Fills in the answer's parent. One with no id is linked to its author's only request."""

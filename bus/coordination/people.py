@@ -9,6 +9,7 @@ from acmi_bus.bus.coordination.work.news import STATUS_OF_CHOICE, WorkNews
 from acmi_bus.bus.core import Capability, Entries, Part, WriteOptions
 from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
 from acmi_bus.bus.mail import notices
+from acmi_bus.bus.mail.inbox import Inbox, Mail, Message
 from acmi_bus.bus.redis import reads
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.directory import PEOPLE
@@ -46,6 +47,44 @@ class People(Capability):
         """The open ones, soonest due first. In a project, follow `next_cursor` even after an empty page."""
         await self._news.announce()  # that of a failed item may be waiting to be posted
         return await self._requests.page(handoffs.HUMAN, limit=check_count(limit, "limit"), cursor=cursor)
+
+    async def mail(self, *, limit: int = 50, cursor: str | None = None) -> Page[Message]:
+        """The person's unread direct mail, oldest first, without what `questions` lists. An agent has none.
+
+        The total is None once 1,000 messages wait, or 4 MiB.
+        """
+        limit = check_count(limit, "limit")
+        if self._caller.person is None:
+            return Page.of([], False, str, 0)
+        read = partial(Inbox(self._handle, None).read, order="direct_only", limit=limits.PAGE_ROWS)
+        mail = await read()
+        total = None if mail.is_cut else len(self._letters(mail))
+        if cursor:
+            mail = await read(cursor=cursor)
+        letters = self._letters(mail)
+        following = mail.messages[-1].cursor if mail.is_cut else None
+        return Page(letters, following, lambda count: letters[count - 1].cursor or "", total).first(limit)
+
+    def _letters(self, mail: Mail) -> list[Message]:
+        return [
+            each
+            for each in mail.messages
+            if each.event["kind"] != handoffs.QUESTION and self._caller.sees(each.event.get("project"))
+        ]
+
+    async def reply(self, position: int, text: str, **options: Unpack[WriteOptions]) -> Posted:
+        """Post under the post at this position, as direct mail to its writer. A request stays open."""
+        earlier = await self._timelines.at(position)
+        writer = ids.member_of(str(earlier.event["source"]))
+        return await self._timelines.append(
+            earlier.entity,
+            kind="reply",
+            summary=text,
+            parent_correlation_id=earlier.event["correlationId"] or None,
+            to=[writer] if writer and writer != (self._caller.person or self._caller.agent) else None,
+            project=ids.project_in(earlier.event.get("project")) or ids.ALL_PROJECTS,
+            **options,
+        )
 
     async def request(self, position: int) -> RequestRow | None:
         """The question or handoff at this position, with its whole summary; None unless it is open."""

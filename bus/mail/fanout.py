@@ -21,6 +21,7 @@ from acmi_bus.schemas.events import (
     InboxAcked,
     KeyDeleted,
     MailForwarded,
+    MailRead,
     MemberAdopted,
     Subscribed,
     TimelineAppended,
@@ -125,9 +126,17 @@ def _unsubscribe(view: Draft, entry: Entry) -> None:
 @fanout.on(InboxAcked)
 def _ack(view: Draft, entry: Entry) -> None:
     agent = entry.data["agent"]
-    direct, broadcast = view.get(READ_MARKS, agent, (0, 0))
+    direct, broadcast, *later = view.get(READ_MARKS, agent, (0, 0))
     acked = entry.data.get("direct", entry.position), entry.data.get("broadcast", entry.position)
-    view.put(READ_MARKS, agent, (max(direct, acked[0]), max(broadcast, acked[1])))
+    later = [position for position in later if position > acked[0]]
+    view.put(READ_MARKS, agent, (max(direct, acked[0]), max(broadcast, acked[1]), *later))
+
+
+@fanout.on(MailRead)
+def _read(view: Draft, entry: Entry) -> None:
+    direct, broadcast, *later = view.get(READ_MARKS, entry.data["agent"], (0, 0))
+    later = sorted({*later, *entry.data["positions"]})
+    view.put(READ_MARKS, entry.data["agent"], (direct, broadcast, *later))
 
 
 @fanout.on(KeyDeleted)

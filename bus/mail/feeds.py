@@ -1,7 +1,9 @@
 """Finds an agent's unread positions: the merge of its feeds past its read marks."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from pydantic_core import from_json
@@ -20,6 +22,7 @@ from acmi_bus.bus.mail.keys import (
 from acmi_bus.bus.mail.rules import InboxRule
 from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import limits
+from acmi_bus.schemas.events import Event, InboxAcked, MailRead
 
 _MAX_ROWS_PER_FEED = 2_000
 
@@ -39,6 +42,7 @@ class _Feed:
     name: str
     after: int
     through: int
+    read: Collection[int] = ()
     found: list[int] = field(default_factory=list)
 
 
@@ -80,9 +84,8 @@ class Feeds(Capability):
         )
         joined, marks, own_head, due = snapshot.value
         next_due_s = max(min(filter(None, due), default=math.inf) - snapshot.now_ms, 0) / 1000
-        direct_mark, broadcast_mark = (
-            max(mark, after) for mark in (marks if marks and not acked else (0, 0))
-        )
+        direct_mark, broadcast_mark, *read_later = marks if marks and not acked else (0, 0)
+        direct_mark, broadcast_mark = max(direct_mark, after), max(broadcast_mark, after)
         # Later reads see later views. Without one bound for all feeds, an ack could skip a message.
         bound = snapshot.mark.position
         names = list(joined) if only is None else [only] * (only in joined)
@@ -92,9 +95,23 @@ class Feeds(Capability):
             for feed, head in heads.items()
             if head and (newest := head.newest_for(agent)) > broadcast_mark
         ]
-        direct = _Feed(own, direct_mark, min(own_head.last, bound) if own_head and only is None else 0)
+        through = min(own_head.last, bound) if own_head and only is None else 0
+        direct = _Feed(own, direct_mark, through, set(read_later))
         broadcast = await self._collect(agent, direct, feeds, count, count if in_order is None else in_order)
         return Unread(direct.found[:count], broadcast, [own, *joined], next_due_s)
+
+    async def marks(self, agent: str, positions: Collection[int]) -> list[Event]:
+        """The events that mark just this direct mail as read."""
+        if not positions:
+            return []
+        unread = (await self.unread(agent, limits.PAGE_ROWS, in_order=0)).direct
+        # The read mark moves as far as it can, so that few positions have to be kept one by one.
+        leading = list(takewhile(lambda position: position in positions, unread))
+        later = sorted(position for position in positions if position in unread[len(leading) :])
+        if len(unread) == limits.PAGE_ROWS:
+            later += sorted(position for position in positions if position > unread[-1])
+        events: list[Event] = [InboxAcked(agent=agent, direct=leading[-1], broadcast=0)] if leading else []
+        return [*events, MailRead(agent=agent, positions=later)] if later else events
 
     def _heads(self, entities: list[str]) -> Read[list[dict[str, FeedHead | None]]]:
         """For each entity, the feeds that the caller hears of it."""
@@ -141,7 +158,8 @@ class Feeds(Capability):
                 feed.after = rows[-1].position if len(rows) == size else feed.through
                 if feed is direct:
                     floors = await self._entries.floors(list({row.note for row in rows}), fresh=False)
-                    feed.found += [row.position for row in rows if row.position > floors.get(row.note, 0)]
+                    kept = (row.position for row in rows if row.position > floors.get(row.note, 0))
+                    feed.found += [position for position in kept if position not in feed.read]
                 else:
                     oldest += [row.position for row in rows if self._is_broadcast(row.note, agent)]
             oldest = sorted(oldest)[:count]

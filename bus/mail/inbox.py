@@ -68,6 +68,7 @@ class Mail:
     unread: int  # these and the rest; it may stop counting at 100
     feeds: list[str] = field(repr=False)  # for `bus.log.watch`: where more could come from
     acked_at: int | None = None  # the position of the read's `ack`
+    is_cut: bool = False  # at its limit of messages or bytes, so more may follow
 
     @property
     def ack_token(self) -> str | None:
@@ -167,8 +168,20 @@ class Inbox(Capability):
                 raise InvalidArgument(f"this token is not from the inbox of {self.agent!r}", field=field)
             conditions = [Condition(Mark(max(event.direct, event.broadcast), stamp))]
         change = Change([event], conditions, essential=True, author=self.agent)
+        return await self._confirm(change, ("ack", self.agent, token), field, options)
+
+    async def mark_read(self, cursors: Sequence[str], **options: Unpack[WriteOptions]) -> None:
+        """Confirm the direct messages that have these cursors, and leave those before them unread."""
+        if isinstance(cursors, str) or not 0 < len(cursors) <= limits.PAGE_ROWS:
+            raise InvalidArgument(f"give a list of 1 to {limits.PAGE_ROWS:,} cursors", field="cursors")
+        marks = [_parse_cursor(cursor, "direct_only") for cursor in cursors]
+        if events := await self._feeds.marks(self.agent, {mark.position for mark in marks}):
+            change = Change(events, [Condition(max(marks))], essential=True, author=self.agent)
+            await self._confirm(change, ("mark_read", self.agent, *cursors), "cursors", options)
+
+    async def _confirm(self, change: Change, call: tuple[str, ...], field: str, options: WriteOptions) -> int:
         try:
-            return (await self._write(change, ("ack", self.agent, token), options)).position
+            return (await self._write(change, call, options)).position
         except Moved:
             raise Conflict(
                 "the log no longer holds that mail, as after a failover; read the inbox again", field=field
@@ -205,7 +218,8 @@ class Inbox(Capability):
         for post in await self._entries.undeleted_at(list(forwarded)) if forwarded else ():
             forwarded[post.position].data["event"] = posts.event_of(post)
         messages = self._messages(entries, set(direct), order)
-        return Mail(messages, unread.total(max(limit, limits.UNREAD_COUNT)), unread.feeds)
+        is_cut = bool(messages) and (len(entries) == limit or len(entries) < len(positions))
+        return Mail(messages, unread.total(max(limit, limits.UNREAD_COUNT)), unread.feeds, is_cut=is_cut)
 
     def _messages(self, entries: Sequence[Entry], direct: set[int], order: Order) -> list[Message]:
         messages, in_log_order = [], order == "oldest"

@@ -7,7 +7,8 @@ from acmi_bus.bus.core import keys
 # hash: feed -> FeedHead.
 # One read of it tells which of an agent's feeds have news, even on a thread where only that agent talks.
 FEED_HEADS = "acmi-bus:feed-heads"
-READ_MARKS = "acmi-bus:read-marks"  # hash: agent -> [direct position, broadcast position]
+# hash: agent -> [direct position, broadcast position, then each later direct position that is read]
+READ_MARKS = "acmi-bus:read-marks"
 LANES = "acmi-bus:feed-lanes"  # hash: entity -> its FeedHead from before it had lanes, and their projects
 JOINED = "acmi-bus:joined"  # set: agents that have bootstrapped
 

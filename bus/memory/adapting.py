@@ -100,7 +100,7 @@ class Adapting(Capability):
             snapshot, subject = await self._read(records.existing(memory_id)), keys.subject(memory_id)
             if "retired" in snapshot.value:
                 return Change([])
-            event = schema.MemoryRetired(memory=memory_id, reason="withdrawn")
+            event = schema.MemoryWithdrawn(memory=memory_id)
             return Change([event], [snapshot.unchanged(subject)], [subject])
 
         return (await self._write(decide, ("retire", memory_id), options)).last_position

@@ -26,7 +26,7 @@ from acmi_bus.bus.memory.storing import Proposal
 from acmi_bus.bus.redis import reads, together
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument, NotFound, TooLarge
-from acmi_bus.schemas.memory import MemoryClass, MemoryRetired, MemoryStored, MemoryUpdated
+from acmi_bus.schemas.memory import MemoryClass, MemoryStored, MemoryUpdated, MemoryWithdrawn
 
 _SUFFIXES = (".md", ".markdown", ".mdc")
 _OTHERS_FOLDERS = ("node_modules", "venv", "site-packages", "vendor")
@@ -139,7 +139,7 @@ class MarkdownImport(Capability):
                         await supersession(self._edges, keys.memory_id(new.key), old["id"], snapshot)
                     )
                 else:
-                    changes.append(Change([MemoryRetired(memory=old["id"], reason="withdrawn")]))
+                    changes.append(Change([MemoryWithdrawn(memory=old["id"])]))
         return Change.join(changes)
 
 

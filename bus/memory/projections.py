@@ -75,10 +75,10 @@ def _update(view: Draft, entry: Entry) -> None:
         _replace(view, entry, old, {"first_context": old["context"]} | old | entry.data["patch"] | changes)
 
 
-@memories.on(events.MemoryRetired)
+@memories.on(events.MemoryRetired, events.MemoryWithdrawn)
 def _retire(view: Draft, entry: Entry) -> None:
     if old := view.get(keys.RECORDS, entry.data["memory"]):
-        retired = [entry.data["reason"], entry.data.get("by") or ""]
+        retired = [entry.data.get("reason", "withdrawn"), entry.data.get("by", "")]
         _replace(view, entry, old, old | {"retired": retired})
 
 

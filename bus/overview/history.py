@@ -192,6 +192,29 @@ class History(Capability):
         following = encode_cursor(positions[len(entries)]) if len(positions) > len(entries) else None
         return Page(rows, following, lambda count: encode_cursor(rows[count - 1].position - 1))
 
+    async def latest(
+        self, *, limit: int = 50, cursor: str | None = None, through: int | None = None
+    ) -> Page[StoredPost]:
+        """The posts of every timeline, newest first, from the position `through` down.
+
+        A call reads at most 10,000 events, so follow `next_cursor` even after an empty page.
+        """
+        limit, last = check_count(limit, "limit"), await self._engine.log.head()
+        if through is not None:
+            last = min(last, check_position(through, "through"))
+        if cursor:
+            last = min(last, decode_cursor(cursor, _Position))
+        rows: list[StoredPost] = []
+        floor = max(last - limits.SCANNED_ROWS, 0)
+        while last > floor and len(rows) <= limit:
+            wanted = list(range(last, max(last - _ROWS_PER_READ, floor), -1))
+            entries = await self._entries.at(wanted)
+            found = filter(None, map(posts.post_in, await self._entries.undeleted(entries)))
+            rows += [post for post in found if self._caller.sees(post.event.get("project"))]
+            last = (entries[-1].position if entries else wanted[-1]) - 1
+        following = encode_cursor(last) if last else None
+        return Page(rows, following, lambda count: encode_cursor(rows[count - 1].position - 1)).first(limit)
+
     async def state(
         self, entity: str, *, as_of: Moment | None = None, position: int | None = None
     ) -> PastState:

@@ -64,6 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     suppress = action(_suppress, "hold a memory back for some days", "id")
     suppress.add_argument("--amount", type=float, default=0.5)
     action(_supersede, "retire a memory in favour of a newer one", "new_id", "old_id")
+    action(_retire, "retire a memory, with none in its place", "id")
     consolidate = action(_consolidate, "replace memories with their summary", "content")
     consolidate.add_argument("source_ids", nargs="+", metavar="id")
     update = action(_update, "replace a memory's context, confidence, provenance or metadata", "id")
@@ -165,6 +166,10 @@ async def _suppress(bus: Bus, args: argparse.Namespace) -> _Outcome:
 async def _supersede(bus: Bus, args: argparse.Namespace) -> _Outcome:
     position = await bus.memory.supersede(args.new_id, args.old_id)
     return {"superseded": args.old_id, "by": args.new_id, "position": position}, _say("Superseded.")
+
+
+async def _retire(bus: Bus, args: argparse.Namespace) -> _Outcome:
+    return {"retired": args.id, "position": await bus.memory.retire(args.id)}, _say("Retired.")
 
 
 async def _consolidate(bus: Bus, args: argparse.Namespace) -> _Outcome:

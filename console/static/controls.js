@@ -1,6 +1,6 @@
 // What a person can do. None of it is drawn for a session that may only read.
 
-import { here } from "./address.js";
+import { address, here } from "./address.js";
 import { h } from "./dom.js";
 import { actionForm, composer, dialogButton, draft, field } from "./forms.js";
 import { bare } from "./parts.js";
@@ -86,8 +86,8 @@ export function reply({ position, source, summary }) {
   }), "link");
 }
 
-export function markRead(token) {
-  return actionForm("mark_read", { token }, h("button.small", { onClick: once }, "Mark these read"));
+export function markRead(cursors) {
+  return actionForm("mark_read", { cursors }, h("button.small", { onClick: once }, "Mark these read"));
 }
 
 export function addWork() {
@@ -173,6 +173,7 @@ export function deleteMemory({ id, content }) {
     title: "Delete this memory?",
     action: "delete_memory",
     given: { memory_id: id },
+    onDone: () => here().query.id && location.replace(address("memory")), // its own page has gone with it
     verb: "Delete the memory",
     quoted: content,
     consequence: "It is removed with its links. This cannot be undone.",

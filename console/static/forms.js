@@ -76,13 +76,13 @@ export function field(label, control) {
   return h("label.field", h("span", label), control);
 }
 
-function openDialog({ title, action, given, body, verb, isDestructive }) {
+function openDialog({ title, action, given, body, verb, isDestructive, onDone }) {
   const root = document.getElementById("dialog");
   const close = () => root.firstChild?.close();
   render(null, root);
   render(h("dialog", { "aria-label": title, onClose: () => keepingFocus(() => render(null, root)) },
     h("h2", title),
-    createElement(ActionForm, { action, given, onDone: close },
+    createElement(ActionForm, { action, given, onDone: () => { close(); onDone?.(); } },
       body,
       h("div.buttons",
         h("button", { type: "button", autofocus: isDestructive, onClick: close }, "Go back"),

@@ -7,11 +7,11 @@ import { health } from "./pages/health.js";
 import { inbox } from "./pages/inbox.js";
 import { memory } from "./pages/memory.js";
 import { overview } from "./pages/overview.js";
-import { chain, post, threads } from "./pages/posts.js";
+import { chain, post, posts, threads } from "./pages/posts.js";
 import { search } from "./pages/search.js";
 import { work } from "./pages/work.js";
 
-export const PAGES = { overview, inbox, threads, work, fleet, memory, digest, health, post, chain, entity, search };
+export const PAGES = { overview, inbox, threads, work, fleet, memory, digest, health, posts, post, chain, entity, search };
 
 export const TABS = {
   overview: "Overview",

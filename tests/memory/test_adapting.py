@@ -99,6 +99,12 @@ async def test_feedback_teaches_the_ranking_once_whichever_process_served_the_re
         assert not (await replica.memory.feedback(judged, True))["weights_changed"]
 
 
+def test_the_command_retires_a_memory(env):
+    old = cli_json(env, "memory", "store", "The port is 80")["id"]
+    assert cli_json(env, "memory", "retire", old)["retired"] == old
+    assert cli_json(env, "memory", "get", old)["withdrawn"]
+
+
 def test_the_commands_feedback_teaches_the_ranking(env):
     judged = cli_json(env, "memory", "store", "queue depth alarm", "--confidence", "0")["id"]
     cli_json(env, "memory", "recall", "queue depth alarm")

@@ -166,12 +166,14 @@ async def test_a_long_list_has_its_true_count_and_leads_on_to_its_end(page, url,
         await agent.memory.store(f"Lesson {n}")
         for kind in ("handoff", "hitl-required"):
             await agent.timeline.append(f"thread:t{n}", kind=kind, summary="A request")
+        await agent.timeline.append(f"thread:t{n}", summary=f"Letter {n}", to=[bus.as_person().caller.person])
     await page.goto(f"{url}/")
     await panel(page, "Blocked").get_by_role("link", name="and 1 more").click()
     for name, title, row in (
         (None, "Blocked", ".card"),
         ("Work", "Claims", ".claim"),
         ("Inbox", "Needs you", ".request"),
+        (None, "Mail", ".post"),
         ("Threads", "Threads", ".choice"),
         ("Fleet", "Agents", ".agent"),
         ("Fleet", "Open handoffs", ".request"),
@@ -185,6 +187,10 @@ async def test_a_long_list_has_its_true_count_and_leads_on_to_its_end(page, url,
         await listed.get_by_role("link", name="→").click()
         await expect(listed).to_contain_text("1 of 3")
         assert await listed.locator(row).text_content() not in first
+    await tab(page, "Overview").click()
+    await page.get_by_role("link", name="All posts").click()
+    await page.get_by_role("link", name="Older").click()
+    await expect(page.locator(".post .prose")).to_have_text(["A request", "Letter 1"])
 
 
 async def test_the_box_goes_to_what_was_meant_or_searches_or_says_not_found(page, url, bus):
@@ -399,6 +405,7 @@ async def test_what_agents_write_stays_text_on_every_page(page, url, bus):
         "memory",
         "inbox",
         "digest",
+        "posts",
         f"post/{asked.position}",
         f"search?words={MARKUP}",
         f"chain?id={MARKUP}",

@@ -114,7 +114,7 @@ async def test_work_is_added_reordered_assigned_retried_freed_and_cancelled(page
     await expect(panel(page, "Ready").locator(".title")).to_have_text(["A chore", "Fix the login"])
     await button(page, "Change Fix the login").click()
     await dialog.get_by_label("Priority").select_option("0")
-    await dialog.get_by_label("Assigned to").fill("coder")
+    await dialog.get_by_label("Assigned to").fill("@coder")
     await page.keyboard.press("Enter")
     await button(page, "Retry A flaky one").click()
     await expect(panel(page, "Ready").locator(".title")).to_contain_text(["Fix the login", "A flaky one"])
@@ -162,9 +162,11 @@ async def test_a_memory_is_corrected_retired_and_deleted(page, url, bus, person)
     await button(page, "Retire the memory").click()
     await expect(page.locator(".memory").first).to_contain_text("retired")
     assert not (await bus.memory.recall("port")).items
-    await button(page, f"Delete memory {old['id']}").click()
-    await button(page, "Delete the memory").click()
+    await page.goto(f"{url}/#/memory?id={old['id']}")
     await expect(page.locator(".memory")).to_have_count(1)
+    await button(page, "Delete memory").click()
+    await button(page, "Delete the memory").click()
+    await expect(page.locator(".memory")).to_have_text([re.compile("443")])
     with pytest.raises(NotFound):
         await bus.memory.get(old["id"])
     assert await authors_since(bus, head) == {person}

@@ -90,3 +90,12 @@ async def test_a_retired_memory_is_browsed_but_not_recalled_also_after_a_rebuild
     assert [found.get("withdrawn") for found in (await bus.memory.browse()).rows] == [None, True]
     with pytest.raises(Conflict, match="already withdrawn; store a new one"):
         await bus.memory.supersede(new, old)
+
+
+async def test_the_posts_of_every_timeline_are_paged_by_project_without_the_deleted(shop, monkeypatch):
+    await shop.keys.delete("acmi:thread:8:timeline")
+    for scanned in (10_000, 7):
+        monkeypatch.setattr(limits, "SCANNED_ROWS", scanned)
+        rows, _ = await pages_of(shop.history.latest)
+        assert [post.entity for post in rows] == [f"thread:{n}" for n in (14, 14, 11, 11, 5, 5, 2, 2)]
+    assert (await shop.history.latest(through=rows[3].position)).rows[0] == rows[3]

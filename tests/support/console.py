@@ -52,6 +52,7 @@ async def small_fleet(bus, person):
             name.lower(): name
             for name in ("Overview", "Inbox", "Work", "Fleet", "Memory", "Digest", "Health")
         },
+        "posts": "All posts",
         "threads": "#refunds",
         f"post/{asked.position}": f"Post {asked.position}",
         "chain?id=plan": "Chain plan",

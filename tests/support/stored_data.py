@@ -98,6 +98,12 @@ async def write_everything(bus):
     await window.claims.release(fence=claim.fence, note="Not mine.")
     await bus.fleet.sweep()
 
+    await coder.memory.retire((await coder.memory.store("No longer so"))["id"])
+    ada = bus.as_person("ada")
+    for summary in ("Unread", "Read"):
+        await coder.timeline.append(THREAD, summary=summary, to=["user:ada"])
+    await ada.inbox().mark_read([(await ada.people.mail()).rows[-1].cursor])
+
 
 async def visible_state(bus):
     """What users see, as JSON. The bus's own keys are left out, since a release may reshape them."""

@@ -38,7 +38,7 @@ function body(data, query) {
       busiest && panel("Busiest chain", chainLink(busiest.root), tree(busiest, { compact: true }))),
     panel("Agents", `${number(data.agents.total)} alive`,
       list(data.agents.rows.map(agent), data.absent ? "No agent is here now." : "No agent has written yet."), more(data.agents, address("fleet"))),
-    panel("Live", h("a", { href: address("threads") }, "All threads"),
+    panel("Live", h("a", { href: address("posts") }, "All posts"),
       feed(data.posts.rows, query.project ? "No recent post is for this project." : "Nothing has been posted yet.")));
 }
 

@@ -1,4 +1,4 @@
-// A thread, one post, and a chain of posts.
+// All posts, a thread, one post, and a chain of posts.
 
 import { address, filtered } from "../address.js";
 import { answer, newPost, postOn } from "../controls.js";
@@ -34,6 +34,15 @@ export const threads = {
     heading(threads.title(data), newPost()),
     h("div.split", threadList(data, query), data.entity && thread(data, query)),
   ],
+};
+
+export const posts = {
+  title: () => "All posts",
+  body: ({ posts: page }) => h("div.narrow",
+    heading("All posts", newPost()),
+    panel("Posts", "newest first",
+      list(page.rows.map((event) => rows.post(event)), page.next_cursor ? "None among the events read so far." : "No posts.", { "data-newest": page.rows[0]?.position }),
+      pager(page, "cursor", ["Newest", "Older"]))),
 };
 
 export const post = {

@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { number } from "../format.js";
 import { badge, chips, heading, list, pager, panel, project, searchForm, shortName } from "../parts.js";
 import { claim, memory, post } from "../rows.js";
-import { prose } from "../text.js";
+import { literal, prose } from "../text.js";
 
 const TYPES = [["", "Everything"], ["post", "Posts"], ["work", "Work"], ["agent", "Agents"], ["thread", "Threads"], ["claim", "Claims"], ["memory", "Memories"]];
 
@@ -17,7 +17,7 @@ function hit(found) {
   const { work, entity } = found;
   return h("li", { key: entity },
     h("div.line",
-      work ? h("a.title", { href: itemAddress(work.work_id) }, work.title) : h("a.title", { href: entityAddress(entity) }, found.type === "agent" ? found.id : shortName(entity)),
+      work ? h("a.title", { href: itemAddress(work.work_id) }, literal(work.title)) : h("a.title", { href: entityAddress(entity) }, found.type === "agent" ? found.id : shortName(entity)),
       badge(found.type, ""),
       work ? h("span.dot", { "data-state": work.state }, stateName(work.state)) : project(found.project)),
     found.excerpt && prose(found.excerpt),
