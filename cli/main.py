@@ -1,9 +1,14 @@
 """The `acmi-bus` command. A host waits for each hook, so one goes to its window's server before all else."""
 
+import atexit
+import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
+
+# At the default, the collector walks the imported modules, and each batch of events, many times.
+_OBJECTS_PER_COLLECTION = 20_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,6 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             (sys.stderr if status else sys.stdout).buffer.write(text)
             return status
         sys.stdin = io.TextIOWrapper(io.BytesIO(event))
+
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # a last collection would be a sixth of a short command's time
 
     from acmi_bus.cli.dispatch import dispatch
 

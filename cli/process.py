@@ -1,7 +1,6 @@
 """What every command's process needs: logging, an event loop, and a clean stop."""
 
 import argparse
-import gc
 import inspect
 import io
 import logging
@@ -13,7 +12,6 @@ from typing import Any
 
 from acmi_bus.schemas.errors import InvalidArgument
 
-_OBJECTS_PER_COLLECTION = 20_000  # at the default, 700, the collector walks each batch of events many times
 _LOG_LEVELS = {
     "silent": logging.CRITICAL + 1,
     "error": logging.ERROR,
@@ -32,7 +30,6 @@ def run_command(run: Callable[[argparse.Namespace], Any], args: argparse.Namespa
     library_level = max(_LOG_LEVELS[level], logging.WARNING)
     logging.basicConfig(level=library_level, format="acmi-bus %(levelname)s %(message)s")
     logging.getLogger("acmi_bus").setLevel(_LOG_LEVELS[level])
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     is_service = getattr(args, "service_process", False)  # for those, SIGTERM is the normal way to stop

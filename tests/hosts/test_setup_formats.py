@@ -1,10 +1,13 @@
 """Files as people and hosts save them keep their text through `--write` and `--remove`."""
 
 import json
+import os
+import sys
 import tomllib
 
 import pytest
 
+from acmi_bus.cli.dispatch import dispatch
 from acmi_bus.cli.hosts import json_text
 from support.host_files import SERVER_FILES, load
 
@@ -36,17 +39,31 @@ SAVED = [pytest.param("codex", text, id=f"toml {name}") for name, text in TOML.i
 SAVED += [pytest.param("gemini", text, id=f"json {name}") for name, text in JSON.items()]
 
 
+@pytest.fixture
+def setup(laptop, monkeypatch, caplog):
+    """The command in this process, since a new one for each file would cost a second."""
+    monkeypatch.setattr(os, "environ", dict(laptop.env))
+    monkeypatch.setattr(sys, "argv", [str(laptop.program)])
+    monkeypatch.chdir(laptop.home)
+    caplog.set_level("WARNING", "acmi_bus")  # the command sets it, and this puts it back afterwards
+
+    def setup(*arguments):
+        assert dispatch(["setup", *arguments]) == 0
+
+    return setup
+
+
 def parse(file):
     return (tomllib if file.suffix == ".toml" else json_text).loads(file.read_bytes().decode("utf-8-sig"))
 
 
 @pytest.mark.parametrize(("host", "text"), SAVED)
-def test_setup_only_adds_to_a_file_and_removal_gives_back_every_byte(laptop, host, text):
+def test_setup_only_adds_to_a_file_and_removal_gives_back_every_byte(laptop, setup, host, text):
     file = laptop.write(SERVER_FILES[host], text)
     key, before = "mcp_servers" if host == "codex" else "mcpServers", parse(file)
 
-    laptop.run("setup", host, "--write")
-    laptop.run("setup", host, "--write", "--agent", "coder")
+    setup(host, "--write")
+    setup(host, "--write", "--agent", "coder")
 
     after, written = parse(file), file.read_bytes().decode()
     assert after[key].pop("acmi-bus")["args"] == ["mcp", "--host", host, "--agent", "coder"]
@@ -55,7 +72,7 @@ def test_setup_only_adds_to_a_file_and_removal_gives_back_every_byte(laptop, hos
     assert all(character in remaining for character in text)
     assert written.count("\r\n") == (written.count("\n") if "\r\n" in text else 0)
 
-    laptop.run("setup", host, "--remove")
+    setup(host, "--remove")
     assert laptop.files() == {file: text.encode()}
 
 
