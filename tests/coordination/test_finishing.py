@@ -140,7 +140,7 @@ async def test_replies_say_what_is_surprising(tools):
     claim = {"action": "acquire", "agentId": "a"}
     assert "waits for 11 (ready)" in await warning("acmi_claim", resource="work:login", **claim)
     assert "did you mean 'login'" in await warning("acmi_claim", resource="work:logn", **claim)
-    assert "did you mean 'login'" in await warning("acmi_work_signal", id="logni", signals={"status": "wip"})
+    assert "did you mean 'login'" in await warning("acmi_work_signal", id="loggin", signals={"status": "wip"})
     assert "not one that the queue knows" in await warning(
         "acmi_work_signal", id="login", signals={"status": "dome"}
     )
