@@ -29,12 +29,15 @@ async def _granted(client: RawClient, **arguments: object) -> dict[str, object]:
 
 
 async def _uncontended_acquire(report: Report) -> None:
-    numbers = count()
     resources = {"a name": "name-{}", "a work item": "work:w{}", "a path": "path:src/payments/client_{}.py"}
     with volatile_redis() as (_, env):
+        async with Bus.connect(settings=Settings.from_env(env)) as bus:
+            for start in range(0, 2_000, 500):
+                await bus.work.plan([{"id": f"w{number}"} for number in range(start, start + 500)])
         async with stdio_client(OUR_SERVER, env) as client:
 
             def acquire(resource: str) -> Call:
+                numbers = count()
                 return lambda: _granted(client, action="acquire", resource=resource.format(next(numbers)))
 
             post = partial(

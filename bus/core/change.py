@@ -32,6 +32,7 @@ class Change[Result = Any]:
     quotas: Sequence[Quota] = ()
     result: Result | None = None  # what the decision found out, for its caller
     parts: Sequence[Change] = ()  # of a batch: each call's own change
+    is_urgent: bool = False  # another process may be waiting for it, so it is not left for a batch
 
     def subjects(self) -> list[str]:
         return [*self.touches, *[key for event in self.events if (key := vars(event).get("key"))]]
@@ -47,6 +48,7 @@ class Change[Result = Any]:
             next((change.author for change in changes if change.author), None),
             [quota for change in changes for quota in change.quotas],
             next((change.result for change in changes if change.result is not None), None),
+            is_urgent=any(change.is_urgent for change in changes),
         )
 
 

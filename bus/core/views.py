@@ -106,6 +106,11 @@ class Views:
         """Whether this process has appended events that the views may not hold yet."""
         return bool(self._written)
 
+    def hurry(self) -> None:
+        """Start to project our own writes now, unless a worker does."""
+        if self._written and not self._workers_live:
+            self._catch_up(self._written)
+
     async def settle(self) -> None:
         """Leave the views up to date with our own writes, for readers that do not use the bus."""
         await self._reads.idle()

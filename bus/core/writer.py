@@ -106,6 +106,8 @@ class Writer:
             append = self._prepare(change, adopted, once)
             appended = await self._engine.log.append(append)
             if appended.outcome > 0:
+                if change.is_urgent:
+                    self._engine.views.hurry()
                 return self._receipts(change, *appended)
             attempts += 1
             if appended.outcome == Refusal.FULL:

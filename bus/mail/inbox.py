@@ -134,22 +134,27 @@ class Inbox(Capability):
                 left_s = deadline_s - time.monotonic()
                 if mail.messages or left_s <= 0:
                     mail.acked_at = acked_at
-                    self._engine.shared(_recent_counts).pop(self._reader, None)
+                    if order == "direct_first" and not seen.position:  # a briefing, whose reply has a count
+                        self._note_unread(min(mail.unread, limits.UNREAD_COUNT))
+                    else:
+                        self._engine.shared(_recent_counts).pop(self._reader, None)
                     return mail
                 feeds = unread.feeds[:1] if order == "direct_only" else unread.feeds
                 waited = await watch.wait(feeds, min(left_s, unread.next_due_s or left_s))
 
     async def unread(self, *, max_age_s: float = 0) -> int:
         """How much mail waits, up to 100. With `max_age_s`, a count that recent will do."""
-        counts, now_s = self._engine.shared(_recent_counts), time.monotonic()
-        counted_at_s, count = counts.get(self._reader, (-math.inf, 0))
-        if now_s - counted_at_s >= max_age_s:
-            if len(counts) > _REMEMBERED_AGENTS:
-                counts.clear()
-            counts[self._reader] = (now_s, count)  # calls in flight beside this one need not count too
-            count = (await self._unread(0, 0)).total()
-            counts[self._reader] = (now_s, count)
+        counted_at_s, count = self._engine.shared(_recent_counts).get(self._reader, (-math.inf, 0))
+        if time.monotonic() - counted_at_s >= max_age_s:
+            self._note_unread(count)  # calls in flight beside this one need not count too
+            self._note_unread(count := (await self._unread(0, 0)).total())
         return count
+
+    def _note_unread(self, count: int) -> None:
+        counts = self._engine.shared(_recent_counts)
+        if len(counts) > _REMEMBERED_AGENTS:
+            counts.clear()
+        counts[self._reader] = (time.monotonic(), count)
 
     async def cursor_of_now(self) -> str:
         """A cursor that skips all mail so far."""

@@ -140,7 +140,7 @@ async def test_replies_say_what_is_surprising(tools):
     claim = {"action": "acquire", "agentId": "a"}
     assert "waits for 11 (ready)" in await warning("acmi_claim", resource="work:login", **claim)
     assert "did you mean 'login'" in await warning("acmi_claim", resource="work:logn", **claim)
-    assert "did you mean 'login'" in await warning("acmi_work_signal", id="loggin", signals={"status": "wip"})
+    assert "did you mean 'login'" in await warning("acmi_work_signal", id="logni", signals={"status": "wip"})
     assert "not one that the queue knows" in await warning(
         "acmi_work_signal", id="login", signals={"status": "dome"}
     )
@@ -371,3 +371,11 @@ async def test_an_owner_or_a_dependency_that_would_do_nothing_gets_a_warning(bus
 async def test_a_plan_names_the_field_that_is_wrong(bus, item, field):
     with pytest.raises(InvalidArgument, match=rf"^items\.1\.{field}: "):
         await bus.work.plan([{"id": "a"}, item])
+
+
+async def test_acquiring_an_item_that_another_process_has_just_finished_says_so(bus, settings):
+    await bus.work.plan([{"id": "a"}, {"id": "b"}])
+    assert (await bus.claims.acquire("work:a", agent="coder")).warning is None
+    async with Bus.connect(settings=settings) as other:
+        await other.signals.update("work:b", {"status": "done"})
+        assert (await bus.claims.acquire("work:b", agent="coder")).warning == "b is done"

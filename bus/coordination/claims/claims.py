@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import anyio
 
@@ -52,6 +52,11 @@ _RENEWALS_PER_TTL = 3
 _NOTE_CHARACTERS = 1_000
 
 
+class _Grant(NamedTuple):
+    basis: KnownFree
+    warning: str | None
+
+
 class ResourceClaims(Capability):
     _due_times: Read[list[int | None]] = each([first_number(EXPIRIES)])  # nothing announces these
     _free = Part(FreeClaimCache)
@@ -77,25 +82,29 @@ class ResourceClaims(Capability):
         )
         job, ttl_ms = self._caller.job_of(agent), checked_ttl_ms(ttl_s)
         event = ClaimAcquired(resource=resource, project=project, holder=agent, ttl_ms=ttl_ms, job=job)
-        warning = await self._check_claimable(resource)
         subjects = subjects_of(resource, project)
 
-        def grant(basis: KnownFree) -> Change[KnownFree | Claim]:
+        def grant(basis: KnownFree, warning: str | None, *conditions: Condition) -> Change[_Grant | Claim]:
             unrivalled = Condition(basis.mark, rival_subjects(resource, project))
-            return Change([event], [unrivalled], subjects, author=agent, result=basis)
+            return Change(
+                [event], [unrivalled, *conditions], subjects, author=agent, result=_Grant(basis, warning)
+            )
 
-        async def guess() -> Change[KnownFree | Claim] | None:
-            basis = await self._free.find(resource, project)
-            return None if basis is None else grant(basis)
+        async def guess() -> Change[_Grant | Claim] | None:
+            if (basis := await self._free.find(resource, project)) is None:
+                return None
+            checked = await self._guess_claimable(resource)
+            return None if checked is None else grant(basis, checked.result, *checked.conditions)
 
-        async def decide() -> Change[KnownFree | Claim]:
+        async def decide() -> Change[_Grant | Claim]:
+            warning = await self._check_claimable(resource)
             snapshot = await self._search.rivals(resource, project)
             basis = self._free.note_fresh_read(snapshot.mark)
             live = [rival for rival in snapshot.value if rival.expires_at > snapshot.now_ms]
             others = [rival for rival in live if not rival.is_of(agent, job)]
             if in_the_way := others or ([] if takeover else live):
                 return refusing(refused(event, in_the_way[0], snapshot))
-            return Change.join([*(rival.ending(snapshot) for rival in snapshot.value), grant(basis)])
+            return Change.join([*(rival.ending(snapshot) for rival in snapshot.value), grant(basis, warning)])
 
         async def attempt() -> Claim:
             receipt = await self._write(
@@ -105,9 +114,13 @@ class ResourceClaims(Capability):
                 return receipt.result
             *endings, granted = receipt.entries
             if receipt.result is not None and current_slot.get() is None:
-                self._free.note_grant(granted, receipt.result)
+                self._free.note_grant(granted, receipt.result.basis)
             replaced = [entry.data["resource"] for entry in endings if entry.type == ClaimReleased.event_type]
-            return replace(granted_by(granted), replaced=replaced, warning=warning)
+            return replace(
+                granted_by(granted),
+                replaced=replaced,
+                warning=receipt.result.warning if receipt.result else None,
+            )
 
         return await self._waiting(attempt, agent, wait_s)
 
@@ -360,6 +373,10 @@ class ResourceClaims(Capability):
     async def _check_claimable(self, resource: str) -> str | None:
         """For a subclass that knows a kind of resource. Returns a warning."""
         return None
+
+    async def _guess_claimable(self, resource: str) -> Change[str] | None:
+        """The same from views that may lag, with the conditions that make it true; None if in doubt."""
+        return Change([])
 
     async def _after_failure(self) -> None:
         """For a subclass: called when a release has said that an attempt failed."""

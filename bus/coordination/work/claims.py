@@ -182,6 +182,16 @@ class Claims(ResourceClaims):
             explained(row) if row["state"] in ("blocked", "waiting", "failed", "done", "cancelled") else None
         )
 
+    async def _guess_claimable(self, resource: str) -> Change[str] | None:
+        if not (work_id := resources.work_id(resource)):
+            return Change([])
+        pick = await self._queue.as_last_seen(work_id)
+        if pick is None or work_id != work_id.strip() or (pick.item.exists and pick.item.state != "ready"):
+            return None
+        return Change(
+            [], [pick.still_ready], result=None if pick.item.exists else await self._queue.misspelt(work_id)
+        )
+
     async def _after_failure(self) -> None:
         await self._news.announce()
 

@@ -15,7 +15,6 @@ from acmi_bus.bus.coordination.claims.lapses import Lapses
 from acmi_bus.bus.coordination.claims.results import Candidate
 from acmi_bus.bus.coordination.work.items import (
     DEPENDENTS,
-    ITEMS,
     READY,
     WAITING,
     WAITING_BY_PRIORITY,
@@ -101,6 +100,11 @@ def _choices(engine: Engine) -> dict[object, str]:
     return {}
 
 
+def _readiness_subjects(work_id: str, item: Item) -> list[str]:
+    documents = [key for name in (work_id, *item.depends_on) for key in document_keys(name)]
+    return [subject_of(resources.WORK + work_id), _dependencies_subject(work_id), *documents]
+
+
 def _with_documents(work_id: str) -> Read[tuple[Item, list[DocumentState]]]:
     return together(read_item(work_id), each(map(document_state, document_keys(work_id))))
 
@@ -171,9 +175,15 @@ class WorkQueue(Capability):
             item, documents = await self._get(_with_documents(work_id))
             # Once what another program wrote is adopted, the item may not be ready after all.
             if not (any(state.is_foreign for state in documents) and await self._adopt(work_id)):
-                subjects = [subject_of(resources.WORK + work_id), _dependencies_subject(work_id)]
-                subjects += [key for name in (work_id, *item.depends_on) for key in document_keys(name)]
-                return Pick(work_id, item, snapshot.unchanged(*subjects))
+                return Pick(work_id, item, snapshot.unchanged(*_readiness_subjects(work_id, item)))
+
+    async def as_last_seen(self, work_id: str) -> Pick | None:
+        """From views that may lag. None if another program has written it."""
+        snapshot = await self._read(_with_documents(work_id), fresh=False)
+        item, documents = snapshot.value
+        if any(state.is_foreign for state in documents):
+            return None
+        return Pick(work_id, item, snapshot.unchanged(*_readiness_subjects(work_id, item)))
 
     async def passing(self, test: Callable[[Candidate], bool] | None, work_ids: list[str]) -> list[str]:
         if test is None:
@@ -251,8 +261,12 @@ class WorkQueue(Capability):
 
     async def misspelt(self, work_id: str) -> str:
         """What to say of an id that no item has."""
-        names = await self._get(reads.names("HRANDFIELD", ITEMS, limits.PAGE_ROWS), fresh=False)
-        nearest = await asyncio.to_thread(difflib.get_close_matches, work_id, set(names) - {work_id}, 1)
+        names = await self._get(
+            reads.names("SRANDMEMBER", ids.list_key("work"), limits.PAGE_ROWS).or_else(()), fresh=False
+        )
+        nearest = names and await asyncio.to_thread(
+            difflib.get_close_matches, work_id, set(names) - {work_id}, 1
+        )
         return f"there is no work item {quoted(work_id)}" + (
             f"; did you mean {nearest[0]!r}?" if nearest else ""
         )

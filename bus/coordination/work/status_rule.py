@@ -53,6 +53,7 @@ class StatusRule(Capability, DocumentRule):
             facts: dict[str, Any] = {slot: {} if is_unset else facts_in(write.value)}
             after = replace(before, returned=False, **facts)
             change = self._under_claim(work_id, claim, before, after, fence, snapshot)
+            change.is_urgent = has_dependents and after.meaning == DONE
             if slot == "signals" and "status" in write.value:
                 warnings += await self._surprises(work_id, before, after, has_dependents)
         write.warning = "; ".join(warnings) or None
