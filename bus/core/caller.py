@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import Forbidden, InvalidArgument, Protected, quoted
@@ -33,7 +33,7 @@ class Caller:
     job: str | None = None  # one of several that run as this agent, each with claims of its own
     is_client: bool = False  # of an MCP server, so having no name does not make it the operator
 
-    @property
+    @cached_property
     def name(self) -> str | None:
         """The author of what it writes."""
         return self.agent or self.person

@@ -16,6 +16,7 @@ class Handle:
         self.caller = caller
         self.writer = Writer(engine, caller, self.rules)
         self._parts: dict[Any, Any] = {}
+        self._rules: dict[type, list[Any]] = {}
 
     def part[T](self, build: Callable[[Handle], T]) -> T:
         if build not in self._parts:
@@ -25,7 +26,11 @@ class Handle:
 
     def rules[T](self, kind: type[T]) -> Sequence[T]:
         """The registered rules of one kind."""
-        return [self.part(rule) for rule in self.engine.registry.rules if issubclass(rule, kind)]
+        if kind not in self._rules:
+            self._rules[kind] = [
+                self.part(rule) for rule in self.engine.registry.rules if issubclass(rule, kind)
+            ]
+        return self._rules[kind]
 
 
 class Part[T]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from acmi_bus.bus.core import keys
@@ -25,6 +26,7 @@ from acmi_bus.schemas.values import check_size, digest
 _FREE_ATTEMPTS = 3
 _LONGEST_PAUSE_S = 0.05
 _CONTENTION_S = 10
+_IS_AWAITED = attrgetter("is_awaited")
 
 
 class Writer:
@@ -135,7 +137,7 @@ class Writer:
             once = (once[0], " ".join([once[1], *(str(len(part.events)) for part in parts)]))
         adopt = [key for key in change.adopt if key not in adopted] if adopted else change.adopt
         touches = change.subjects()
-        is_awaited = any(event.is_awaited for part in parts for event in part.events)
+        is_awaited = any(map(_IS_AWAITED, change.events))
         return Append(
             events, touches, change.conditions, change.quotas, adopt, change.essential, once, is_awaited
         )

@@ -49,7 +49,7 @@ def _author(view: Draft, entry: Entry) -> None:
 
 @known_agents.on(TimelineAppended)
 def _source(view: Draft, entry: Entry) -> None:
-    if agent := ids.agent_of(entry.data["event"]["source"]):
+    if (agent := ids.agent_of(entry.data["event"]["source"])) and agent != entry.author:
         _know(view, agent)
     for person in filter(ids.is_person, entry.data.get("recipients", ())):
         _know(view, person)

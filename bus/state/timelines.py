@@ -73,6 +73,10 @@ class Merged(Page[MergedEvent]):
     positions: list[int | None] = field(default_factory=list)  # of each row; None if another program wrote it
 
 
+def _unruled(post: TimelineAppended, beside: Sequence[Event]) -> Change[PostNotes]:
+    return Change([post, *beside], adopt=[post.key], author=ids.agent_of(post.event["source"]))
+
+
 class Timelines(Capability):
     """What happened to each entity, in order."""
 
@@ -127,32 +131,41 @@ class Timelines(Capability):
         if session_id is not None:
             beside.append(WorkSessionAdded(key=ids.slot_key(entity, "sessions"), session_id=session_id))
         unknown = await self._resolve_names(event) if event.recipients else []
-        request, rules = (key, given, session_id), self._handle.rules(PostRule)
-
-        async def decide() -> Change[PostNotes]:
-            # The rules fill a post in, so each attempt starts from a copy.
-            return await self._ruled(event.model_copy(update={"event": {**event.event}}), beside, rules)
-
-        plan = (
-            decide if any(rule.decides(event) for rule in rules) else await self._ruled(event, beside, rules)
-        )
+        request, rules = (key, given, session_id), self._rules_for(event)
+        plan = await self._ruled_plan(event, beside, rules) if rules else _unruled(event, beside)
         if event.digest is None:
             receipt = await self._write(plan, request, options)
             entry, notes = receipt.entries[0], receipt.result
         else:
             entry, notes = await self._append_once(plan, event.key, event.digest, request, options)
         notes = plan.result if isinstance(plan, Change) else notes
-        posted = Posted(key, entry.position, posts.event_of(entry), unknown, notes or PostNotes())
+        posted = Posted(key, entry.position, posts.event_of(entry), unknown, notes or {})
         for rule in rules:
             if rule.applies_to(event):
                 posted.notes |= await rule.after(posted.event)
         return posted
 
+    def _rules_for(self, post: TimelineAppended) -> Sequence[PostRule]:
+        """All if any applies, since one may make another apply. Most posts have none."""
+        rules = self._handle.rules(PostRule)
+        for rule in rules:
+            if rule.applies_to(post):
+                return rules
+        return ()
+
+    async def _ruled_plan(
+        self, post: TimelineAppended, beside: Sequence[Event], rules: Sequence[PostRule]
+    ) -> Change[PostNotes] | Decision[PostNotes]:
+        async def decide() -> Change[PostNotes]:
+            # The rules fill a post in, so each attempt starts from a copy.
+            return await self._ruled(post.model_copy(update={"event": {**post.event}}), beside, rules)
+
+        return decide if any(rule.decides(post) for rule in rules) else await self._ruled(post, beside, rules)
+
     async def _ruled(
         self, post: TimelineAppended, beside: Sequence[Event], rules: Sequence[PostRule]
     ) -> Change[PostNotes]:
-        author, notes = ids.agent_of(post.event["source"]), PostNotes()
-        change: Change[PostNotes] = Change([post, *beside], adopt=[post.key], author=author)
+        change, notes = _unruled(post, beside), PostNotes()
         for rule in rules:  # in turn, since one may add recipients for the next
             if rule.applies_to(post):
                 also = await rule.before(post)
