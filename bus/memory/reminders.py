@@ -98,7 +98,7 @@ class Reminding(Capability):
         return Reminders(items, passed)
 
     async def _matches(self, index: Index, weights: dict[str, float], prompt: str) -> dict[str, bool]:
-        """Each with whether it is strong. A prompt may have several subjects, one to a sentence."""
+        """Each with whether it is compelling. A prompt may have several subjects, one to a sentence."""
         from acmi_bus.bus.memory.embeddings import Embeddings
         from acmi_bus.bus.memory.retrieval import COMPARED, Retrieval, Scope
 
@@ -109,8 +109,10 @@ class Reminding(Capability):
             search, _ = await Retrieval(self._handle).search(index, query, scope, semantic=True)
             self._engine.shared(Embeddings).work_behind(index, "static")  # which downloads nothing
             hits = search.select(weights, COMPARED, direct=True)
-            if any(hit.strong for hit in hits):
-                matches |= {hit.memory_id: hit.strong or matches.get(hit.memory_id, False) for hit in hits}
+            if any(hit.compelling for hit in hits):
+                matches |= {
+                    hit.memory_id: hit.compelling or matches.get(hit.memory_id, False) for hit in hits
+                }
         return matches
 
     def _may_name(self, index: Index, path: str) -> list[str]:

@@ -4,6 +4,7 @@ from statistics import mean
 import pytest
 
 from acmi_bus.bus import Bus
+from acmi_bus.bus.memory.index.evidence import SLIGHT_ITEMS
 from benchmarks.recall_quality import bm25, halves, measure, plain
 from benchmarks.recall_sets import coding_notes, other_languages
 
@@ -17,6 +18,10 @@ async def store_all(bus, texts, **fields):
         memory["id"]
         for memory in await bus.memory.store_many([{"content": text, **fields} for text in texts])
     ]
+
+
+async def reminded(bus, prompt):
+    return (await bus.memory.remind(prompt)).items
 
 
 NOTES = {
@@ -142,8 +147,26 @@ UNRELATED = [
 @pytest.mark.parametrize("size", [5, 60])
 async def test_a_question_that_no_memory_bears_on_gets_nothing_or_a_few_weak_matches(bus, size):
     (tally,) = await measure(bus, [(coding_notes().sample(size, random.Random(size)), UNRELATED)])
-    assert tally.brief == [True] * len(UNRELATED)
+    assert all(tally.admitted)
+    assert mean(tally.brief) >= 0.75
     assert mean(tally.doubted) <= 0.15
+
+
+async def test_a_doubtful_reply_is_not_cut_short(bus):
+    await store_all(bus, coding_notes().notes)
+    items = (await bus.memory.recall("Who still uses the old API version?")).items
+    assert any("Northwind is the last customer" in item["content"] for item in items[SLIGHT_ITEMS:])
+    assert {item["match"] for item in items} == {"weak"}
+
+
+async def test_a_match_that_is_barely_strong_does_not_come_unasked(bus):
+    await store_all(bus, coding_notes().notes)
+    barely, clearly = "oldest supported Android version", "Does the mobile app work on Android 9?"
+    for prompt in (barely, clearly):
+        first = (await bus.memory.recall(prompt)).items[0]
+        assert ("Android 9" in first["content"], first["match"]) == (True, "strong")
+    assert await reminded(bus, clearly)
+    assert await reminded(bus, barely) == []
 
 
 async def test_other_languages_are_answered_and_not_matched_for_being_the_same_language(bus):

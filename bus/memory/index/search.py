@@ -14,7 +14,7 @@ import numpy as np
 from acmi_bus.bus.memory.index import entry, postings
 from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, best
 from acmi_bus.bus.memory.index.entry import COUNT_MASK, IN_LABEL, IN_QUESTION, context_hash, term_hash
-from acmi_bus.bus.memory.index.evidence import NEGLIGIBLE_SHARE, SLIGHT_ITEMS, SLIGHT_SHARE, bar, evidence
+from acmi_bus.bus.memory.index.evidence import NEGLIGIBLE_SHARE, SLIGHT_ITEMS, bar, evidence, slight_share
 from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.meaning import Meaning
 from acmi_bus.bus.memory.index.neighbors import NEAR, PASSAGE, Windows
@@ -122,8 +122,8 @@ class Search:
         """The best rows that fit. With `direct`, only those that match the query themselves."""
         count = max(SHORTLIST, 2 * limit)
         hits = fill(self._index, lambda among: self._rank(weights, count, among, direct), limit, token_budget)
-        # Words alone are too poor a judge to leave much out.
-        if any(hit.evidence >= SLIGHT_SHARE * self._trust for hit in hits):
+        slight = slight_share(float(self._shares.sum()), self._trust)
+        if any(hit.evidence >= slight for hit in hits):
             return hits
         return [hit for hit in hits if hit.evidence >= NEGLIGIBLE_SHARE][:SLIGHT_ITEMS]
 
@@ -181,7 +181,8 @@ class Search:
         # Later rounds of a token budget keep the first one's scale.
         self._best_bm25 = self._best_bm25 or float(gains.sum(axis=1).max())
         likeness = self._trust * self._meaning.likeness(rows) if self._meaning else np.zeros(len(rows))
-        found = evidence(held @ self._shares, words, likeness, self._trust) / bar(self._query.population)
+        found = evidence(held @ self._shares, words, likeness, self._trust)
+        found /= bar(self._query.population, self._trust)
         return _Matches(held, flags, gains / (self._best_bm25 or 1), likeness, found)
 
     def _alone(self, rows: Ints, matches: _Matches) -> _Candidates:

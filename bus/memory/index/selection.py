@@ -7,6 +7,7 @@ import numpy as np
 
 from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, best
 from acmi_bus.bus.memory.index.entry import context_hash
+from acmi_bus.bus.memory.index.evidence import COMPELLING_SHARE
 from acmi_bus.bus.memory.index.index import Index
 
 
@@ -20,6 +21,10 @@ class Hit:
     @property
     def strong(self) -> bool:
         return self.evidence >= 1
+
+    @property
+    def compelling(self) -> bool:
+        return self.evidence >= COMPELLING_SHARE
 
 
 @dataclass(frozen=True)
