@@ -231,6 +231,7 @@ class Hooks:
             raise
 
     async def close(self) -> None:
+        self.window.has_ended = True
         self._unasked.close()
         for waiter in self._waiters.values():
             waiter.cancel()

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from acmi_bus.bus import BusError, Forbidden, outlast_outages, renewing
+from acmi_bus.bus import BusError, Conflict, Forbidden, outlast_outages, renewing
 from acmi_bus.mcp_server.window.link import Link, Reply, Who, ask
 from acmi_bus.mcp_server.window.repository import Repository
 from acmi_bus.schemas import limits
@@ -55,6 +55,7 @@ class Window:
         self.last_message = ""
         self._summary = ""
         self._rollup_counts_after = 0
+        self.has_ended = False  # for good, unlike a window that closes to change its name
         self._is_open = False
         self._is_busy = False
         self._kept_at_s = self._active_at_s = 0.0
@@ -75,6 +76,8 @@ class Window:
         return self._in_background("opening", self._open)
 
     async def _open(self) -> None:
+        if self.has_ended:
+            raise Conflict("this window has closed")
         if self._is_open and await self._keep():
             return
         launch, own = self.launch, self.launch.repository

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import logging
+import math
 import os
 import socket
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -28,6 +30,7 @@ from acmi_bus.mcp_server.window.window import Launch, Window
 logger = logging.getLogger(__name__)
 
 _CLOSING_S = 5
+_STRAGGLERS_S = 10
 _PATH_ARGUMENTS = ("resource", "paths")
 # A server of these is not yet a window: Codex shares one, Gemini CLI names its session only to a hook, and
 # Copilot CLI starts servers that it kills unused.
@@ -43,6 +46,7 @@ class Windows:
         self._folder = Path.cwd()
         self._is_shared = launch.host == "codex" and launch.is_leased
         self._open: dict[str, Hooks] = {}
+        self._ended: dict[str, float] = {}  # by session, when
         variable = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
         self._first_session = os.environ.get(variable.get(launch.host or "", ""))
 
@@ -90,8 +94,16 @@ class Windows:
     async def _answer(self, event: HookEvent) -> HookAnswer:
         if event.moment is None or event.host not in DIALECTS or event.is_borrowed:
             return HookAnswer()
+        if event.moment == "start":
+            self._ended.pop(event.session, None)
+        # A hook of its last turn may come after its end, and would lease a name that nobody gives back.
+        if time.monotonic() - self._ended.get(event.session, -math.inf) < _STRAGGLERS_S:
+            return HookAnswer()
         if event.moment != "end":
             return await self._hooks(event.session).answer(event)
+        now_s = time.monotonic()
+        self._ended = {name: at_s for name, at_s in self._ended.items() if now_s - at_s < _STRAGGLERS_S}
+        self._ended[event.session] = now_s
         if hooks := self._open.pop(event.session if self._is_shared else "", None):
             await asyncio.shield(hooks.close())  # the host may not wait for this hook
         return HookAnswer()

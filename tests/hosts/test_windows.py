@@ -198,6 +198,7 @@ async def test_a_groups_name_reaches_its_windows_in_the_project_or_waits_for_one
         sender.post("to both", to=["codex"])
         assert codex.mail() == ["to both"]
         codex.command("SessionEnd")
+        codex.hook("UserPromptSubmit")  # a straggler, which must not open the window again
     assert codex.mail() == ["@codex nobody is here yet", "to both"]
     assert sorted(await bus.windows.list()) == ["claude-code-shop-1", "codex-blog-1", "codex-shop-1"]
 

@@ -117,8 +117,9 @@ def test_three_windows_in_two_repositories(desk, host, server):
             Say(f"I pushed the cart with {SECRET}"),
         ],
     )
-    assert turn.news.count("shop-2 is editing notes.md") == 1 and "Another open window" not in turn.news
-    assert "do not forget the tax" in turn.news and "the build is red" in turn.news
+    # The mail may have woken the window, and so have been shown before this turn.
+    assert turn.shown.count("shop-2 is editing notes.md") == 1 and "Another open window" not in turn.news
+    assert "do not forget the tax" in turn.shown and "the build is red" in turn.news
     assert one.asked == [] and one.hook_errors() == []
 
     one.close()
