@@ -83,7 +83,7 @@ async def _fill(gauge: Gauge, agents: int, entities: int, events: int, others: i
 
     async def join(index: int) -> None:
         await bus.profile.set(f"agent:coder-{index}", {"role": TEXT})
-        await bus.subscriptions.join_fleet(f"coder-{index}")
+        await bus.subscriptions.add(f"coder-{index}", THREAD)
         await post(index, "thread:greetings", to=[f"coder-{index}"])  # its feeds start here
 
     def post(index: int, entity: str = THREAD, **fields: Any) -> Awaitable[Any]:
