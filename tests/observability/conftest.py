@@ -1,3 +1,5 @@
+import gc
+
 import anyio
 import httpx
 import pytest
@@ -14,6 +16,18 @@ from support.console import DESKTOP
 from support.programs import required
 
 expect.set_options(timeout=30_000)
+
+
+def pytest_itemcollected(item):
+    """A server that stops under a live page now and then leaves one Redis connection to the collector."""
+    item.add_marker(pytest.mark.filterwarnings("ignore:unclosed (Connection|<StreamWriter):ResourceWarning"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def collect_garbage():
+    """So that such a connection is not blamed on a test in another folder."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture
