@@ -30,7 +30,7 @@ from acmi_bus.bus.core.indexes import IndexRow, rows_between, rows_under
 from acmi_bus.bus.mail import notices
 from acmi_bus.bus.mail.feeds import Feeds
 from acmi_bus.bus.redis import each, reads, together
-from acmi_bus.bus.state.chains import Chains
+from acmi_bus.bus.state.chains import Chains, Parents
 from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import PostNotes, RequestAnswered, RequestRow
@@ -84,7 +84,9 @@ class _Rule(Capability, PostRule):
 
 
 class Replies(_Rule):
-    """An ordinary reply to a question reaches the asker. It may be a query, so it closes nothing."""
+    """An ordinary reply reaches whom it answers. It may be a query, so it closes no request."""
+
+    _parents = Part(Parents)
 
     def applies_to(self, reply: TimelineAppended) -> bool:
         post = reply.event
@@ -96,11 +98,17 @@ class Replies(_Rule):
 
     async def before(self, reply: TimelineAppended) -> Change[PostNotes]:
         topics = topics_answered({**reply.event, "kind": RESOLVES})
-        if not any(await self._get(reads.fields(BY_TOPIC.key, topics, bool))):
-            return Change([])
-        questions = list(filter(None, (await self._open_under(topics)).value))
-        _tell_askers(reply, questions)
-        return Change([], result=self._still_open(questions))
+        if any(await self._get(reads.fields(BY_TOPIC.key, topics, bool))):
+            questions = list(filter(None, (await self._open_under(topics)).value))
+            _tell_askers(reply, questions)
+            return Change([], result=self._still_open(questions))
+        post = reply.event
+        if "parentCorrelationId" in post and "to" not in post:
+            writer = ids.member_of(post["source"])
+            source = await self._parents.source_answered(post["parentCorrelationId"], writer)
+            if source and source != notices.SOURCE:
+                _tell_askers(reply, [{"source": source}])
+        return Change([])
 
 
 class Answers(_Rule):

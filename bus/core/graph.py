@@ -45,6 +45,14 @@ class Graph:
     def is_marked(self, name: str) -> Read[bool]:
         return reads.command(bool, "EDGE", self.key, *_mark(name))
 
+    def targets(self, node: int) -> Read[list[int]]:
+        """One node's own, oldest first, as many as one read finds."""
+
+        def unmarked(reply: list[list[int]]) -> list[int]:
+            return [target for target in reply[0] if not target & _MARK]
+
+        return reads.command(unmarked, "WALK", self.key, [(node, 0)], [], 1)
+
     async def walk(self, views: Views, start: int) -> AsyncIterator[list[int]]:
         """The targets of every node that `start` leads to, a read at a time. Some may come twice."""
         waiting, known = (

@@ -143,12 +143,13 @@ end
 
 -- WALK: the targets of the nodes that these lead to, breadth first, for a few milliseconds; then the nodes that
 -- are left, each with its page.
-local function walk(key, queue, passed)
+-- With `alone`, it follows no target.
+local function walk(key, queue, passed, alone)
   local seen, targets, left, next, work = {}, {}, {}, 1, 0
   for _, node in ipairs(passed) do seen[node] = true end
   for _, place in ipairs(queue) do seen[place[1]] = true end
   local function visit(target)
-    local node = target >= FOLLOWED and target % NODES
+    local node = not alone and target >= FOLLOWED and target % NODES
     targets[#targets + 1] = target
     if node and not seen[node] then seen[node], queue[#queue + 1] = true, {node, 0} end
   end

@@ -30,6 +30,7 @@ GRAPH = Graph("acmi-bus:chain:graph")
 _LINKED = 2**38  # in a target: its low bits are the position of an event that may have a parent
 
 _REMEMBERED_CHAINS = 8
+_ANSWERABLE_POSTS = 20
 _Position = Annotated[int, Field(ge=0, lt=limits.POSITIONS)]
 _ID = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{limits.LABEL_CHARACTERS}}}")
 
@@ -280,6 +281,25 @@ class Chains(Capability):
         undeleted = await self._entries.undeleted(entries, forgotten=True)
         found = filter(None, map(posts.post_in, map(outlined, undeleted)))
         return [post for post in found if _is_id(own := post.event["correlationId"]) and own in names]
+
+
+class Parents(Capability):
+    _entries = Part(Entries)
+
+    async def source_answered(self, correlation_id: str, by: str | None) -> str | None:
+        """Whom a reply to this id is for: who last wrote to `by` under it, or else who first used it."""
+        own = _target(correlation_id)
+        targets = [own % NODES] if own & _LINKED else []
+        targets += await self._get(GRAPH.targets(own % NODES))
+        positions = sorted({target % _LINKED for target in targets if not target & FOLLOWED})
+        entries = await self._entries.undeleted_at(sorted({*positions[:1], *positions[-_ANSWERABLE_POSTS:]}))
+        found = [
+            post
+            for post in map(posts.post_in, entries)
+            if post and post.event["correlationId"] == correlation_id
+        ]
+        answered = [post for post in found if by in post.recipients][-1:] or found[:1]
+        return str(answered[0].event["source"]) if answered else None
 
 
 def _totals(members: Sequence[_Brief]) -> ChainTotals:

@@ -110,6 +110,31 @@ async def test_an_ordinary_reply_reaches_the_asker_and_is_told_that_the_question
     assert [event["summary"] for event in await direct(bus, "asker")] == ["Why?"]
 
 
+@pytest.mark.parametrize("options", [{}, {"correlation_id": "q"}, {"to": ["helper"]}])
+async def test_a_reply_to_any_post_reaches_its_writer_who_follows_no_thread(bus, options):
+    await bus.sessions.bootstrap("helper")
+    asked = await bus.as_agent("asker").timeline.append("thread:t", summary="Which port?", **options)
+    helper, parent = bus.as_agent("helper").timeline, asked.event["correlationId"]
+
+    await helper.append("thread:other", summary="8080", parent_correlation_id=parent)
+    await helper.append("thread:t", summary="A note", parent_correlation_id=parent, to=["helper"])
+    await bus.as_agent("asker").timeline.append("thread:t", summary="Step 2", parent_correlation_id=parent)
+
+    assert [event["summary"] for event in await direct(bus, "asker")] == ["8080"]
+
+
+async def test_under_a_shared_id_a_reply_is_for_whoever_last_wrote_to_its_writer(bus):
+    await ask(bus, "The task", by="planner", kind="event", correlation_id="task")
+    await ask(bus, "@coder which file?", by="reviewer", kind="event", correlation_id="task")
+
+    await ask(bus, "cart.py", by="coder", kind="event", parent_correlation_id="task")
+    for unknown in ("nothing", "evt-999-0123456789"):
+        await ask(bus, "To nobody", by="coder", kind="event", parent_correlation_id=unknown)
+
+    assert [event["summary"] for event in await direct(bus, "reviewer")] == ["cart.py"]
+    assert await direct(bus, "planner") == []
+
+
 async def test_no_other_agent_closes_a_question_not_even_one_that_it_is_for(bus):
     await bus.sessions.bootstrap("other")
     position, other = await ask(bus, correlation_id="q", to=["other"]), bus.as_agent("other")

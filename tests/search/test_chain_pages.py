@@ -38,7 +38,7 @@ async def test_every_page_has_the_totals_of_the_whole_chain(bus, settings):
     async with Bus.connect(settings=settings) as another:
         elsewhere = await another.chains.get("a5", cursor=first.next_cursor)
     totals = ChainTotals(
-        261, START_MS, last.event["ts"], ["thread:t", "work:w"], ["lead", "coder"], ["coder", "qa"]
+        261, START_MS, last.event["ts"], ["thread:t", "work:w"], ["lead", "coder"], ["coder", "lead", "qa"]
     )
     assert [(page.total, page.totals) for page in (first, second, elsewhere)] == [(261, totals)] * 3
     assert (len(first.rows), len(second.rows), elsewhere.rows) == (200, 61, second.rows)
