@@ -150,7 +150,7 @@ def _listed(name: str, rows: list[Any], defaults: Row) -> Row:
     else:
         usual = {"kind": "event", "project": defaults["project"]}
         if name == "messages":
-            usual["direct"], rows = False, list(map(_message, rows))
+            usual["direct"], rows = False, _messages(rows)
         shared = _shared(rows, usual)
         rows = [_event(row, usual | shared) for row in rows]
     return {f"{name}_defaults": shared, name: rows} if shared else {name: rows}
@@ -181,12 +181,21 @@ def _event(event: Row, defaults: Row) -> Row:
     }
 
 
-def _message(event: Row) -> Row:
-    """In mail, a time defaults to now, and an id that the bus made up stays only if an answer is likely."""
+def _messages(events: list[Row]) -> list[Row]:
+    newest = {event.get("source"): event for event in events if event.get("direct")}
+    return [_message(event, is_newest=newest.get(event.get("source")) is event) for event in events]
+
+
+def _message(event: Row, *, is_newest: bool) -> Row:
+    """In mail, a time defaults to now, and an id that the bus made up stays only if an answer is likely.
+
+    That is so for direct mail that has a kind, or that is the newest from its sender.
+    """
     message, ts = dict(event), event.get("ts")
     if isinstance(ts, int) and time.time() - _RECENT_S < ts // 1000 < time.time() + _RECENT_S:
         del message["ts"]
-    if not (event.get("direct") and event.get("kind") != "event") and short_ids.has_short_id(event):
+    is_answerable = is_newest or (event.get("direct") and event.get("kind") != "event")
+    if not is_answerable and short_ids.has_short_id(event):
         del message["correlationId"]
     return message
 

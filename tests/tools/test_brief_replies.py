@@ -132,6 +132,20 @@ async def test_a_lists_defaults_lose_nothing(agents, bus):
     assert await reviewer.acmi_inbox(ack=page["ack_token"]) == {"ok": True, "messages": []}
 
 
+async def test_each_sender_of_plain_direct_mail_can_be_answered(agents):
+    coder, reviewer, planner = agents
+    for sender, summary in ((coder, "Hello"), (planner, "Which port?"), (coder, "Which file?")):
+        await sender.acmi_event(namespace="thread", id="unfollowed", summary=summary, to=["reviewer"])
+
+    older, *newest = (await reviewer.acmi_inbox())["messages"]
+
+    assert "correlationId" not in older
+    for asker, message in zip((planner, coder), newest, strict=True):
+        reply = {"summary": f"Re: {message['summary']}", "parentCorrelationId": message["correlationId"]}
+        await reviewer.acmi_event(namespace="thread", id="unfollowed", **reply)
+        assert [mail["summary"] for mail in (await asker.acmi_inbox())["messages"]] == [reply["summary"]]
+
+
 async def test_the_ids_of_brief_replies_serve_the_next_call(agents):
     coder, reviewer, _ = agents
     short = (await coder.acmi_event(**FLEET, summary="@reviewer which?", kind="question"))["event"][
