@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 from acmi_bus.bus import Bus, Fenced, InvalidArgument
+from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.work import projection, queue
 from acmi_bus.bus.coordination.work.items import WAITING
 from support.processes import eventually
@@ -261,6 +262,18 @@ async def test_an_operator_frees_anyones_claim_in_their_own_name(bus):
     with pytest.raises(Fenced):
         await bus.signals.update("work:w", {"status": "done"}, fence=claim.fence)
     assert await eventually(lambda: bus.claims.next(agent="b"))
+
+
+async def test_a_claim_that_an_earlier_release_made_on_a_bare_file_name_can_be_freed(bus, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(resources, "normalised", str)
+        await bus.claims.acquire("src/a.py", agent="old")
+    await bus.claims.acquire("src/a.py", agent="new")
+
+    freed = await bus.claims.free("src/a.py", by="user:ada")
+
+    assert [row["resource"] for row in freed] == ["path:src/a.py", "src/a.py"]
+    assert (await bus.claims.list()).rows == []
 
 
 async def test_a_reviewed_item_that_touches_two_files_takes_eight_calls(bus, tools):

@@ -16,6 +16,7 @@ from acmi_bus.bus.coordination.claims.holdings import (
     EXPIRIES,
     FREED,
     Holding,
+    read_holdings,
     rival_subjects,
     subjects_of,
     was_taken_away,
@@ -262,11 +263,13 @@ class ResourceClaims(Capability):
         `by` is a person; by default the caller. With `holder`, a claim that has changed hands is left alone.
         """
         self._caller.check_person(by and ids.person(by, "by"), "free a claim that is not their own")
-        resource, person = resources.normalised(resource), ids.person(by or self._caller.person or "", "by")
+        named, person = resources.normalised(resource), ids.person(by or self._caller.person or "", "by")
 
         async def decide() -> Change[Sequence[ClaimRow]]:
-            snapshot = await self._search.rivals(resource, self._project(project))
-            live = [claim for claim in snapshot.value if claim.expires_at > snapshot.now_ms]
+            snapshot = await self._search.rivals(named, self._project(project))
+            # Release 0.1.0 took `src/a.py` for a plain name, and stored it as it was written.
+            as_written = [] if named == resource else await self._get(read_holdings([resource]), fresh=False)
+            live = [claim for claim in (*snapshot.value, *as_written) if claim.expires_at > snapshot.now_ms]
             live = [claim for claim in live if holder in (None, claim.holder)]
             changes = [claim.taken_away(snapshot, person) for claim in live]
             return replace(Change.join(changes), essential=True, result=[claim.row() for claim in live])
