@@ -31,6 +31,7 @@ HOSTS = (
 DOCUMENT_SLOTS = ("profile", "signals", "rollup:latest", "rollup:auto")
 LISTED_SLOTS = ("profile", "signals", "timeline")  # any of them puts an entity in its namespace's list
 SLOTS = (*DOCUMENT_SLOTS, "timeline", "spawns", "sessions", "active_context")
+DOCTOR_TENANT = "acmi-bus-doctor"  # holds only the test mail of `doctor`, so backups pass over it
 
 _USUAL_NAMESPACES = ("agent", "thread", "user", "work", "registry")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

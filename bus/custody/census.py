@@ -126,7 +126,7 @@ class Census:
                 for name in names:
                     tenant, rest = split_tenant(name, is_cluster=is_cluster)
                     role = role_of(rest)
-                    if role in (Role.SHORT_LIVED, Role.CREDENTIAL):
+                    if role in (Role.SHORT_LIVED, Role.CREDENTIAL) or tenant == ids.DOCTOR_TENANT:
                         continue
                     is_ours = role is not Role.UNRELATED and (tenant or not is_cluster)
                     if is_ours or matches(name, include):

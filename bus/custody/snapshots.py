@@ -28,6 +28,7 @@ from acmi_bus.bus.redis.safety import idle_info, server_facts
 from acmi_bus.bus.redis.settings import Settings
 from acmi_bus.bus.redis.topology import Embedded
 from acmi_bus.schemas.errors import BusError, InvalidArgument, StoreFull, Unavailable
+from acmi_bus.schemas.ids import DOCTOR_TENANT
 from acmi_bus.schemas.limits import MIB
 
 CHORE = "backup"
@@ -161,9 +162,9 @@ async def opened(engine: Engine, backup: Backup) -> AsyncIterator[Engine]:
 
 
 async def tenants_of(store: Store) -> set[str]:
-    """Those that have a log; "" for no tenant."""
+    """Those that have a log; "" for no tenant. That of `doctor` does not count."""
     names = [name async for page in scan(store, "", f"*{keys.LOG}") for name in page]
-    return {tenant for name in names if (tenant := keys.tenant_of_log(name)) is not None}
+    return {tenant for name in names if (tenant := keys.tenant_of_log(name)) is not None} - {DOCTOR_TENANT}
 
 
 @asynccontextmanager

@@ -24,8 +24,7 @@ from acmi_bus.cli.hosts.hook_table import our_hooks
 from acmi_bus.cli.hosts.installation import Installation
 from acmi_bus.cli.hosts.server_entry import Connection
 from acmi_bus.cli.output import backups_line
-
-TENANT = "acmi-bus-doctor"
+from acmi_bus.schemas.ids import DOCTOR_TENANT
 
 _START_TIMEOUT_S = 60
 _REPLY_TIMEOUT_S = 10
@@ -64,9 +63,9 @@ async def check_store(subject: str, settings: Settings, fix: str) -> list[Findin
     except BusError as error:
         return [store, Finding(subject, "mail", str(error), fix)]
     except TimeoutError:
-        rebuild = f"ACMI_TENANT_ID={TENANT} acmi-bus rebuild"
+        rebuild = f"ACMI_TENANT_ID={DOCTOR_TENANT} acmi-bus rebuild"
         return [store, Finding(subject, "mail", "a message was sent but did not arrive", rebuild)]
-    mail = Finding(subject, "mail", f"sent, received and acknowledged in the tenant {TENANT}")
+    mail = Finding(subject, "mail", f"sent, received and acknowledged in the tenant {DOCTOR_TENANT}")
     return [store, mail, *_check_upkeep(subject, status["upkeep"])]
 
 
@@ -92,7 +91,7 @@ def _look_at_room(settings: Settings) -> str:
 
 async def _send_mail(settings: Settings) -> None:
     reader = f"reader-{secrets.token_hex(4)}"  # two doctors at once must not take each other's mail
-    async with Bus.connect(settings=settings, tenant=TENANT, agent="doctor") as bus:
+    async with Bus.connect(settings=settings, tenant=DOCTOR_TENANT, agent="doctor") as bus:
         await bus.timeline.append("thread:doctor", summary=f"@{reader} can you hear me?")
         with anyio.fail_after(_REPLY_TIMEOUT_S + settings.timeout_s):
             async for message in bus.as_agent(reader).inbox(reader):
@@ -171,7 +170,7 @@ async def check_command(subject: str, installation: Installation, entry: Mapping
     if not shutil.which(program):
         return Finding(subject, "server", f"there is no command {program!r}", fix)
     inherited = {name: value for name, value in os.environ.items() if not server_entry.is_setting(name)}
-    environment = inherited | server_entry.settings_of(host, entry) | {"ACMI_TENANT_ID": TENANT}
+    environment = inherited | server_entry.settings_of(host, entry) | {"ACMI_TENANT_ID": DOCTOR_TENANT}
     environment.pop(settings_file.VARIABLE, None)
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         try:

@@ -17,6 +17,7 @@ from acmi_bus.bus.custody import unlogged
 from acmi_bus.bus.custody.backup_format import BackupWriter, Contents, Tenant
 from acmi_bus.bus.custody.pieces import Piece
 from acmi_bus.bus.redis import Store
+from acmi_bus.schemas.ids import DOCTOR_TENANT
 from support.processes import cli_json, eventually, run_cli
 from support.redis_server import RedisServer
 from support.stored_data import write_everything
@@ -432,3 +433,13 @@ async def test_the_commands_say_that_the_file_holds_secrets(bus, second_redis, t
     assert "of 2 tenants" in export.stdout and "holds secrets" in export.stderr
     restored = cli_json(env | {"ACMI_REDIS_URL": second_redis.url}, "import", tmp_path / "all.jsonl")
     assert restored["tenants"] == [None, "acme"] and lasting(there) == lasting(server.client)
+
+
+async def test_having_run_doctor_on_both_stores_does_not_stop_a_move(bus, new, second_redis, settings):
+    await post(bus, "kept")
+    for url in (settings.redis_url, second_redis.url):
+        async with Bus.connect(url, settings=settings, tenant=DOCTOR_TENANT) as doctor:
+            await post(doctor, "can you hear me?")
+
+    assert (await bus.custody.export(io.BytesIO())).left_out == []
+    assert (await restore(new, await whole(bus))) == await new.log.head() == 1

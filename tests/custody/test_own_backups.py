@@ -227,6 +227,7 @@ async def test_a_damaged_or_unknown_backup_changes_nothing(home):
     "harm", [("FLUSHALL",), ("DEL", "acme:acmi-bus:log"), ("XDEL", "acmi-bus:log", "1-0")]
 )
 async def test_backups_rotate_but_not_those_with_events_that_the_store_has_lost(home, harm):
+    await home.post("can you hear me?", tenant="acmi-bus-doctor")
     assert await home.back_up() is None
     await home.post("one", "two")
     await home.post("another's", tenant="acme")
