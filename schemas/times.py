@@ -12,6 +12,7 @@ LATEST_MS = 253_402_300_799_999  # the end of the year 9999
 _EPOCH_START = datetime(1970, 1, 1, tzinfo=UTC)
 _MS = timedelta(milliseconds=1)
 _UNIT_MS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 _SPAN = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([smhdw])")
 # 20260514 is a date, though as epoch milliseconds it would be five hours into 1970.
 _BASIC_DATE = re.compile(r"20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
@@ -48,6 +49,25 @@ def moment_ms(value: Moment, field: str, now_ms: int, *, forward: bool = False, 
             field=field,
         ) from None
     return min(max((parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH_START) // _MS, 0), LATEST_MS)
+
+
+def since_ms(value: Moment, now_ms: int) -> int:
+    """The start of a range, which may also be `today` or `yesterday`."""
+    return _day_ms(value, now_ms, 0) or moment_ms(value, "since", now_ms, words=", ".join(_DAYS_AGO))
+
+
+def until_ms(value: Moment, now_ms: int) -> int:
+    """The last millisecond of a range. `today` and `yesterday` include the whole day."""
+    next_day = _day_ms(value, now_ms, 1)
+    return next_day - 1 if next_day else moment_ms(value, "until", now_ms, words=", ".join(_DAYS_AGO))
+
+
+def _day_ms(value: Moment, now_ms: int, days_later: int) -> int | None:
+    """The midnight, in this machine's time zone, that begins a day which is named by a word."""
+    if (ago := _DAYS_AGO.get(str(value).strip().lower())) is None:
+        return None
+    day = datetime.fromtimestamp(now_ms / 1000) + timedelta(days=days_later - ago)
+    return int(day.replace(hour=0, minute=0, second=0, microsecond=0).timestamp() * 1000)
 
 
 def check_milliseconds(number: float, field: str, least: float = 1e9) -> None:

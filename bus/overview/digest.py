@@ -14,11 +14,11 @@ from acmi_bus.bus.coordination.work.board import STATES, Boards
 from acmi_bus.bus.core import Capability, Entries, Entry, Part
 from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.overview.log_reader import LogReader
-from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas import ids, limits, times
 from acmi_bus.schemas.events import ProfileWritten, SignalsWritten, TimelineAppended
 from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.people import Digest, DigestCounts, DigestRow, ProjectDigest
-from acmi_bus.schemas.times import Moment, moment_ms
+from acmi_bus.schemas.times import Moment
 from acmi_bus.schemas.values import check_count
 
 _SCANNED_EVENTS = 500_000
@@ -70,7 +70,7 @@ class Digests(Capability):
             await _add_pages(sections, "unfinished", partial(self._boards.page, unfinished)),
         ]
         now = await self._engine.views.current()
-        since_ms = moment_ms(since, "since", now.now_ms)
+        since_ms = times.since_ms(since, now.now_ms)
         start, head = await self._log.position_before(since_ms), now.mark.position
         if head - start > _SCANNED_EVENTS:
             start = head - _SCANNED_EVENTS

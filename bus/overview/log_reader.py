@@ -10,7 +10,8 @@ from acmi_bus.bus.core.log import BATCH_ENTRIES
 from acmi_bus.bus.core.projecting import keep_projected
 from acmi_bus.bus.overview.health import Health
 from acmi_bus.bus.state.search.index import SearchIndex
-from acmi_bus.schemas.times import Moment, moment_ms
+from acmi_bus.schemas import times
+from acmi_bus.schemas.times import Moment
 from acmi_bus.schemas.values import check_count, check_position
 
 _REMEMBERED_SLICES = 1_000
@@ -43,7 +44,7 @@ class LogReader(Health):
     async def position_before(self, moment: Moment) -> int:
         """The last position that is older than a time, or than a span such as "24h"; 0 if none is."""
         now = await self._engine.views.current()
-        at_ms, low, high = moment_ms(moment, "since", now.now_ms), 0, now.mark.position
+        at_ms, low, high = times.since_ms(moment, now.now_ms), 0, now.mark.position
         while low < high:
             middle = (low + high + 1) // 2
             found = await self._entries.at([middle])

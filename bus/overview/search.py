@@ -30,11 +30,11 @@ from acmi_bus.bus.state.search.words import (
     text_of,
     words_of,
 )
-from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas import ids, limits, times
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.search import Hit, HitType
-from acmi_bus.schemas.times import Moment, moment_ms
+from acmi_bus.schemas.times import Moment
 from acmi_bus.schemas.values import check_count
 
 TYPES: tuple[HitType, ...] = get_args(HitType)
@@ -149,8 +149,8 @@ class Search(Capability):
 
     def _wanted(self, words: Sequence[str], types: Collection[HitType], options: SearchOptions) -> _Wanted:
         now_ms, since, until = self._engine.views.now_ms(), options.get("since"), options.get("until")
-        low = float("-inf") if since is None else moment_ms(since, "since", now_ms)
-        high = float("inf") if until is None else moment_ms(until, "until", now_ms) + 1
+        low = float("-inf") if since is None else times.since_ms(since, now_ms)
+        high = float("inf") if until is None else times.until_ms(until, now_ms) + 1
         entities = _entities(options)
         passes = post_filter(self._caller, options.get("kind"), options.get("source"), options.get("tag"), [])
 

@@ -22,7 +22,7 @@ from acmi_bus.bus.state.scan import Row, Scan
 from acmi_bus.bus.state.search.distant import DistantPosts
 from acmi_bus.bus.state.search.words import post_filter, words_of
 from acmi_bus.bus.state.sorted_sets import size_of
-from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas import ids, limits, times
 from acmi_bus.schemas.coordination import PostNotes
 from acmi_bus.schemas.errors import InvalidArgument, NotFound, TooLarge
 from acmi_bus.schemas.events import Event, KeyDeleted, TimelineAppended, WorkSessionAdded
@@ -360,7 +360,7 @@ class Timelines(Capability):
         cursor: str | None = None,
     ) -> Scan:
         now_ms = self._engine.views.now_ms()
-        low = None if since is None else moment_ms(since, "since", now_ms)
+        low = None if since is None else times.since_ms(since, now_ms)
         # A fractional `ts` still falls within its millisecond.
-        high = None if until is None else math.nextafter(moment_ms(until, "until", now_ms) + 1, 0)
+        high = None if until is None else math.nextafter(times.until_ms(until, now_ms) + 1, 0)
         return Scan(self._handle, sources, reverse=reverse, since=low, until=high, cursor=cursor)

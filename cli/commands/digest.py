@@ -8,7 +8,9 @@ from acmi_bus.schemas import ids
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--since", default="24h", metavar="WHEN", help="a span or a time (default: 24h)")
+    parser.add_argument(
+        "--since", default="24h", metavar="WHEN", help="today, yesterday, a span or a time (default: 24h)"
+    )
     parser.add_argument("--project", help="only this project, and what has none (default: all)")
     parser.add_argument("-n", "--limit", type=int, default=20, help="rows in each section (default: 20)")
     add_json_flag(parser)

@@ -16,7 +16,7 @@ from acmi_bus.bus.redis.url import parse_url
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import BusError, InvalidArgument
 from acmi_bus.schemas.paging import decode_cursor, encode_cursor
-from acmi_bus.schemas.times import LATEST_MS, iso, moment_ms
+from acmi_bus.schemas.times import LATEST_MS, iso, moment_ms, since_ms, until_ms
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -227,3 +227,13 @@ def test_any_password_survives_a_url_once_encoded_and_is_never_shown_if_not(pass
     except InvalidArgument as error:
         shown = str(error)
     assert "secret" not in shown
+
+
+def test_today_and_yesterday_bound_a_range_by_local_days():
+    def local_ms(day, hour=0):
+        return int(datetime(2027, 1, day, hour).timestamp() * 1000)
+
+    now_ms = local_ms(15, 9)
+    assert [since_ms(word, now_ms) for word in ("Today", "yesterday")] == [local_ms(15), local_ms(14)]
+    assert [until_ms(word, now_ms) + 1 for word in ("today", "yesterday")] == [local_ms(16), local_ms(15)]
+    assert since_ms("2h", now_ms) == until_ms("2h", now_ms) == local_ms(15, 7)
