@@ -8,6 +8,7 @@ from acmi_bus.schemas.errors import InvalidArgument, quoted
 Moment = str | int | float | datetime
 
 LATEST_MS = 253_402_300_799_999  # the end of the year 9999
+DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 _EPOCH_START = datetime(1970, 1, 1, tzinfo=UTC)
 _MS = timedelta(milliseconds=1)
@@ -57,9 +58,11 @@ def since_ms(value: Moment, now_ms: int) -> int:
 
 
 def until_ms(value: Moment, now_ms: int) -> int:
-    """The last millisecond of a range. `today` and `yesterday` include the whole day."""
-    next_day = _day_ms(value, now_ms, 1)
-    return next_day - 1 if next_day else moment_ms(value, "until", now_ms, words=", ".join(_DAYS_AGO))
+    """The last millisecond of a range. `today`, `yesterday` and a date alone include the whole day."""
+    if next_day := _day_ms(value, now_ms, 1):
+        return next_day - 1
+    at_ms = moment_ms(value, "until", now_ms, words=", ".join(_DAYS_AGO))
+    return min(at_ms + _UNIT_MS["d"] - 1, LATEST_MS) if DATE.fullmatch(str(value).strip()) else at_ms
 
 
 def _day_ms(value: Moment, now_ms: int, days_later: int) -> int | None:

@@ -5,13 +5,12 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
 from acmi_bus.schemas.errors import InvalidArgument
-from acmi_bus.schemas.times import LATEST_MS, Moment, check_milliseconds, iso, moment_ms
+from acmi_bus.schemas.times import DATE, LATEST_MS, Moment, check_milliseconds, iso, moment_ms
 
 _COUNTS = {"couple of": 2, "few": 3} | {
     word: count
     for count, word in enumerate("two three four five six seven eight nine ten".split(), 2)  # noqa: SIM905
 }
-_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _PHRASE = re.compile(
     r"\b(?P<since>since )?(?:(?P<today>today|tonight|this (?:morning|afternoon|evening))"
     r"|(?P<yesterday>yesterday|last night)|(?P<which>this|(?<!the )last) (?P<calendar>week|month)"
@@ -95,5 +94,5 @@ def _bounds(moment: Moment, field: str, now_ms: int) -> Period:
         return named
     at_ms = moment_ms(moment, field, now_ms, words="today, yesterday, last week")
     check_milliseconds(at_ms, field)  # a memory's own `createdAt` is in seconds
-    is_day = isinstance(moment, str) and _DAY.fullmatch(moment)
+    is_day = isinstance(moment, str) and DATE.fullmatch(moment)
     return Period(at_ms, at_ms + 60_000 * _UNIT_MINUTES["day"] - 1 if is_day else at_ms)

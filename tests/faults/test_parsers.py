@@ -237,3 +237,9 @@ def test_today_and_yesterday_bound_a_range_by_local_days():
     assert [since_ms(word, now_ms) for word in ("Today", "yesterday")] == [local_ms(15), local_ms(14)]
     assert [until_ms(word, now_ms) + 1 for word in ("today", "yesterday")] == [local_ms(16), local_ms(15)]
     assert since_ms("2h", now_ms) == until_ms("2h", now_ms) == local_ms(15, 7)
+
+
+def test_until_a_date_includes_that_day():
+    assert iso(since_ms("2027-01-07", NOW_MS)) == "2027-01-07T00:00:00.000Z"
+    assert iso(until_ms("2027-01-07", NOW_MS)) == "2027-01-07T23:59:59.999Z"
+    assert iso(until_ms("2027-01-07T00:00", NOW_MS)) == "2027-01-07T00:00:00.000Z"
