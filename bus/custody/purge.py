@@ -30,10 +30,13 @@ class Purge:
     keys: dict[str, int] = field(default_factory=dict)  # events of each; the 1,000 that have most
     set_aside: int = 0
     left_to_do: list[str] = field(default_factory=list)  # where copies remain that we cannot reach
+    only_copies: list[str] = field(default_factory=list)  # in a preview: backups with events the store lacks
 
 
 async def preview(engine: Engine, report: OnProgress) -> Purge:
-    return await _survey(engine, await Deletions.of(engine, report), report)
+    found = await _survey(engine, await Deletions.of(engine, report), report)
+    found.only_copies = [backup.name for backup in await snapshots.not_superseded(engine)]
+    return found
 
 
 async def purge(space: Workspace) -> Purge:

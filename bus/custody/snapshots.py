@@ -97,6 +97,14 @@ async def superseded(engine: Engine) -> list[Backup]:
     return []
 
 
+async def not_superseded(engine: Engine) -> list[Backup]:
+    """The backups that may be the only copy of events which the store has lost."""
+    if not isinstance(topology := engine.store.topology, Embedded):
+        return []
+    covered = await superseded(engine)
+    return [backup for backup in topology.server.backups.all() if backup not in covered]
+
+
 def are_replaced(engine: Engine, floors: Mapping[str, int], job: str) -> bool:
     """Whether a job that erased up to these positions has already reached the backups, or there are none."""
     if not isinstance(topology := engine.store.topology, Embedded):

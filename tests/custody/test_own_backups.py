@@ -241,6 +241,7 @@ async def test_backups_rotate_but_not_those_with_events_that_the_store_has_lost(
     assert (home.backups()[0], home.backups()[-1]) == (made[-1], good.name)
     async with home.bus(tenant="acme") as bus:
         assert (await bus.log.status())["upkeep"]["backups_ahead"] == ([] if "XDEL" in harm else [good.name])
+        assert (await bus.custody.preview_purge()).only_copies == [good.name]
     home.restore(good.name)
     assert (await home.posts(), await home.posts(tenant="acme")) == (["one", "two"], ["another's"])
 
