@@ -1,3 +1,5 @@
+import argparse
+import importlib
 import re
 import runpy
 import subprocess
@@ -63,3 +65,25 @@ def test_every_command_and_setting_is_listed():
     ]
     settings = {name for source in sources for name in re.findall(r'"(ACMI_[A-Z_]*[A-Z])"', source)}
     assert [name for name in [*COMMANDS, *settings] if f"`{name}`" not in listed] == []
+
+
+def options_of(parser):
+    for action in parser._actions:
+        yield from action.option_strings
+        for inner in action.choices.values() if isinstance(action.choices, dict) else ():
+            if isinstance(inner, argparse.ArgumentParser):
+                yield from options_of(inner)
+
+
+def test_every_option_that_a_page_gives_a_command_exists():
+    unknown = []
+    for name in COMMANDS:
+        parser = argparse.ArgumentParser()
+        module = "import_" if name == "import" else name
+        importlib.import_module(f"acmi_bus.cli.commands.{module}").configure(parser)
+        known = set(options_of(parser))
+        for page in PAGES:
+            for words in re.findall(rf"(?:acmi-bus |`){name} ([^`|#\n]*)", page.read_text("utf-8")):
+                given = re.findall(r"(?<!\S)--[\w-]+", words.partition(" -- ")[0])
+                unknown += [(page.name, name, option) for option in given if option not in known]
+    assert unknown == []
