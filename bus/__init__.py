@@ -1,12 +1,9 @@
 """The acmi-bus SDK: every name that a program needs, and every type that a method returns."""
 
-from acmi_bus.bus.access.tokens import NewToken, Token
-from acmi_bus.bus.blocking import BlockingBus
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from acmi_bus.bus.client import Bus
-from acmi_bus.bus.consumers.consumers import ConsumerOptions, ConsumerStatus
-from acmi_bus.bus.consumers.notifiers import Notifier
-from acmi_bus.bus.consumers.progress import Parked
-from acmi_bus.bus.consumers.webhooks import Webhook
 from acmi_bus.bus.coordination.claims.results import Candidate, Claim, Released
 from acmi_bus.bus.coordination.runs.attempts import Ended, Ending
 from acmi_bus.bus.coordination.runs.mail import TakenMail
@@ -20,17 +17,6 @@ from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.lease import renewing
 from acmi_bus.bus.core.listener import Watch
 from acmi_bus.bus.core.outages import outlast_outages
-from acmi_bus.bus.custody.archiving import Archived
-from acmi_bus.bus.custody.backup import Exported
-from acmi_bus.bus.custody.bridge.bridge import BridgeStatus
-from acmi_bus.bus.custody.forgetting.job import Forgetting
-from acmi_bus.bus.custody.migration import Migration, Note
-from acmi_bus.bus.custody.purge import Purge
-from acmi_bus.bus.custody.reconciliation import Comparison, Difference
-from acmi_bus.bus.custody.restoration import Imported
-from acmi_bus.bus.custody.retention import RetentionPolicy, RetentionRun
-from acmi_bus.bus.custody.snapshots import restore_backup
-from acmi_bus.bus.custody.writing_off import WrittenOff
 from acmi_bus.bus.mail.inbox import Inbox, Mail, Message, Order
 from acmi_bus.bus.mail.subscriptions import Membership
 from acmi_bus.bus.memory.adapting import Suppressed
@@ -53,7 +39,6 @@ from acmi_bus.bus.state.documents import Profiles, Signals, Versioned, Written
 from acmi_bus.bus.state.keyspace import Deleted, Stored
 from acmi_bus.bus.state.posts import StoredPost, event_of
 from acmi_bus.bus.state.timelines import Merged, Posted
-from acmi_bus.bus.tenants import Tenants
 from acmi_bus.schemas.coordination import (
     AgentRow,
     BoardRow,
@@ -115,3 +100,20 @@ from acmi_bus.schemas.views import (
     TimelineEvent,
     Upkeep,
 )
+
+if TYPE_CHECKING:
+    from acmi_bus.bus.lazy_exports import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name == "__all__":
+            return [each for each in __dir__() if each[0] != "_"]
+        if name[0] != "_" and name in (exports := _lazy_exports()):
+            return exports[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted(globals() | _lazy_exports())
+
+    def _lazy_exports():
+        return vars(import_module("acmi_bus.bus.lazy_exports"))

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import getpass
+import pkgutil
 import secrets
 import tempfile
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import anyio.to_thread
 
-from acmi_bus.bus.access.tokens import Tokens
-from acmi_bus.bus.access.verifier import Verifier
-from acmi_bus.bus.consumers.consumers import Consumers
-from acmi_bus.bus.consumers.notifiers import Notifiers
-from acmi_bus.bus.consumers.webhooks import Webhooks
 from acmi_bus.bus.coordination.people import People
 from acmi_bus.bus.coordination.projects import Projects
 from acmi_bus.bus.coordination.runs.runs import Runs
@@ -26,9 +23,6 @@ from acmi_bus.bus.coordination.work.claims import Claims
 from acmi_bus.bus.coordination.work.work import Work
 from acmi_bus.bus.core import Engine, Handle, Part, WriteOptions
 from acmi_bus.bus.core.caller import Caller
-from acmi_bus.bus.custody.bridge.bridge import Bridge
-from acmi_bus.bus.custody.custody import Custody
-from acmi_bus.bus.custody.retention import Retention
 from acmi_bus.bus.mail.inbox import Inbox
 from acmi_bus.bus.mail.subscriptions import Subscriptions
 from acmi_bus.bus.memory.memories import Memories
@@ -50,6 +44,31 @@ from acmi_bus.bus.state.registry_entries import RegistryEntries
 from acmi_bus.bus.state.timelines import Timelines
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import InvalidArgument, NotFound, quoted
+
+if TYPE_CHECKING:
+    from acmi_bus.bus.access.tokens import Tokens
+    from acmi_bus.bus.access.verifier import Verifier
+    from acmi_bus.bus.consumers.consumers import Consumers
+    from acmi_bus.bus.consumers.notifiers import Notifiers
+    from acmi_bus.bus.consumers.webhooks import Webhooks
+    from acmi_bus.bus.custody.bridge.bridge import Bridge
+    from acmi_bus.bus.custody.custody import Custody
+    from acmi_bus.bus.custody.retention import Retention
+
+
+class _LazyPart(Part[Any]):
+    """Its module is imported on first use, so that a process which never needs it starts sooner."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    @cached_property
+    def build(self) -> Any:  # type: ignore[override]
+        return pkgutil.resolve_name(self._path)
+
+    @property
+    def __doc__(self) -> Any:  # type: ignore[override]
+        return self.build.__doc__
 
 
 def _login() -> str:
@@ -83,15 +102,15 @@ class Bus:
     history = Part(History)
     memory = Part(Memories)
     log = Part(LogReader)
-    consumers = Part(Consumers)
-    webhooks = Part(Webhooks)
-    notifiers = Part(Notifiers)
-    tokens = Part(Tokens)
-    verifier = Part(Verifier)
+    consumers: Part[Consumers] = _LazyPart("acmi_bus.bus.consumers.consumers:Consumers")
+    webhooks: Part[Webhooks] = _LazyPart("acmi_bus.bus.consumers.webhooks:Webhooks")
+    notifiers: Part[Notifiers] = _LazyPart("acmi_bus.bus.consumers.notifiers:Notifiers")
+    tokens: Part[Tokens] = _LazyPart("acmi_bus.bus.access.tokens:Tokens")
+    verifier: Part[Verifier] = _LazyPart("acmi_bus.bus.access.verifier:Verifier")
     measures = Part(Measures)
-    custody = Part(Custody)
-    retention = Part(Retention)
-    bridge = Part(Bridge)
+    custody: Part[Custody] = _LazyPart("acmi_bus.bus.custody.custody:Custody")
+    retention: Part[Retention] = _LazyPart("acmi_bus.bus.custody.retention:Retention")
+    bridge: Part[Bridge] = _LazyPart("acmi_bus.bus.custody.bridge.bridge:Bridge")
     _search = Part(Search)
 
     def __init__(self, handle: Handle, *, is_owner: bool) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from acmi_bus.cli.hosts import settings_file
+from acmi_bus.cli.imports import without_collection
 
 COMMANDS = {
     "mcp": "serve one MCP host over stdio",
@@ -110,9 +111,9 @@ def dispatch(words: list[str]) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words[:1] == [name]:
-            module = importlib.import_module(
-                f"acmi_bus.cli.commands.{'import_' if name == 'import' else name}"
-            )
+            module_name = "import_" if name == "import" else name
+            with without_collection():
+                module = importlib.import_module(f"acmi_bus.cli.commands.{module_name}")
             module.configure(command)
             if name in ("mcp", "hook"):
                 command.add_argument("--settings", metavar="FILE", help="a JSON file of further settings")

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-# At the default, the collector walks the imported modules, and each batch of events, many times.
+# At the default, the collector walks each batch of events many times.
 _OBJECTS_PER_COLLECTION = 20_000
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, get_args
 
 import anyio.to_thread
 
-from acmi_bus.bus import Bus, InvalidArgument, Notifier, telemetry
+from acmi_bus.bus import Bus, Caller, InvalidArgument, Notifier, telemetry
 from acmi_bus.bus.consumers.delivery import DeliveryFailed
 from acmi_bus.bus.consumers.notifiers import Alert, Reason
 from acmi_bus.schemas import ids
@@ -75,7 +75,7 @@ def send(service: NotifyBase, title: str, body: str) -> None:
         )
 
 
-async def send_notifications(bus: Bus, console_url: str | None) -> None:
+async def send_notifications(bus: Bus, console_url: str | None = None) -> None:
     """`console_url` is that of this process's console, if it has one."""
 
     def tell(notifier: Notifier, alerts: Sequence[Alert]) -> None:
@@ -93,7 +93,8 @@ async def send_notifications(bus: Bus, console_url: str | None) -> None:
             telemetry.record("delivery_failure", ("notification",))
             raise
 
-    await bus.notifiers.run(deliver)
+    # ACMI_AGENT_ID may be set for this process, but it is not the agent that sends.
+    await bus.as_caller(Caller()).notifiers.run(deliver)
 
 
 def _title(alerts: Sequence[Alert]) -> str:

@@ -1,80 +1,39 @@
-"""Runs every worker of one tenant, and restarts whichever fails."""
+"""Runs every worker of one tenant."""
 
-import asyncio
 import importlib.util
 import logging
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
 
-from acmi_bus.bus import Bus, Caller, InvalidArgument, Settings, outlast_outages, telemetry
+from acmi_bus.bus import Bus, InvalidArgument, Settings
 from acmi_bus.bus.consumers import notion_state
 from acmi_bus.bus.consumers.destinations import REGISTRY_CHANGED
 from acmi_bus.workers.bridge import run_bridge
-from acmi_bus.workers.jobs import escalate, retain, sweep_alone
+from acmi_bus.workers.jobs import escalate, retain
 from acmi_bus.workers.notifications import send_notifications
 from acmi_bus.workers.notion.settings import NotionSettings
+from acmi_bus.workers.supervision import supervise
 
 logger = logging.getLogger(__name__)
 
-Worker = Callable[[Bus], Awaitable[None]]
 
-_AFTER_A_BUG_S = 60
 _REPORT_EVERY_S = 10
-_LOOK_EVERY_S = 1
-_LOOK_ANYWAY_S = 300
 
 
 async def run_workers(bus: Bus, console_url: str | None = None) -> None:
     """Until cancelled. A worker that returns has nothing to do under these settings."""
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_supervise, "projector", lambda bus: bus.log.project(), bus)
-        tasks.start_soon(_supervise, "search index", lambda bus: bus.log.index(), bus)
-        tasks.start_soon(_supervise, "escalations", escalate, bus)
-        tasks.start_soon(_supervise, "retention", retain, bus)
-        tasks.start_soon(_supervise, "bridge", run_bridge, bus)
-        tasks.start_soon(_supervise, "webhooks", run_webhooks, bus)
-        tasks.start_soon(_supervise, "notion", run_notion_mirror, bus)
-        tasks.start_soon(_supervise, "notifications", partial(_notify, console_url=console_url), bus)
-
-
-async def stand_in_for_worker(bus: Bus, called: asyncio.Event) -> None:
-    """In a window's server, which sets `called` at each tool call: people are told though no worker runs.
-
-    Until there is a notifier it looks for one only after a call, and seldom unless it has seen the log grow.
-    """
-
-    async def work(bus: Bus) -> None:
-        head, due_s = None, 0.0
-        while await called.wait():
-            called.clear()
-            await anyio.sleep(_LOOK_EVERY_S)
-            if head != bus.log.last_seen_head or anyio.current_time() >= due_s:
-                head, due_s = bus.log.last_seen_head, anyio.current_time() + _LOOK_ANYWAY_S
-                if await bus.notifiers.list():
-                    break
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_supervise, "escalations", sweep_alone, bus)
-            tasks.start_soon(_supervise, "notifications", _notify, bus)
-
-    await _supervise("notifications", work, bus.as_caller(Caller()))
-
-
-async def _notify(bus: Bus, console_url: str | None = None) -> None:
-    # ACMI_AGENT_ID may be set for this process, but it is not the agent that sends.
-    await send_notifications(bus.as_caller(Caller()), console_url)
-
-
-async def _supervise(name: str, worker: Worker, bus: Bus) -> None:
-    """An outage is waited out. Anything else is reported, and the other workers go on."""
-    while True:
-        try:
-            return await outlast_outages(f"worker {name}", partial(worker, bus))
-        except Exception:
-            telemetry.record("worker_failure", (name,))
-            logger.exception("worker %s failed, and starts again in %d s", name, _AFTER_A_BUG_S)
-        await anyio.sleep(_AFTER_A_BUG_S)
+        tasks.start_soon(supervise, "projector", lambda bus: bus.log.project(), bus)
+        tasks.start_soon(supervise, "search index", lambda bus: bus.log.index(), bus)
+        tasks.start_soon(supervise, "escalations", escalate, bus)
+        tasks.start_soon(supervise, "retention", retain, bus)
+        tasks.start_soon(supervise, "bridge", run_bridge, bus)
+        tasks.start_soon(supervise, "webhooks", run_webhooks, bus)
+        tasks.start_soon(supervise, "notion", run_notion_mirror, bus)
+        tasks.start_soon(
+            supervise, "notifications", partial(send_notifications, console_url=console_url), bus
+        )
 
 
 async def run_webhooks(bus: Bus) -> None:

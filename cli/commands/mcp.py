@@ -1,17 +1,15 @@
 import argparse
 import asyncio
-import gc
 import os
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from acmi_bus.bus import Bus, Settings
 from acmi_bus.cli.hosts.catalog import HOSTS
-from acmi_bus.cli.hosts.server_entry import checked_url
+from acmi_bus.cli.imports import without_collection
 from acmi_bus.mcp_server.window.repository import plain_folder, repository_of
-from acmi_bus.schemas import ids
+
+# These start a server in the folder that the user works in. An editor or a desktop app may start it anywhere.
+_STARTED_IN_WORKING_FOLDER = ("claude-code", "codex", "gemini", "copilot", "opencode", "mcp")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,21 +23,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> None:
-    # These take a second to import, and `--help` need not wait. They leave next to no garbage.
-    gc.disable()
-    # The MCP SDK defines hundreds of models, of which a session uses a few. This builds each on first use.
-    BaseModel.model_config["defer_build"] = True
-    from acmi_bus.mcp_server.brief import is_brief
-    from acmi_bus.mcp_server.stdio import serve_stdio
-    from acmi_bus.mcp_server.window.window import Launch, is_on
-    from acmi_bus.workers.runner import stand_in_for_worker
+    with without_collection():  # these take most of a second, and `--help` need not wait
+        from pydantic import BaseModel
+
+        # The MCP SDK defines hundreds of models, of which a session uses a few. This builds each when used.
+        BaseModel.model_config["defer_build"] = True
+        from acmi_bus.bus import Bus, Settings
+        from acmi_bus.mcp_server.brief import is_brief
+        from acmi_bus.mcp_server.stdio import serve_stdio
+        from acmi_bus.mcp_server.window.window import Launch, is_on
+        from acmi_bus.schemas import ids
+        from acmi_bus.workers.stand_in import stand_in_for_worker
 
     settings, token = Settings.from_env(), os.environ.get("ACMI_TOKEN", "").strip() if args.url else ""
     launch = Launch(settings.home, project=settings.project, is_brief=is_brief())
     if name := args.host or (args.agent and "mcp"):
-        folder = Path.cwd()
-        # An editor or a desktop app may start us anywhere, so there only a repository counts.
-        is_chosen = name in ("claude-code", "codex", "gemini", "copilot", "opencode", "mcp")
+        folder, is_chosen = Path.cwd(), name in _STARTED_IN_WORKING_FOLDER
         launch = replace(
             launch,
             host=name,
@@ -48,9 +47,8 @@ async def run(args: argparse.Namespace) -> None:
             repository=repository_of(folder) or (plain_folder(folder) if is_chosen else None),
             keeps_last_words=is_on("ACMI_LAST_WORDS"),
         )
-    gc.freeze()  # the collector need never walk the imported modules again
-    gc.enable()
     if args.url:
+        from acmi_bus.cli.hosts.server_entry import checked_url
         from acmi_bus.mcp_server.window.link import ServerLink
         from acmi_bus.mcp_server.window.relay import relay
 

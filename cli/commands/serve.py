@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 from acmi_bus.bus import Bus
+from acmi_bus.cli.imports import without_collection
 from acmi_bus.mcp_server.http.rate_limiter import REQUESTS_PER_SECOND
 
 
@@ -38,14 +39,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace) -> None:
     # These take a second to import; `--help` need not wait.
-    from acmi_bus.console.routes import routes as console_routes
-    from acmi_bus.mcp_server.http.addresses import Addresses, listening
-    from acmi_bus.mcp_server.http.service import serve_http
-    from acmi_bus.workers.metrics import routes as metrics_routes
-    from acmi_bus.workers.runner import run_workers
+    with without_collection():
+        from acmi_bus.console.routes import routes as console_routes
+        from acmi_bus.mcp_server.http.addresses import Addresses, listening
+        from acmi_bus.mcp_server.http.service import serve_http
+        from acmi_bus.workers.metrics import routes as metrics_routes
+        from acmi_bus.workers.runner import run_workers
 
-    gc.freeze()  # the collector need never walk the imported modules again
-    gc.set_threshold(50_000)  # nor walk a thousand waiting requests over and over while it answers them
+    gc.set_threshold(50_000)  # or a broadcast to a thousand waiting requests walks them many times
     with listening(args.host, args.port) as sockets:
         addresses = Addresses(sockets, args.public_url, args.allow_origin)
         work = partial(run_workers, console_url=addresses.public_url or addresses.url)

@@ -13,7 +13,7 @@ from acmi_bus.bus.core import projecting
 from acmi_bus.bus.redis import Store
 from acmi_bus.bus.redis.store import pack
 from acmi_bus.schemas import limits
-from acmi_bus.workers import runner
+from acmi_bus.workers import stand_in
 from support.background import in_background
 from support.mcp_client import in_process_tools
 from support.processes import eventually
@@ -195,7 +195,7 @@ async def test_a_post_beside_old_programs_is_shown_without_a_read(meter, bus, co
 
 
 async def test_a_window_looks_for_a_notifier_only_when_the_log_has_grown(meter, coder, monkeypatch):
-    monkeypatch.setattr(runner, "_LOOK_EVERY_S", 0)
+    monkeypatch.setattr(stand_in, "_LOOK_EVERY_S", 0)
     called = asyncio.Event()
 
     async def looks_after(call):
@@ -204,7 +204,7 @@ async def test_a_window_looks_for_a_notifier_only_when_the_log_has_grown(meter, 
         await meter.settled()
         return sum(request[:2] == ("HGETALL", "acmi-bus:notifiers") for request in meter.requests)
 
-    async with in_background(runner.stand_in_for_worker(coder, called)):
+    async with in_background(stand_in.stand_in_for_worker(coder, called)):
         assert [await looks_after(coder.entities.get(THREAD)) for _ in range(3)] == [1, 1, 1]
         assert await looks_after(post(coder)) == 2
         assert await looks_after(meter.pause(600)) == 3

@@ -15,7 +15,14 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    [__name__, "uvloop", "acmi_bus.cli.dispatch", "acmi_bus.mcp_server.stdio", "acmi_bus.workers.runner"]
+    [
+        __name__,
+        "uvloop",
+        "acmi_bus.bus.lazy_exports",
+        "acmi_bus.cli.dispatch",
+        "acmi_bus.mcp_server.stdio",
+        "acmi_bus.workers.runner",
+    ]
 )
 
 
