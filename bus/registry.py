@@ -3,9 +3,9 @@
 from acmi_bus.bus.coordination import answers, group_mail, handoffs, presence, projects, window_names
 from acmi_bus.bus.coordination.claims import fences, holdings, lapses
 from acmi_bus.bus.coordination.work import news, projection, status_rule, work
+from acmi_bus.bus.core import Engine
 from acmi_bus.bus.core.projection import FANOUT, VIEWS, Group
 from acmi_bus.bus.core.registry import Registry
-from acmi_bus.bus.custody import reconciliation
 from acmi_bus.bus.custody.forgetting.projection import forgotten_members, with_outlines
 from acmi_bus.bus.legacy import adoption, layout
 from acmi_bus.bus.mail import fanout, subscriptions
@@ -47,6 +47,13 @@ _VIEWS = [
 ]
 _OF_CONTENT = [timelines.timelines, adoption.adopted_members, sessions.spawns]  # they get no forgotten event
 
+
+async def _upgrade(engine: Engine) -> None:
+    from acmi_bus.bus.custody import reconciliation  # few processes ever need it
+
+    await reconciliation.upgrade(engine)
+
+
 REGISTRY = Registry(
     groups=[
         Group(VIEWS, version=3, projections=with_outlines(_VIEWS, but=_OF_CONTENT)),
@@ -68,5 +75,5 @@ REGISTRY = Registry(
         group_mail.GroupAddresses,
     ],
     store_check=layout.LayoutCheck,
-    upgrade=reconciliation.upgrade,
+    upgrade=_upgrade,
 )
