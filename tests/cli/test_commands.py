@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 
 import pytest
 
@@ -76,3 +77,11 @@ def test_the_operator_writes_the_registry(env):
     assert cli_json(env, "registry", "list") == {"ids": ["policy"]}
     run_cli(env, "registry", "delete", "policy")
     assert cli_json(env, "registry", "get", "policy") is None
+
+
+def test_a_post_does_not_import_what_only_operators_and_workers_use(env):
+    program = "import sys; from acmi_bus.cli.main import main; main(['post', 't', 'hi']); print(*sys.modules)"
+    ran = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True, check=True)
+    unwanted = {"mcp", "acmi_bus.bus.lazy_exports", "acmi_bus.bus.custody.custody", "acmi_bus.bus.access"}
+    assert ran.stdout.startswith("Posted")
+    assert unwanted & set(ran.stdout.split()) == set()

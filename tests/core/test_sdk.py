@@ -261,3 +261,10 @@ def test_a_command_names_its_option(env, words, option):
         [sys.executable, "-m", "acmi_bus.cli", *words], env=env, capture_output=True, text=True
     )
     assert (run.returncode, run.stderr.split(": ")[1]) == (2, option)
+
+
+def test_names_that_are_imported_on_first_use_are_listed_too():
+    names = {}
+    exec("from acmi_bus.bus import *", names)
+    assert {"Bus", "BlockingBus", "Token"} <= names.keys() & set(dir(sdk))
+    assert not hasattr(sdk, "Missing")
