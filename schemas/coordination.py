@@ -33,6 +33,8 @@ class ClaimEvent(Event):
 class ClaimAcquired(ClaimEvent, type="claim.acquired"):
     """An agent was granted a resource. The event's position and stamp are the claim's fence."""
 
+    is_awaited: ClassVar[bool] = False  # those who wait are woken by a claim's end
+
     ttl_ms: int
     work: str | None = None  # of a path: the item with whose claim it is renewed, and ends
     job: str | None = None  # the runner, or the command that a runner started, which took it

@@ -392,3 +392,22 @@ async def test_acquiring_an_item_that_another_process_has_just_finished_says_so(
     async with Bus.connect(settings=settings) as other:
         await other.signals.update("work:b", {"status": "done"})
         assert (await bus.claims.acquire("work:b", agent="coder")).warning == "b is done"
+
+
+async def test_many_claims_at_once_look_for_a_misspelling_only_if_there_is_one_and_only_once(bus, server):
+    def samples():
+        return server.client.info("commandstats").get("cmdstat_srandmember", {}).get("calls", 0)
+
+    def acquire_all(stem):
+        return asyncio.gather(*(bus.claims.acquire(f"work:{stem}{n}", agent="coder") for n in range(20)))
+
+    await bus.work.create("first", {})
+    await bus.claims.acquire("work:first", agent="coder")
+    bus._handle.engine.log.on_append = lambda *_: None  # so that the views lag
+    await bus.work.plan([{"id": f"new{n}"} for n in range(20)])
+    before = samples()
+
+    assert all(claim and claim.warning is None for claim in await acquire_all("new"))
+    assert samples() == before
+    assert all("did you mean 'new" in claim.warning for claim in await acquire_all("neww"))
+    assert samples() - before < 10

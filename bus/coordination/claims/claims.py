@@ -85,17 +85,13 @@ class ResourceClaims(Capability):
         event = ClaimAcquired(resource=resource, project=project, holder=agent, ttl_ms=ttl_ms, job=job)
         subjects = subjects_of(resource, project)
 
-        def grant(basis: KnownFree, warning: str | None, *conditions: Condition) -> Change[_Grant | Claim]:
-            unrivalled = Condition(basis.mark, rival_subjects(resource, project))
-            return Change(
-                [event], [unrivalled, *conditions], subjects, author=agent, result=_Grant(basis, warning)
-            )
+        def grant(basis: KnownFree, warning: str | None = None) -> Change[_Grant | Claim]:
+            unrivalled = Condition(basis.mark, basis.subjects or rival_subjects(resource, project))
+            return Change([event], [unrivalled], subjects, author=agent, result=_Grant(basis, warning))
 
         async def guess() -> Change[_Grant | Claim] | None:
-            if (basis := await self._free.find(resource, project)) is None:
-                return None
-            checked = await self._guess_claimable(resource)
-            return None if checked is None else grant(basis, checked.result, *checked.conditions)
+            basis = await self._guess_free(resource, project)
+            return None if basis is None else grant(basis)
 
         async def decide() -> Change[_Grant | Claim]:
             warning = await self._check_claimable(resource)
@@ -378,9 +374,9 @@ class ResourceClaims(Capability):
         """For a subclass that knows a kind of resource. Returns a warning."""
         return None
 
-    async def _guess_claimable(self, resource: str) -> Change[str] | None:
-        """The same from views that may lag, with the conditions that make it true; None if in doubt."""
-        return Change([])
+    async def _guess_free(self, resource: str, project: str | None) -> KnownFree | None:
+        """From views that may lag. None unless the resource seems free, and in need of no warning."""
+        return await self._free.find(resource, project)
 
     async def _after_failure(self) -> None:
         """For a subclass: called when a release has said that an attempt failed."""

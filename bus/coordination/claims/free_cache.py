@@ -5,6 +5,7 @@ names. So it may rest on older views, together with what this process has itself
 """
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from acmi_bus.bus.coordination.claims import resources
@@ -23,6 +24,7 @@ class KnownFree(NamedTuple):
     seen: int
     mark: Mark
     grants: tuple[tuple[int, str], ...] = ()
+    subjects: Sequence[str] = ()  # what must not move after `mark`, if that is more than the rival claims
 
 
 class _Recent:

@@ -7,13 +7,14 @@ from typing import Unpack
 
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.claims import ResourceClaims, checked_ttl_ms, refusing
+from acmi_bus.bus.coordination.claims.free_cache import KnownFree
 from acmi_bus.bus.coordination.claims.holdings import Holding, rival_subjects, subject_of, subjects_of
 from acmi_bus.bus.coordination.claims.results import Candidate, Claim, granted_by, refused
 from acmi_bus.bus.coordination.work.board import STATES, Boards, explained
 from acmi_bus.bus.coordination.work.briefs import Briefs
 from acmi_bus.bus.coordination.work.items import NO_PROJECT, read_item, word
 from acmi_bus.bus.coordination.work.news import WorkNews
-from acmi_bus.bus.coordination.work.queue import DUE_TIMES, Pick, WorkQueue
+from acmi_bus.bus.coordination.work.queue import DUE_TIMES, Pick, WorkQueue, readiness_subjects
 from acmi_bus.bus.coordination.work.statuses import FAILED, FINISHED
 from acmi_bus.bus.core import Change, Handle, Part, WriteOptions
 from acmi_bus.schemas import ids
@@ -182,15 +183,14 @@ class Claims(ResourceClaims):
             explained(row) if row["state"] in ("blocked", "waiting", "failed", "done", "cancelled") else None
         )
 
-    async def _guess_claimable(self, resource: str) -> Change[str] | None:
+    async def _guess_free(self, resource: str, project: str | None) -> KnownFree | None:
         if not (work_id := resources.work_id(resource)):
-            return Change([])
-        pick = await self._queue.as_last_seen(work_id)
-        if pick is None or work_id != work_id.strip() or (pick.item.exists and pick.item.state != "ready"):
+            return await super()._guess_free(resource, project)
+        # A ready item has no holder, so one read says both. An item that seems absent may only be new.
+        seen = await self._read(read_item(work_id), fresh=False)
+        if seen.value.state != "ready":
             return None
-        return Change(
-            [], [pick.still_ready], result=None if pick.item.exists else await self._queue.misspelt(work_id)
-        )
+        return KnownFree(seen.mark.position, seen.mark, subjects=readiness_subjects(work_id, seen.value))
 
     async def _after_failure(self) -> None:
         await self._news.announce()

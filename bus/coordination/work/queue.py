@@ -26,7 +26,7 @@ from acmi_bus.bus.coordination.work.items import (
 from acmi_bus.bus.coordination.work.statuses import PRIORITIES
 from acmi_bus.bus.core import Capability, Change, Condition, Engine, Part
 from acmi_bus.bus.core.indexes import IndexRow, first_number, padded, rows_between, rows_under
-from acmi_bus.bus.legacy.adoption import Adoption, DocumentState, document_state
+from acmi_bus.bus.legacy.adoption import Adoption, document_state
 from acmi_bus.bus.mail.notices import Notices
 from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import ids, limits
@@ -35,6 +35,8 @@ from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
 
 DUE_TIMES = each(map(first_number, (EXPIRIES, WAITING)))  # nothing announces these, so a waiter must look
 
+# One object, so that concurrent callers share its reply. A sample for each would block Redis.
+_SOME_IDS = reads.names("SRANDMEMBER", ids.list_key("work"), limits.PAGE_ROWS).or_else(())
 _UNKNOWN, _NONE = -1, len(PRIORITIES)  # as priorities: before every item's, and after
 _CANDIDATES = 4
 _PROMOTED_PER_WRITE = 500
@@ -100,13 +102,10 @@ def _choices(engine: Engine) -> dict[object, str]:
     return {}
 
 
-def _readiness_subjects(work_id: str, item: Item) -> list[str]:
+def readiness_subjects(work_id: str, item: Item) -> list[str]:
+    """While none of these moves, a ready item stays ready."""
     documents = [key for name in (work_id, *item.depends_on) for key in document_keys(name)]
     return [subject_of(resources.WORK + work_id), _dependencies_subject(work_id), *documents]
-
-
-def _with_documents(work_id: str) -> Read[tuple[Item, list[DocumentState]]]:
-    return together(read_item(work_id), each(map(document_state, document_keys(work_id))))
 
 
 def most_urgent(lanes: Sequence[Sequence[IndexRow]], count: int) -> dict[str, int]:
@@ -172,18 +171,12 @@ class WorkQueue(Capability):
             choices[turn] = ""
             taken = set(choices.values())
             work_id = choices[turn] = next((name for name in ready if name not in taken), ready[0])
-            item, documents = await self._get(_with_documents(work_id))
+            item, documents = await self._get(
+                together(read_item(work_id), each(map(document_state, document_keys(work_id))))
+            )
             # Once what another program wrote is adopted, the item may not be ready after all.
             if not (any(state.is_foreign for state in documents) and await self._adopt(work_id)):
-                return Pick(work_id, item, snapshot.unchanged(*_readiness_subjects(work_id, item)))
-
-    async def as_last_seen(self, work_id: str) -> Pick | None:
-        """From views that may lag. None if another program has written it."""
-        snapshot = await self._read(_with_documents(work_id), fresh=False)
-        item, documents = snapshot.value
-        if any(state.is_foreign for state in documents):
-            return None
-        return Pick(work_id, item, snapshot.unchanged(*_readiness_subjects(work_id, item)))
+                return Pick(work_id, item, snapshot.unchanged(*readiness_subjects(work_id, item)))
 
     async def passing(self, test: Callable[[Candidate], bool] | None, work_ids: list[str]) -> list[str]:
         if test is None:
@@ -261,9 +254,7 @@ class WorkQueue(Capability):
 
     async def misspelt(self, work_id: str) -> str:
         """What to say of an id that no item has."""
-        names = await self._get(
-            reads.names("SRANDMEMBER", ids.list_key("work"), limits.PAGE_ROWS).or_else(()), fresh=False
-        )
+        names = await self._get(_SOME_IDS, fresh=False)
         nearest = names and await asyncio.to_thread(
             difflib.get_close_matches, work_id, set(names) - {work_id}, 1
         )

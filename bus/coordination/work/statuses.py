@@ -1,6 +1,7 @@
 """The words that people use for a work item's status and priority."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 OPEN, STARTED, PAUSED, FAILED, DONE, CANCELLED = (
@@ -37,6 +38,7 @@ _RANKS = {
 }
 
 
+@lru_cache(maxsize=256)
 def meaning(status: str) -> str | None:
     """None for a word of the writer's own, which keeps the item out of the queue."""
     return _MEANINGS.get(re.sub(r"[\W_]+", "", status.lower()))
