@@ -40,7 +40,7 @@ class GroupAddresses(Capability, PostRule):
 
     async def before(self, post: TimelineAppended) -> Change[PostNotes]:
         named = (post.addressees or post.recipients or [])[:_CHECKED_RECIPIENTS]
-        windows, absent = await self._presence.attendance(named)
+        windows, absent = await self._presence.windows_and_absent(named)
         address_windows(post, windows)
         reached = post.groups_reached or ()
         absent = await self._presence.still_absent([name for name in absent if name not in reached])

@@ -11,13 +11,14 @@ from acmi_bus.bus.coordination.window_names import (
     open_windows,
     seats_of,
     windows_in,
-    with_seats,
+    without_windows,
 )
 from acmi_bus.bus.core import Capability, Draft, Engine, Entry, Projection
+from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.mail.rules import InboxRule
 from acmi_bus.bus.redis import Command, Read, each, reads, together
 from acmi_bus.bus.state.directory import AGENTS
-from acmi_bus.schemas import ids
+from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import ALIVE_MS, ClaimAcquired, ClaimRenewed, ClaimsRenewed
 from acmi_bus.schemas.errors import BusError
 from acmi_bus.schemas.events import (
@@ -125,25 +126,27 @@ class Presence(Capability, InboxRule):
     async def alive(self, *, fresh: bool = False) -> dict[str, str | None]:
         """The open windows, then the other agents that were seen lately; each with its project."""
         span = (self._engine.views.now_ms() - ALIVE_MS, "+inf", "BYSCORE", "LIMIT", 0, _COUNTED_AGENTS)
-        lately = each(with_seats(reads.scored(key, *span)) for key in (WRITES, WAITS))
-        snapshot = await self._read(together(lately, reads.scored(_EXITS, *span), WINDOW_LEASES), fresh=fresh)
-        found, exits, leases = snapshot.value
-        left, seen = dict(exits), set[str]()
-        for rows, seats in found:
-            present = (reads.text(name) for name, at in rows if at > left.get(name, 0))
-            seen.update(name for name in present if not seats[name])
+        lately = each(without_windows(key, *span) for key in (WRITES, WAITS))
+        exits = reads.names("ZRANGE", _EXITS, *span)
+        snapshot = await self._read(together(lately, exits, WINDOW_LEASES), fresh=fresh)
+        (wrote, waited), exited, leases = snapshot.value
+        seen = {*wrote, *waited}
+        # Times are slow to read, and matter only for the few that have exited.
+        for some in slices(list(seen.intersection(exited)), limits.PAGE_ROWS):
+            times = await self._get(_last_seen(some), fresh=False)
+            seen.difference_update(name for name, at in zip(some, times, strict=True) if not at)
         alive = {name: seat.project for name, seat in windows_in(leases, snapshot.now_ms).items()}
         return alive | dict.fromkeys(sorted(seen))
 
     async def absent(self, names: Sequence[str]) -> list[str]:
         """Those of these known agents that are not alive."""
-        return await self.still_absent((await self.attendance(names))[1]) if names else []
+        return await self.still_absent((await self.windows_and_absent(names))[1]) if names else []
 
     async def still_absent(self, seem_absent: Sequence[str]) -> list[str]:
         """Views that trail the log can only make an agent seem absent, so only that needs a fresh read."""
-        return (await self.attendance(seem_absent, fresh=True))[1] if seem_absent else []
+        return (await self.windows_and_absent(seem_absent, fresh=True))[1] if seem_absent else []
 
-    async def attendance(
+    async def windows_and_absent(
         self, names: Sequence[str], *, fresh: bool = False
     ) -> tuple[dict[str, Seat], list[str]]:
         """All open windows, and those of these known agents that seem not to be alive."""

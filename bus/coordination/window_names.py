@@ -49,8 +49,12 @@ def seats_of(names: Sequence[str]) -> Read[list[Seat | None]]:
     return reads.fields(_SEATS, names, _seat)
 
 
-def with_seats(names: Read[list[Scored]]) -> Read[tuple[list[Scored], dict[str, Seat | None]]]:
-    return reads.looked_up(names, _SEATS, _seat, step=2)
+def without_windows(key: str, *span: str | float) -> Read[list[str]]:
+    """The agents in a range of a sorted set, but for those whose names are windows'."""
+    names = reads.command(lambda _: None, "ZRANGE", key, *span)  # the look-up gives them again
+    return reads.looked_up(names, _SEATS, bool).then(
+        lambda found: [name for name, is_window in found[1].items() if not is_window]
+    )
 
 
 def _seat(stored: bytes) -> Seat:

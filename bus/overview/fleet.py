@@ -1,6 +1,7 @@
 """The fleet at a glance: who is alive, who holds what, what waits on whom, and what has stalled."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, cast, get_args
@@ -19,7 +20,7 @@ from acmi_bus.bus.coordination.handoffs import (
     request_row,
 )
 from acmi_bus.bus.coordination.presence import WAITS, WRITES, Presence
-from acmi_bus.bus.coordination.window_names import seats_of
+from acmi_bus.bus.coordination.window_names import Seat, seats_of
 from acmi_bus.bus.coordination.work import items
 from acmi_bus.bus.coordination.work.news import WorkNews
 from acmi_bus.bus.coordination.work.queue import WorkQueue
@@ -94,62 +95,54 @@ class Fleet(Capability):
         stalled_after: Moment = STALLED_AFTER,
     ) -> Overview:
         """The first `limit` rows of each section. A section's `next_cursor` continues that `section`."""
-        limit = check_count(limit, "limit")
-        await self._news.announce()  # a failed item's request for a person may be waiting to be posted
+        limit, cursors = check_count(limit, "limit"), {section: cursor}
         if section not in (None, *SECTIONS) or (cursor and section is None):
             raise InvalidArgument(f"must be one of {', '.join(SECTIONS)}; a cursor needs it", field="section")
-        now_ms, cursors = (await self._engine.views.current()).now_ms, {section: cursor}
+        now_ms = await self._news.announce()  # a failed item's request for a person may be waiting
         lists = _lists(now_ms, stalled_after)
-        agents, alive, found = await asyncio.gather(
-            self.agents(limit=limit, cursor=cursors.get("agents")),
-            self._presence.alive(),
-            asyncio.gather(*(self._page(rows, limit, cursors.get(name)) for name, rows in lists.items())),
+        found: list[Any] = await asyncio.gather(
+            self._agents(None, limit, cursors.get("agents")),
+            *(self._page(rows, limit, cursors.get(name)) for name, rows in lists.items()),
         )
-        pages: dict[str, Any] = dict(zip(lists, found, strict=True))
+        (agents, alive), pages = found[0], dict(zip(lists, found[1:], strict=True))
         counts: Any = {name: page.total for name, page in pages.items()}
-        counts["agents_alive"] = sum(map(self._caller.sees, alive.values()))
+        counts["agents_alive"] = sum(
+            n for project, n in Counter(alive.values()).items() if self._caller.sees(project)
+        )
         return Overview(now_ms, counts, agents, **{name: pages[name] for name in SECTIONS[1:]})
 
     async def agents(
         self, *, alive: bool | None = None, limit: int = 50, cursor: str | None = None
     ) -> Page[AgentRow]:
         """Most recently seen first. With `alive`, only those that are or are not, and their `total`."""
-        limit, offset = check_count(limit, "limit"), decode_cursor(cursor, _Offset) if cursor else 0
+        return (await self._agents(alive, check_count(limit, "limit"), cursor))[0]
+
+    async def _agents(
+        self, alive: bool | None, limit: int, cursor: str | None
+    ) -> tuple[Page[AgentRow], dict[str, str | None]]:
+        """The page, and all the agents that are alive, each with its project."""
+        offset = decode_cursor(cursor, _Offset) if cursor else 0
         is_narrowed = alive is not None or self._caller.project is not None
         depth = max(offset + limit + 1, limits.SCANNED_ROWS if is_narrowed else 0)
-        writes, waits = await self._get(
-            each(reads.scored(key, 0, depth - 1, "REV") for key in (WRITES, WAITS))
+        (writes, waits), present = await asyncio.gather(
+            self._get(each(reads.scored(key, 0, depth - 1, "REV") for key in (WRITES, WAITS))),
+            self._presence.alive(fresh=True),
         )
         seen = {reads.text(name): int(at) for name, at in sorted(writes + waits, key=lambda row: row.score)}
         ranked = sorted(seen, key=lambda agent: (seen[agent], agent), reverse=True)
         if alive is not None:
-            present = await self._presence.alive()
             ranked = [name for name in ranked if (name in present) == alive]
+        needed = ranked if self._caller.project else ranked[offset : offset + limit]
+        seats = dict(zip(needed, await self._in_chunks(seats_of, needed), strict=True))
         if self._caller.project:
-            seats = await self._in_chunks(seats_of, ranked)
-            ranked = [
-                name
-                for name, seat in zip(ranked, seats, strict=True)
-                if self._caller.sees(seat and seat.project)
-            ]
-        return Page.of(
-            await self._agent_rows({name: seen[name] for name in ranked[offset : offset + limit]}),
-            len(ranked) > offset + limit,
-            lambda count: encode_cursor(offset + count),
-            len(ranked) if is_narrowed else None,
-        )
-
-    async def _agent_rows(self, seen: dict[str, int]) -> list[AgentRow]:
-        names = list(seen)
-        seats, absent = await asyncio.gather(
-            self._get(seats_of(names), fresh=False), self._presence.absent(names)
-        )
-        rows: list[Any] = [
-            {"agent_id": name, "last_seen": seen[name], "alive": name not in absent}
-            | {field: value for field, value in (seat._asdict() if seat else {}).items() if value}
-            for name, seat in zip(names, seats, strict=True)
+            ranked = [name for name, seat in seats.items() if self._caller.sees(seat and seat.project)]
+        rows = [
+            _agent_row(name, seen[name], name in present, seats[name])
+            for name in ranked[offset : offset + limit]
         ]
-        return rows
+        total = len(ranked) if is_narrowed else None
+        page = Page.of(rows, len(ranked) > offset + limit, lambda count: encode_cursor(offset + count), total)
+        return page, present
 
     async def absent(self, agents: Sequence[str]) -> list[str]:
         """Those of these agents that have gone, or fallen silent."""
@@ -239,6 +232,11 @@ class Fleet(Capability):
                     return
                 if await watch.wait([DEADLINES], left_s):
                     await asyncio.sleep(_CALM_S)
+
+
+def _agent_row(name: str, last_seen: int, is_alive: bool, seat: Seat | None) -> AgentRow:
+    of_window = {field: value for field, value in seat._asdict().items() if value} if seat else {}
+    return cast(AgentRow, {"agent_id": name, "last_seen": last_seen, "alive": is_alive} | of_window)
 
 
 def _lists(now_ms: int, stalled_after: Moment) -> dict[Any, _Listed]:

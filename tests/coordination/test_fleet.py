@@ -26,6 +26,15 @@ async def test_any_write_shows_its_agent_as_alive(bus):
     assert "heartbeat" not in await alive(bus)
 
 
+async def test_an_agent_that_only_ever_waited_is_gone_once_it_exits(bus):
+    await bus.inbox("listener").read(wait_s=0.01)
+    assert await alive(bus) == {"listener": True}
+
+    await bus.fleet.note_exit("listener")
+    assert await alive(bus) == {"listener": False}
+    assert (await bus.fleet.get()).counts["agents_alive"] == 0
+
+
 async def test_an_agent_is_silent_after_15_minutes_unless_it_waits(bus, server):
     for name, minutes in (("recent", 14), ("silent", 16), ("waiting", 16), ("with-token", 16)):
         await bus.sessions.spawn(name)

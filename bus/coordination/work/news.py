@@ -45,9 +45,11 @@ class WorkNews(Capability, InboxRule):
     async def send_due(self, agent: str) -> None:
         await self.announce()
 
-    async def announce(self) -> None:
-        while not self._caller.read_only and await self._get(first_number(NEWS)) is not None:
+    async def announce(self) -> int:
+        """Returns Redis's time at the fresh read that found nothing more to post."""
+        while (owed := await self._read(first_number(NEWS))).value is not None and not self._caller.read_only:
             await self._notices.write(self._decide)
+        return owed.now_ms
 
     async def _decide(self) -> Change:
         owed = await self._read(rows_between(NEWS, "", None, _NEWS_PER_WRITE))
