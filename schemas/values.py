@@ -137,3 +137,9 @@ Segment = Annotated[str, AfterValidator(_checked_segment)]
 Label = Annotated[
     str, StringConstraints(min_length=1, max_length=limits.LABEL_CHARACTERS, pattern=r"^[^\x00-\x1f\x7f]+$")
 ]
+
+
+def without_middle(text: str, characters: int) -> str:
+    """The start and the end of a text that is longer than this."""
+    half = characters // 2
+    return text if len(text) <= characters else f"{text[:half]} […] {text[-half:]}"

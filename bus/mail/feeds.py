@@ -62,7 +62,8 @@ class _Unsearched:
         return Span(self.name, count, self.after + 1, self.through)
 
     def from_head(self, count: int) -> list[FeedRow]:
-        return self.passed(list(islice(self.head.newest.rows(self.after + 1, self.through), count)), count)
+        last = limits.POSITIONS if self.through == self.head.last else self.through  # which saves a search
+        return self.passed(list(islice(self.head.newest.rows(self.after + 1, last), count)), count)
 
     def passed(self, rows: list[FeedRow], count: int) -> list[FeedRow]:
         self.after = rows[-1].position if len(rows) == count else self.through
@@ -166,7 +167,7 @@ class Feeds(Capability):
     async def _collect(
         self,
         direct: _Unsearched,
-        read: Collection[int],
+        already_read: Collection[int],
         feeds: list[_Unsearched],
         readers: list[str],
         numbers: list[int],
@@ -181,22 +182,28 @@ class Feeds(Capability):
         oldest: list[int] = []
         while True:
             cutoff = (oldest[in_order - 1] if in_order else 0) if len(oldest) == count else math.inf
-            wanted = [feed for feed in feeds if feed.is_open() and feed.after < cutoff]
+            # The cutoff only falls, so a feed that is dropped here is never needed again.
+            feeds = [feed for feed in feeds if feed.is_open() and feed.after < cutoff]
             wants_direct = direct.is_open() and len(found) < count
-            if not wanted and not wants_direct:
+            if not feeds and not wants_direct:
                 return found[:count], oldest
-            far = [feed for feed in wanted if not feed.is_in_head]
-            for feed in wanted:
+            far, near = list[_Unsearched](), list[FeedRow]()
+            for feed in feeds:
                 if feed.is_in_head:
-                    oldest += _broadcasts(feed.from_head(rows_per_feed), numbers)
+                    near += feed.from_head(rows_per_feed)
+                else:
+                    far.append(feed)
+            oldest += _broadcasts(near, numbers)
             spans = [feed.span(rows_per_feed) for feed in far]
             spans += [direct.span(direct_rows)] * (wants_direct and not direct.is_in_head)
-            older, numbers_now = await self._get(
-                together(FEEDS.read_each(spans), reads.fields(FEEDS.key, readers if far else (), bytes)),
-                fresh=False,
-            )
-            for feed, rows in zip(far, older, strict=False):
-                oldest += _broadcasts(feed.passed(rows, rows_per_feed), _numbers(numbers_now))
+            older: list[list[FeedRow]] = []
+            if spans:
+                read = together(
+                    FEEDS.read_each(spans), reads.fields(FEEDS.key, readers if far else (), bytes)
+                )
+                older, numbers_now = await self._get(read, fresh=False)
+                for feed, rows in zip(far, older, strict=False):
+                    oldest += _broadcasts(feed.passed(rows, rows_per_feed), _numbers(numbers_now))
             if wants_direct:
                 rows = (
                     direct.from_head(direct_rows)
@@ -204,10 +211,12 @@ class Feeds(Capability):
                     else direct.passed(older[-1], direct_rows)
                 )
                 found += [
-                    position for position in await self._undeleted(rows, unchecked) if position not in read
+                    position
+                    for position in await self._undeleted(rows, unchecked)
+                    if position not in already_read
                 ]
             oldest = sorted(oldest)[:count]
-            rows_per_feed = min(rows_per_feed * 2, math.ceil(_MAX_ROWS_PER_FEED / (len(wanted) or 1)))
+            rows_per_feed = min(rows_per_feed * 2, math.ceil(_MAX_ROWS_PER_FEED / (len(feeds) or 1)))
 
     async def _undeleted(self, direct: Sequence[FeedRow], unchecked: set[int] | None) -> list[int]:
         if unchecked is not None:

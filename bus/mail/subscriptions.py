@@ -1,6 +1,7 @@
 """The threads and work items that an agent follows: ACMI's `active_context`."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Unpack
 
 from acmi_bus.bus.core import Capability, Change, Draft, Entry, Part, Projection, WriteOptions, keys
@@ -38,6 +39,11 @@ def _context_key(agent: str) -> str:
 
 def _followed(agent: str) -> Read[dict[str, Subscription]]:
     return reads.all_fields(_context_key(agent), foreign.json_or_text).or_else({})
+
+
+@lru_cache(maxsize=256)
+def _membership(agent: str) -> Read[tuple[bool, dict[str, Subscription]]]:
+    return together(reads.test("SISMEMBER", JOINED, agent), _followed(agent))
 
 
 class Subscriptions(Capability):
@@ -89,19 +95,16 @@ class Subscriptions(Capability):
 class Joining(Capability):
     async def join_fleet(self, agent: str) -> dict[str, Subscription]:
         """Subscribe to the coordination thread if this agent never has been; returns what it follows."""
-        key, membership = (
-            _context_key(agent),
-            together(reads.test("SISMEMBER", JOINED, agent), _followed(agent)),
-        )
-        joined, followed = await self._get(membership)
+        joined, followed = await self._get(_membership(agent))
         if joined or self._caller.read_only:
             return followed
 
         async def decide() -> Change:
-            snapshot = await self._read(membership)
+            snapshot = await self._read(_membership(agent))
             joined, followed = snapshot.value
             if joined:
                 return Change([])
+            key = _context_key(agent)
             events: list[Event] = [AgentJoined(agent=agent)]
             if ids.COORDINATION_THREAD not in map(followed_entity, followed):
                 events.append(Subscribed(key=key, thread=ids.COORDINATION_THREAD, role="participant"))

@@ -20,8 +20,8 @@ class AgentDuties(NamedTuple):
     handoffs: list[RequestRow]
 
 
-class Leads(NamedTuple):
-    """What one read can tell of an agent's duties."""
+class TakenOn(NamedTuple):
+    """The names of an agent's claims and work items, and its open requests: what the first read finds."""
 
     agent: str
     claim_names: list[str]
@@ -35,7 +35,7 @@ class Leads(NamedTuple):
 
 
 class Duties(Capability):
-    async def leads(self, agent: str) -> Leads:
+    async def taken_on(self, agent: str) -> TakenOn:
         involved = rows_under(handoffs.INVOLVED, agent, BRIEFED_ROWS)
         first = await self._engine.views.read_now(
             lambda now_ms: together(
@@ -46,14 +46,16 @@ class Duties(Capability):
         )
         names, (_, requests), owned = first.value
         work_ids = [*filter(None, map(resources.work_id, names)), *(row.last for row in owned)]
-        return Leads(agent, names, work_ids, handoffs.rows_of(list(requests.values()), first.now_ms))
+        return TakenOn(agent, names, work_ids, handoffs.rows_of(list(requests.values()), first.now_ms))
 
-    async def of(self, leads: Leads) -> AgentDuties:
+    async def of(self, taken_on: TakenOn) -> AgentDuties:
         """Up to 25 of each, most urgent first."""
-        agent, names, work_ids, requests = leads
+        agent, names, work_ids, requests = taken_on
         if not names and not work_ids:
             return AgentDuties([], [], requests)
-        second = await self._read(together(read_holdings_in_order(names), items.read_items(work_ids)))
+        second = await self._read(
+            together(read_holdings_in_order(names), items.read_items(work_ids)), fresh=False
+        )
         now_ms, (held, work) = second.now_ms, second.value
         claims = [row for claim in held if (row := live_row(claim, now_ms)) and row["holder"] == agent]
         live = {claim["resource"] for claim in claims}

@@ -1,7 +1,9 @@
 """An agent's sessions: recording each start, and the briefing that it starts from."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Unpack
 
 from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions, keys
@@ -13,7 +15,7 @@ from acmi_bus.bus.mail.subscriptions import Joining
 from acmi_bus.bus.memory.briefing import Topics
 from acmi_bus.bus.overview.duties import AgentDuties, Duties
 from acmi_bus.bus.overview.peers import Peers
-from acmi_bus.bus.redis import Read, each, reads, together
+from acmi_bus.bus.redis import Read, Scored, reads, together
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.document_writes import checked_write
 from acmi_bus.bus.state.entities import Entities
@@ -23,7 +25,7 @@ from acmi_bus.schemas.coordination import ClaimRow, LastWords, PeerRow, RequestR
 from acmi_bus.schemas.events import AgentSpawned, RollupWritten
 from acmi_bus.schemas.masking import masked
 from acmi_bus.schemas.memory import Memory
-from acmi_bus.schemas.values import check_count
+from acmi_bus.schemas.values import check_count, without_middle
 from acmi_bus.schemas.views import Spawn, Subscription, TimelineEvent
 
 _RECENT_SPAWNS = 5
@@ -62,14 +64,29 @@ class Briefing:
     memories: list[Memory]
 
 
+def _rollup_key(agent: str) -> str:
+    return ids.slot_key(f"agent:{agent}", "rollup:latest")
+
+
 def _last_words_key(agent: str) -> str:
     return ids.slot_key(f"agent:{agent}", "rollup:auto")
 
 
 def _versions(agent: str) -> Read[list[int]]:
     """Of its rollup, and of its last words."""
-    documents = (ids.slot_key(f"agent:{agent}", "rollup:latest"), _last_words_key(agent))
-    return each(reads.position(keys.VERSIONS, key) for key in documents)
+    versions = reads.fields(keys.VERSIONS, (_rollup_key(agent), _last_words_key(agent)), int)
+    return versions.then(lambda found: [version or 0 for version in found])
+
+
+@lru_cache(maxsize=256)
+def _read_past(agent: str, count: int) -> Read[tuple[Any, list[int], Any, Sequence[Scored], list[int]]]:
+    return together(
+        visible_document(_rollup_key(agent)),
+        _versions(agent),
+        reads.json_field(keys.DOCUMENTS, _last_words_key(agent)),
+        reads.scored(ids.slot_key(f"agent:{agent}", "spawns"), 0, _RECENT_SPAWNS - 1, "REV").or_else(()),
+        authored(agent, count),
+    )
 
 
 def _with_spawns_in(timeline: list[TimelineEvent], listed: list[Spawn]) -> list[Spawn]:
@@ -85,12 +102,6 @@ def _with_spawns_in(timeline: list[TimelineEvent], listed: list[Spawn]) -> list[
 
 def _time_of(row: Spawn | TimelineEvent) -> float:
     return row["ts"] if isinstance(row["ts"], int | float) else 0
-
-
-def _shortened(text: str) -> str:
-    """A summary ends with what is next, so its middle goes. Masked first, or a cut could hide a secret."""
-    text, half = masked(text), _LAST_WORDS_CHARACTERS // 2
-    return text if len(text) <= 2 * half else f"{text[:half]} […] {text[-half:]}"
 
 
 class Sessions(Capability):
@@ -129,7 +140,13 @@ class Sessions(Capability):
         """
         agent = self._caller.named(None)
         texts = {"summary": summary, "last_message": last_message}
-        words = {name: _shortened(text) for name, text in texts.items() if text and text.strip()}
+        # A summary ends with what is next, so its middle goes. Masking comes first, or a cut could split
+        # a secret so that it is not recognised.
+        words = {
+            name: without_middle(masked(text), _LAST_WORDS_CHARACTERS)
+            for name, text in texts.items()
+            if text and text.strip()
+        }
 
         async def decide() -> Change:
             snapshot = await self._read(_versions(agent))
@@ -137,7 +154,7 @@ class Sessions(Capability):
                 return Change([])
             value = {"automatic": True, "at": snapshot.now_ms, **words}
             event = checked_write(RollupWritten, _last_words_key(agent), value, "summary", "replace")
-            return Change([event], [snapshot.unchanged(ids.slot_key(f"agent:{agent}", "rollup:latest"))])
+            return Change([event], [snapshot.unchanged(_rollup_key(agent))])
 
         return (await self._write(decide)).position
 
@@ -146,17 +163,15 @@ class Sessions(Capability):
     ) -> Briefing:
         """An agent's first bootstrap subscribes it to `thread:agent-coordination`."""
         agent, count = self._caller.acting_as(agent), check_count(timeline_limit, "timeline_limit")
-        leads = asyncio.ensure_future(self._duties.leads(agent))
+        taken_on = asyncio.ensure_future(self._duties.taken_on(agent))
 
         async def duties() -> AgentDuties:
-            return await self._duties.of(await leads)
+            return await self._duties.of(await taken_on)
 
         async def topics() -> list[str]:
-            return (await leads).topics()
+            return (await taken_on).topics()
 
-        async def peers() -> list[PeerRow]:
-            return await self._peers.of(agent) if self._caller.project or self._caller.group else []
-
+        has_peers = self._caller.project or self._caller.group
         # Run together, the parts share two round trips.
         parts: list[Any] = await asyncio.gather(
             self._joining.join_fleet(agent),
@@ -167,18 +182,17 @@ class Sessions(Capability):
             ),
             duties(),
             self._topics.brief(agent, topics),
-            peers(),
+            *([self._peers.of(agent)] if has_peers else []),
         )
-        context, own, (rollup, last_words, recent_spawns, elsewhere), mail, own_duties, memories, others = (
-            parts
-        )
+        context, own, past, mail, own_duties, memories, *peers = parts
+        rollup, last_words, recent_spawns, elsewhere = past
         recent = own["timeline_recent"] + elsewhere
         recent.sort(key=_time_of, reverse=True)
         return Briefing(
             agent_id=agent,
             bootstrapped_at=self._engine.views.now_ms(),
             project=self._caller.project,
-            peers=others,
+            peers=peers[0] if peers else [],
             last_words=last_words,
             profile=own["profile"],
             signals=own["signals"],
@@ -193,19 +207,10 @@ class Sessions(Capability):
 
     async def _past(self, agent: str, count: int, max_bytes: int) -> tuple[Any, Any, list[Spawn], list[Any]]:
         """Its rollup and last words, its latest spawns, and its latest posts on other entities."""
-        rollup_key, spawns_key = (
-            ids.slot_key(f"agent:{agent}", slot) for slot in ("rollup:latest", "spawns")
-        )
-        latest = reads.scored(spawns_key, 0, _RECENT_SPAWNS - 1, "REV").or_else(())
-        last_words = reads.json_field(keys.DOCUMENTS, _last_words_key(agent))
-        rollup, versions, words, spawned, positions = await self._get(
-            together(
-                visible_document(rollup_key), _versions(agent), last_words, latest, authored(agent, count)
-            )
-        )
+        rollup, versions, words, spawned, positions = await self._get(_read_past(agent, count))
         entries = await self._entries.undeleted_at(positions, max_bytes)
         return (
-            await foreign.value_of(self._engine.store, rollup_key, rollup),
+            await foreign.value_of(self._engine.store, _rollup_key(agent), rollup),
             words if versions[1] > versions[0] else None,
             [{"ts": members.score_of(row), "data": members.value_in(row.member)} for row in spawned],
             [{**posts.event_of(entry), "source_key": entry.data["key"]} for entry in entries],

@@ -13,6 +13,7 @@ from acmi_bus.bus.legacy.adoption import visible_document
 from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import CitingMemory, DependencyResult, NextItem, Remark
+from acmi_bus.schemas.values import without_middle
 
 _DEPENDENCIES, _REMARKS = 20, 5
 _REMARK_CHARACTERS = 2_000
@@ -35,9 +36,7 @@ def _remarks(work_id: str, count: int) -> Read[list[Remark]]:
 
 
 def _remark(event: Any) -> Remark:
-    summary = str(event["summary"])
-    half = _REMARK_CHARACTERS // 2
-    shown = summary if len(summary) <= 2 * half else f"{summary[:half]} […] {summary[-half:]}"
+    shown = without_middle(str(event["summary"]), _REMARK_CHARACTERS)
     return {"source": ids.speaker_of(event), "kind": event["kind"], "summary": shown}
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import from_json, to_json
 
@@ -149,13 +149,17 @@ class Item:
         return Candidate(work_id, self.creator, self.opened, self.failures)
 
     def row(self, work_id: str) -> WorkRow:
-        known = {name: self.facts.get(name) for name in ("title", "owner")} | {"project": self.project}
-        known["blocked_by"] = self.blocked_by[:SHOWN_BLOCKERS]
-        row: Any = {"work_id": work_id, "status": self.status} | {
-            name: value for name, value in known.items() if value
+        facts = self.facts
+        optional = {
+            "title": facts.get("title"),
+            "owner": facts.get("owner"),
+            "project": self.project,
+            "blocked_by": self.blocked_by[:SHOWN_BLOCKERS],
         }
-        row |= {"last_activity": self.last_activity, "escalated": self.is_escalated}
-        return row  # type: ignore[no-any-return]
+        row = {"work_id": work_id, "status": self.status} | {
+            name: value for name, value in optional.items() if value
+        }
+        return cast(WorkRow, row | {"last_activity": self.last_activity, "escalated": self.is_escalated})
 
     def index_rows(self, work_id: str) -> set[tuple[str, str]]:
         """An empty field stands for any value; but in READY, an empty owner means that it has none."""
