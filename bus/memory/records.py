@@ -18,6 +18,8 @@ from acmi_bus.schemas.memory import Edge, Memory, MemoryClass
 from acmi_bus.schemas.values import digest
 
 ANONYMOUS = "anonymous"
+# No memory was stored after this position.
+LAST_CHANGE = reads.scored(keys.CHANGES, -1, -1).then(lambda last: int(last[0].score) if last else 0)
 
 _CITATIONS = {"correlation": ("correlationId", "correlation_id"), "work": ("workId", "work_id", "work")}
 _CITED_AT_MOST = 16

@@ -100,6 +100,8 @@ class Search(Capability):
         if types.isdisjoint(("post", "memory")):
             left = 0
         elif len(hits) <= limit:
+            if "post" not in types:
+                left = min(left, await self._get(records.LAST_CHANGE, fresh=False))
             left = await self._read_back(lookup, left, wanted, hits, limit)
 
         def cursor_after(count: int) -> str:
@@ -125,7 +127,9 @@ class Search(Capability):
                 if has_enough or (examined and lookup.is_out_of_time):
                     return min(left, (block + 1) * BLOCK)
                 examined += BLOCK
-                entries = [entry for entry in await lookup.entries(block) if entry.position <= left]
+                entries = [
+                    entry for entry in await lookup.entries(block, wanted.indexed) if entry.position <= left
+                ]
                 entries = await self._entries.undeleted(list(filter(wanted.matches, entries)))
                 memories = await self._memories_of(entries)
                 for entry in reversed(entries):

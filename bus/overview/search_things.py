@@ -73,7 +73,7 @@ class ThingSearch(Capability):
             if len(blocks) <= _RARE_BLOCKS:
                 found: set[str] = set()
                 for block in blocks:
-                    for entry in await lookup.entries(block):
+                    for entry in await lookup.entries(block, [word]):
                         entity, _ = ids.split_key(str(entry.data.get("key")))
                         is_post = entry.type == TimelineAppended.event_type
                         if entity and holds(entity if is_post else text_in(entry), [word]):

@@ -1,16 +1,19 @@
 """The index only ever saves reading: it hides no match, and keeps nothing that was erased."""
 
 import asyncio
+import json
 import random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic_core import to_json
 
 from acmi_bus.bus import Bus, Entry
 from acmi_bus.bus.state.search import builder, index
 from acmi_bus.bus.state.search.index import INDEX, SearchIndex
 from acmi_bus.bus.state.search.segment import BLOCK, SIZES, Segment, grams_of
+from acmi_bus.bus.state.search.words import folded, sieve, text_of
 from support.processes import eventually
 
 
@@ -44,6 +47,44 @@ def test_every_part_of_every_word_leads_to_its_block(text, position):
     for word in text.casefold().split():
         for part in {word[start:end] for end in range(len(word) + 1) for start in range(end)}:
             assert blocks_of(part, segment, shards) >> (position - 1) // BLOCK & 1, part
+
+
+TEXTS = st.text(
+    st.sampled_from('anteZß09-:/"\\ \n\t\u0303\u0301ΣİK支😀') | st.characters(codec="utf-8"), max_size=12
+)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(st.lists(TEXTS | st.floats() | st.integers() | st.booleans(), max_size=3))
+def test_the_sieve_passes_every_part_of_every_word_however_the_json_is_spelt(values):
+    spellings = [to_json(values), json.dumps(values).replace("/", "\\/").encode()]
+    for word in folded(text_of(values)).split():
+        for part in {word[start:end] for end in range(len(word) + 1) for start in range(end)}:
+            assert all(map(sieve([part]), spellings)), part
+
+
+def test_the_sieve_stops_an_event_that_lacks_a_word():
+    stored = to_json({"summary": 'The "Otter" is in src/支付.py'})
+    assert sieve(['"otter"', "src/支付"])(stored)
+    assert not sieve(["otter", "walrus"])(stored)
+    assert not sieve(["网关"])(stored)
+
+
+async def test_adopted_bytes_that_the_log_keeps_in_base64_are_found(bus, server, find):
+    server.client.zadd("acmi:thread:old:timeline", {b"\xff an otter": 1})
+    await bus.custody.adopt()
+    assert [kind for kind, _ in await find("otter")] == ["post"]
+
+
+async def test_a_search_of_memories_reads_no_post_that_came_after_them(bus, server, find, pad):
+    memory = await bus.memory.store("hay")
+    await pad(500)
+    await bus.timeline.size("thread:chatter")
+    sent = server.client.info()["total_net_output_bytes"]
+    assert await find("hay", types=["memory"]) == [("memory", memory["id"])]
+    assert (
+        server.client.info()["total_net_output_bytes"] - sent < server.client.memory_usage("acmi-bus:log") / 2
+    )
 
 
 def test_a_full_segment_tells_each_run_of_four_blocks_apart():

@@ -39,7 +39,7 @@ class DistantPosts(Capability):
         for block in blocks:
             holding = [
                 entry
-                for entry in await lookup.entries(block)
+                for entry in await lookup.entries(block, words)
                 if entry.data.get("key") in timelines
                 and (post := posts.post_in(entry))
                 and holds(text_of(post.event), words)

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from acmi_bus.bus.core import Engine, Entry, Mark, keys
+from acmi_bus.bus.core import Engine, Mark, keys
 from acmi_bus.bus.core.chunks import chunks
+from acmi_bus.bus.core.entry import Row, decode
 from acmi_bus.bus.core.listener import ANYTHING
 from acmi_bus.bus.core.log import BATCH_ENTRIES, LOG_FUNCTIONS
 from acmi_bus.bus.core.progress import logged_progress
@@ -46,13 +47,17 @@ class _State(NamedTuple):
         return f"{self.epoch} {self.mark.position} {self.mark.stamp}".encode()
 
 
-async def entries_between(engine: Engine, after: int, through: int) -> AsyncIterator[list[Entry]]:
+def _reached(state: _State | None) -> int:
+    return state.mark.position if state else 0
+
+
+async def log_between(engine: Engine, after: int, through: int) -> AsyncIterator[list[Row]]:
     """All that search reads of the log comes through here, with deleted content still in it."""
     while after < through:
-        if not (entries := (await engine.log.tail(after, min(through - after, BATCH_ENTRIES))).entries()):
+        if not (rows := (await engine.log.tail(after, min(through - after, BATCH_ENTRIES))).rows()):
             raise Unavailable("the log has become shorter, as in a failover; try again")
-        yield entries
-        after = entries[-1].position
+        yield rows
+        after = rows[-1].position
 
 
 class SearchIndex:
@@ -69,14 +74,12 @@ class SearchIndex:
         state = await self._state()
         try:
             with logged_progress("indexing for search") as report:
-                while (state.mark.position if state else 0) + SIZES[
-                    -1
-                ] <= head and time.monotonic() < deadline_s:
+                while _reached(state) + SIZES[-1] <= head and time.monotonic() < deadline_s:
                     async with self._building:
                         state = await self._extend(head, lambda position: report("", position, head))
         except Unavailable as error:  # such as a full Redis; the search can do without
             logger.info("could not extend the search index: %s", error)
-        return segments_through(state.mark.position if state else 0)
+        return segments_through(_reached(state))
 
     async def keep_current(self) -> None:
         """Until cancelled. With no worker to do this, searches do."""
@@ -148,7 +151,8 @@ class SearchIndex:
         from acmi_bus.bus.state.search.builder import Builder  # and with it numpy
 
         builder, marks = Builder(segment), []
-        async for entries in entries_between(self._engine, segment.after, segment.through):
+        async for rows in log_between(self._engine, segment.after, segment.through):
+            entries = [decode(*row) for row in rows]
             on_read(entries[-1].position)
             await asyncio.to_thread(builder.add, entries)
             marks.append(entries[-1].mark)

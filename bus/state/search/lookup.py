@@ -1,20 +1,25 @@
 """One search's use of the index: which blocks of the log to read, and their entries."""
 
 import time
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Sequence
+from functools import cache
 from itertools import zip_longest
 from typing import Self
 
 from acmi_bus.bus.core import Engine, Entry
 from acmi_bus.bus.core.chunks import slices
+from acmi_bus.bus.core.entry import Row, decode
 from acmi_bus.bus.redis import reads
 from acmi_bus.bus.state import posts
-from acmi_bus.bus.state.search.index import INDEX, SearchIndex, entries_between
+from acmi_bus.bus.state.search.index import INDEX, SearchIndex, log_between
 from acmi_bus.bus.state.search.segment import BLOCK, Segment, grams_of
+from acmi_bus.bus.state.search.words import sieve
 from acmi_bus.schemas import limits
 
 # Grams are fetched in rounds, and a segment drops out once it has no block left. Most do in the first.
 _ROUNDS = (slice(0, 1), slice(1, 3), slice(3, 8), slice(8, 20), slice(20, 48))
+# It also drops out when its blocks are quicker to read than the next round's shards.
+_SHARDS_PER_BLOCK = 4
 _NEWEST_SEGMENTS = 4  # go first, since they fill a page if the words are common
 _SEGMENTS_AT_ONCE = 64
 _SHARDS_PER_READ = 128
@@ -29,7 +34,8 @@ class Lookup:
         self._segments = segments
         self._deadline_s = deadline_s
         self._masks: dict[tuple[Segment, range], int] = {}
-        self._entries: dict[int, list[Entry]] = {}
+        self._rows: dict[int, list[Row]] = {}
+        self._grams_of = cache(grams_of)
 
     @classmethod
     async def begin(cls, engine: Engine, head: int) -> Self:
@@ -51,8 +57,9 @@ class Lookup:
         # A generated id is not in its post's text, but it names the position.
         named = [(position - 1) // BLOCK for word in words if (position := posts.generated_position(word))]
         earlier = [segment for segment in reversed(self._segments) if segment.after // BLOCK <= last]
+        grams = self._grams(words)
         for segments in (earlier[:_NEWEST_SEGMENTS], *slices(earlier[_NEWEST_SEGMENTS:], _SEGMENTS_AT_ONCE)):
-            for segment, mask in (await self._narrowed(segments, _grams(words))).items():
+            for segment, mask in (await self._narrowed(segments, grams)).items():
                 first = segment.after // BLOCK
                 for block in named:
                     mask |= 1 << block - first if 0 <= block - first < segment.blocks else 0
@@ -61,20 +68,31 @@ class Lookup:
                     if first + bit <= last:
                         yield first + bit
 
-    async def entries(self, block: int) -> list[Entry]:
-        """Oldest first, deleted or not."""
-        if (found := self._entries.get(block)) is None:
-            batches = entries_between(self._engine, block * BLOCK, min((block + 1) * BLOCK, self.head))
-            read = [entries async for entries in batches]
-            found = [entry for entries in read for entry in entries]
-            if len(read) == 1 and len(self._entries) < _REMEMBERED_BLOCKS:  # more reads mean large events
-                self._entries[block] = found
-        return found
+    async def entries(self, block: int, words: Sequence[str]) -> list[Entry]:
+        """Those of a block that may hold all of these folded words: oldest first, deleted or not."""
+        if (rows := self._rows.get(block)) is None:
+            pages = log_between(self._engine, block * BLOCK, min((block + 1) * BLOCK, self.head))
+            read = [page async for page in pages]
+            rows = [row for page in read for row in page]
+            if len(read) == 1 and len(self._rows) < _REMEMBERED_BLOCKS:  # more reads mean large events
+                self._rows[block] = rows
+        may_hold = sieve(words)
+        return [decode(*row) for row in rows if may_hold(row.stored)]
+
+    def _grams(self, words: Sequence[str]) -> list[range]:
+        """The words take turns. Within each, the first grams share no character, since those tell most."""
+        spread = (
+            [gram for start in (0, 2, 1, 3) for gram in self._grams_of(word)[start::4]] for word in words
+        )
+        return list(dict.fromkeys(gram for turn in zip_longest(*spread) for gram in turn if gram))
 
     async def _narrowed(self, segments: Sequence[Segment], grams: Sequence[range]) -> dict[Segment, int]:
         masks = {segment: segment.every_block for segment in segments}
         for some in _ROUNDS:
-            wanted = [(segment, gram) for segment, mask in masks.items() if mask for gram in grams[some]]
+            unsettled = [
+                one for one in masks if masks[one].bit_count() * _SHARDS_PER_BLOCK > len(grams[some])
+            ]
+            wanted = [(segment, gram) for segment in unsettled for gram in grams[some]]
             for pairs in slices(wanted, _SHARDS_PER_READ):
                 unknown = [pair for pair in pairs if pair not in self._masks]
                 fields = [segment.field(segment.shard_of(gram)) for segment, gram in unknown]
@@ -86,9 +104,3 @@ class Lookup:
                             self._masks[segment, gram] = segment.blocks_with(gram, shards[segment, gram])
                         masks[segment] &= self._masks[segment, gram]
         return masks
-
-
-def _grams(words: Iterable[str]) -> list[range]:
-    """The words take turns. Within each, the first grams share no character, since those tell most."""
-    spread = ([gram for start in (0, 2, 1, 3) for gram in grams_of(word)[start::4]] for word in words)
-    return list(dict.fromkeys(gram for turn in zip_longest(*spread) for gram in turn if gram))

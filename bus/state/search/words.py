@@ -1,8 +1,11 @@
 """What it means to hold a word: it is part of some value, whatever the case of its letters."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from pydantic_core import to_json
 
 from acmi_bus.bus.core import Entry
 from acmi_bus.bus.core.caller import Caller
@@ -17,7 +20,9 @@ from acmi_bus.schemas.views import TimelineEvent
 
 MEMORY_EVENTS = (MemoryStored.event_type, MemoryImported.event_type)
 
-_OURS = ("ts", "speaker_type", "correlationId")
+_OURS = ("ts", "speaker_type", "correlationId")  # the bus fills these in, and a search does not see them
+_LETTERS = re.compile(r"\w+")  # JSON may escape what lies between them
+_PART_OF_NUMBER = re.compile(r"[-+.0-9e]+|-?i?n?f?")  # JSON may spell a number otherwise than `str` does
 _EXCERPT_CHARACTERS, _EXCERPT_LEAD = 200, 60
 
 
@@ -40,6 +45,23 @@ def words_of(query: str) -> list[str]:
 def holds(text: str, words: Sequence[str]) -> bool:
     compared = folded(text)
     return all(word in compared for word in words)
+
+
+def sieve(words: Sequence[str]) -> Callable[[bytes], bool]:
+    """A quick test of an event's JSON, which is false only if the event's text lacks one of the words."""
+    pieces = [
+        piece
+        for word in words
+        if not (_PART_OF_NUMBER.fullmatch(word) or posts.generated_position(word))
+        for piece in _LETTERS.findall(word)
+    ]
+
+    def may_hold(stored: bytes) -> bool:
+        text = folded(stored.decode(errors="replace"))
+        # An escape can hide a letter, and what another program wrote may be kept in base64.
+        return all(map(text.__contains__, pieces)) or "\\u" in text or '.adopted"' in text
+
+    return may_hold
 
 
 def text_of(value: Any) -> str:
@@ -97,6 +119,7 @@ def post_filter(
     speaker = source and source.removeprefix("agent:")
     if kind is None and source is None and tag is None and not words and caller.project is None:
         return None
+    may_hold = sieve(words)
 
     def matches(event: TimelineEvent) -> bool:
         if not caller.sees(event.get("project")) or (kind is not None and event["kind"] != kind):
@@ -105,6 +128,6 @@ def post_filter(
             return False
         if tag is not None and not (isinstance(event.get("tags"), list) and tag in event["tags"]):
             return False
-        return not words or holds(text_of(event), words)
+        return not words or (may_hold(to_json(event)) and holds(text_of(event), words))
 
     return matches
