@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 import anyio.to_thread
 
@@ -102,15 +102,15 @@ class Bus:
     history = Part(History)
     memory = Part(Memories)
     log = Part(LogReader)
-    consumers: Part[Consumers] = _LazyPart("acmi_bus.bus.consumers.consumers:Consumers")
-    webhooks: Part[Webhooks] = _LazyPart("acmi_bus.bus.consumers.webhooks:Webhooks")
-    notifiers: Part[Notifiers] = _LazyPart("acmi_bus.bus.consumers.notifiers:Notifiers")
-    tokens: Part[Tokens] = _LazyPart("acmi_bus.bus.access.tokens:Tokens")
-    verifier: Part[Verifier] = _LazyPart("acmi_bus.bus.access.verifier:Verifier")
+    consumers = cast("Part[Consumers]", _LazyPart("acmi_bus.bus.consumers.consumers:Consumers"))
+    webhooks = cast("Part[Webhooks]", _LazyPart("acmi_bus.bus.consumers.webhooks:Webhooks"))
+    notifiers = cast("Part[Notifiers]", _LazyPart("acmi_bus.bus.consumers.notifiers:Notifiers"))
+    tokens = cast("Part[Tokens]", _LazyPart("acmi_bus.bus.access.tokens:Tokens"))
+    verifier = cast("Part[Verifier]", _LazyPart("acmi_bus.bus.access.verifier:Verifier"))
     measures = Part(Measures)
-    custody: Part[Custody] = _LazyPart("acmi_bus.bus.custody.custody:Custody")
-    retention: Part[Retention] = _LazyPart("acmi_bus.bus.custody.retention:Retention")
-    bridge: Part[Bridge] = _LazyPart("acmi_bus.bus.custody.bridge.bridge:Bridge")
+    custody = cast("Part[Custody]", _LazyPart("acmi_bus.bus.custody.custody:Custody"))
+    retention = cast("Part[Retention]", _LazyPart("acmi_bus.bus.custody.retention:Retention"))
+    bridge = cast("Part[Bridge]", _LazyPart("acmi_bus.bus.custody.bridge.bridge:Bridge"))
     _search = Part(Search)
 
     def __init__(self, handle: Handle, *, is_owner: bool) -> None:
