@@ -20,8 +20,8 @@ from acmi_bus.bus.core.outages import outlast_outages
 from acmi_bus.bus.mail.inbox import Inbox, Mail, Message, Order
 from acmi_bus.bus.mail.subscriptions import Membership
 from acmi_bus.bus.memory.adapting import Suppressed
+from acmi_bus.bus.memory.deleting import Forgotten
 from acmi_bus.bus.memory.files import Checkout, files_named_in
-from acmi_bus.bus.memory.forgetting import Forgotten
 from acmi_bus.bus.memory.graph import MemoryThread, Unlinked
 from acmi_bus.bus.memory.results import ImportReport, MarkdownReport, MemoryStats, Recollection, Reminders
 from acmi_bus.bus.overview.fleet import FleetSection, Overview, Swept

@@ -16,13 +16,13 @@ Every agent of this fleet reads what you store, so write each memory to make sen
 
 | When | Call |
 |---|---|
-| You start on a project | `memory_context`, with the project's name as `context` |
+| You start on a topic or a component | `memory_context`, with its name as `context` |
 | You are about to research something | `memory_recall`; a question, an identifier or a path will do |
 | A recalled memory helped, or misled you | `memory_feedback` |
 | You learned something that will matter again | `memory_store`, citing its `work_id` or `correlation_id` |
 | Your memory answers, reviews or fixes another | `memory_link`, whose default relationship is RESPONDS_TO |
 | You want a memory's replies too | `memory_recall` with `include_neighbors`, `depth` and `neighbor_limit` |
-| A fact has changed | `memory_store` the new one, then `memory_supersede` |
+| A fact has changed | `memory_store` the new one, with the old one's id as `supersedes` |
 | Several notes say one thing | `memory_consolidate` |
 | A memory is in the way for now | `memory_suppress` |
 | A memory should never have been stored | `memory_delete`, once to preview and once to confirm |

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 
 from acmi_bus.bus.coordination.work.briefs import BriefRule
 from acmi_bus.bus.core import Capability
+from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.memory import keys, records
 from acmi_bus.bus.memory.records import Record
 from acmi_bus.bus.redis import Read, each, reads, together
@@ -26,6 +27,10 @@ def _most_active(topic: str, start: int, count: int) -> Read[list[str]]:
     return reads.names("ZRANGE", keys.topic(topic), start, start + count - 1, "REV")
 
 
+def _seen(found: Sequence[Record | None], caller: Caller, now_ms: int) -> dict[str, Record]:
+    return {each["id"]: each for each in records.visible(found, now_ms) if caller.sees(each.get("project"))}
+
+
 def _prominence(memory: Memory) -> tuple[float, float]:
     return memory["activation"] * (1 + memory["confidence"]), memory["createdAt"]
 
@@ -38,11 +43,7 @@ class Citations(Capability, BriefRule):
         found = await self._get(
             records.read_all(list(dict.fromkeys(chain(*cited)))[:_CONSIDERED]), fresh=False
         )
-        seen = [
-            record
-            for record in records.visible(found, self._engine.views.now_ms())
-            if self._caller.sees(record.get("project"))
-        ]
+        seen = list(_seen(found, self._caller, self._engine.views.now_ms()).values())
         return [{"id": record["id"], "content": record["content"]} for record in seen[:_BRIEFED]]
 
 
@@ -74,7 +75,8 @@ class Topics(Capability):
         for memory_ids, their_records in by_topic:
             about_duties.update(memory_ids)
             stored_by_id |= their_records
-        known, now_ms = self._seen([stored_by_id[memory_id] for memory_id in sorted(stored_by_id)])
+        now_ms = self._engine.views.now_ms()
+        known = _seen([stored_by_id[memory_id] for memory_id in sorted(stored_by_id)], self._caller, now_ms)
         found = {memory_id: records.as_memory(record, now_ms) for memory_id, record in known.items()}
         # Of those stored together, as a file's points are, the first comes first.
         ranked = sorted(
@@ -99,18 +101,11 @@ class Topics(Capability):
         start, limit = offset_and_limit(cursor, limit)
         name = source if ids.label(source, "source").startswith("work:") else f"correlation:{source}"
         members = await self._get(_most_active(name, start, limit + 1))
-        known, now_ms = await self._visible(members[:limit])
+        now_ms = self._engine.views.now_ms()
+        known = _seen(await self._get(records.read_all(members[:limit])), self._caller, now_ms)
         rows = [records.as_memory(record, now_ms) for record in known.values()]
         following = encode_cursor(start + limit) if len(members) > limit else None
-        return Page(rows, following, lambda count: encode_cursor(start + count))
-
-    async def _visible(self, memory_ids: Sequence[str]) -> tuple[dict[str, Record], int]:
-        return self._seen(await self._get(records.read_all(memory_ids)))
-
-    def _seen(self, found: list[Record | None]) -> tuple[dict[str, Record], int]:
-        """Those that the caller sees, and the time."""
-        now_ms = self._engine.views.now_ms()
-        seen = [
-            record for record in records.visible(found, now_ms) if self._caller.sees(record.get("project"))
-        ]
-        return {record["id"]: record for record in seen}, now_ms
+        # Rows that the caller does not see have places in the topic too.
+        return Page(
+            rows, following, lambda count: encode_cursor(start + members.index(rows[count - 1]["id"]) + 1)
+        )

@@ -7,7 +7,6 @@ from pydantic import Field
 
 from acmi_bus.bus.core import Capability
 from acmi_bus.bus.memory import records
-from acmi_bus.bus.memory.index.entry import context_hash
 from acmi_bus.bus.memory.index_updater import IndexUpdater
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.memory import Memory
@@ -23,11 +22,7 @@ class Browsing(Capability):
         before = decode_cursor(cursor, _Position) if cursor else limits.POSITIONS
         index, _ = await self._engine.shared(IndexUpdater).current()
         rows = np.fromiter(index.rows.values(), np.int64, len(index.rows))
-        if context is not None:
-            rows = rows[index["context"][rows] == context_hash(context)]
-        if project := self._caller.project:
-            projects = index["project"][rows]
-            rows = rows[(projects == context_hash(project)) | (projects == 0)]
+        rows = rows[index.inside(context, context is not None, self._caller.project)[rows]]
         older = np.sort(rows[index["position"][rows] < before])[::-1]  # rows are in the order of the log
         shown = older[:limit]
         following = encode_cursor(int(index["position"][shown[-1]])) if len(older) > limit else None

@@ -34,7 +34,7 @@ class Embeddings:
             return meaning, {"mode": "hybrid", "model": STATIC_MODEL, **progress}
         return None, {"mode": "lexical", "pendingEmbeddings": self._static.pending(index), **progress}
 
-    def work_behind(self, index: Index, semantic: Semantic) -> None:
+    def start_in_background(self, index: Index, semantic: Semantic) -> None:
         """Start on what is missing. This comes after a recall's reply, which it would slow down."""
         if self._larger and semantic and semantic != STATIC_MODEL:
             self._larger.start(index)

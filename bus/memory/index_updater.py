@@ -11,7 +11,7 @@ from acmi_bus.bus.core import Engine, Mark, Snapshot
 from acmi_bus.bus.core.log import holds
 from acmi_bus.bus.core.projection import VIEWS, read_checkpoint
 from acmi_bus.bus.memory import keys
-from acmi_bus.bus.memory.index.index import Index, Intake
+from acmi_bus.bus.memory.index.index import Index, NewRows
 from acmi_bus.bus.memory.learning import WEIGHTS
 from acmi_bus.bus.redis import Read, Scored, reads, together
 from acmi_bus.schemas import limits
@@ -110,12 +110,12 @@ class IndexUpdater:
 
     async def _scan(self, through_position: int) -> Index:
         """The memories stored up to a position. A scan is not atomic: collect the later changes after it."""
-        intake = Intake(through_position)
+        new_rows = NewRows(through_position)
         async for found in self._store.scan(("HSCAN", self._store.prefix + keys.ENTRIES), "COUNT", _SCANNED):
             for memory_id, entry in reads.pairs(found):
-                intake.add(memory_id.decode(), entry)
+                new_rows.add(memory_id.decode(), entry)
         index = Index()
-        await anyio.to_thread.run_sync(index.append, intake)
+        await anyio.to_thread.run_sync(index.append, new_rows)
         return index
 
     async def _collect(self, entries: _Entries, since: Mark, snapshot: Snapshot[_Changes]) -> Mark | None:

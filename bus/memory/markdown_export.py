@@ -7,7 +7,7 @@ from typing import Any
 
 from acmi_bus.bus.memory import rivals, statements
 from acmi_bus.bus.memory.markdown_points import DETAILS, PARSER
-from acmi_bus.bus.memory.spelling import folded
+from acmi_bus.bus.state.search.words import folded
 from acmi_bus.schemas.memory import Memory
 from acmi_bus.schemas.times import iso
 

@@ -1,7 +1,6 @@
 """A larger model's vectors: computed in the background by a process that recalls, and cached for all."""
 
 import asyncio
-import contextvars
 import logging
 import random
 import struct
@@ -17,6 +16,8 @@ import numpy as np
 from acmi_bus.bus.core import Engine
 from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.memory import keys, records
+from acmi_bus.bus.memory.background import BackgroundTask
+from acmi_bus.bus.memory.index.arrays import Ints
 from acmi_bus.bus.memory.index.embedder import Embedder
 from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.meaning import Meaning
@@ -44,8 +45,7 @@ class ModelEmbeddings:
         self._failure: str | None = None
         self._failed_at_s = 0.0
         self._held: tuple[Index, Vectors] | None = None
-        self._working: asyncio.Task[None] | None = None
-        engine.closing.push_async_callback(self._stop)
+        self._background = BackgroundTask(engine)
 
     async def meaning(self, index: Index, text: str) -> Meaning | None:
         """None until the model is loaded and every row has a vector. It waits only for the last few."""
@@ -68,14 +68,13 @@ class ModelEmbeddings:
 
     def start(self, index: Index) -> asyncio.Task[None] | None:
         """The task that loads the model and embeds what has no vector, if there is any such work."""
-        if self._working is not None and not self._working.done():
-            return self._working
+        if working := self._background.running:
+            return working
         if self._failure and time.monotonic() - self._failed_at_s < _RETRY_AFTER_S:
             return None
         if self._embedder and not len(_pending(index, self._vectors(index, self._embedder))):
             return None
-        self._working = asyncio.create_task(self._work(self._model, index), context=contextvars.Context())
-        return self._working
+        return self._background.start(self._work(index))
 
     async def finish(self, index: Index) -> None:
         self._failure = None
@@ -84,19 +83,14 @@ class ModelEmbeddings:
         if self._failure:
             raise Unavailable(f"could not embed with {self._model}: {self._failure}")
 
-    async def _stop(self) -> None:
-        if self._working is not None:
-            self._working.cancel()
-            await asyncio.wait([self._working])
-
     def _vectors(self, index: Index, embedder: Embedder) -> Vectors:
         if self._held is None or self._held[0] is not index:
             self._held = index, Vectors(embedder.dimensions)
         return self._held[1]
 
-    async def _work(self, model: str, index: Index) -> None:
+    async def _work(self, index: Index) -> None:
         try:
-            embedder = self._embedder = self._embedder or await _load(model)
+            embedder = self._embedder = self._embedder or await _load(self._model)
             self._failure = None
             vectors = self._vectors(index, embedder)
             while pending := _pending(index, vectors).tolist():
@@ -109,7 +103,7 @@ class ModelEmbeddings:
                     if rows := await self._from_cache(embedder, index, vectors, list(some)):
                         await self._compute(embedder, index, vectors, rows)
         except Exception as error:
-            logger.warning("embedding with %s failed; recall goes on without it: %s", model, error)
+            logger.warning("embedding with %s failed; recall goes on without it: %s", self._model, error)
             self._failure, self._failed_at_s = str(error)[:300] or type(error).__name__, time.monotonic()
 
     async def _from_cache(
@@ -139,7 +133,7 @@ class ModelEmbeddings:
             logger.info("could not cache embeddings: %s", error)
 
 
-def _pending(index: Index, vectors: Vectors) -> Any:
+def _pending(index: Index, vectors: Vectors) -> Ints:
     return np.flatnonzero(index["live"] & ~vectors.present(len(index.ids)))
 
 

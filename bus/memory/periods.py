@@ -48,9 +48,6 @@ class Period(NamedTuple):
             raise InvalidArgument(f"is after until, {iso(period.until_ms)}; swap them", field="since")
         return period
 
-    def holds(self, at_ms: int) -> bool:
-        return self.since_ms <= at_ms <= self.until_ms
-
     def described(self) -> dict[str, str]:
         ends = {"since": self.since_ms, "until": self.until_ms}
         return {name: iso(at_ms) for name, at_ms in ends.items() if 0 < at_ms < LATEST_MS}

@@ -28,7 +28,7 @@ _LISTED_BY = ("position", "revision", "retired")  # unless one of these changes,
 # The tokenizer takes a moment to import, so only a process that meets a memory's event loads it.
 @cache
 def _load_analysis() -> None:
-    for module in ("index.entry", "similar"):
+    for module in ("index.entry", "signatures"):
         import_module(f"acmi_bus.bus.memory.{module}")
 
 
@@ -38,10 +38,10 @@ deletions = Projection()
 
 @memories.on(events.MemoryStored)
 def _store(view: Draft, entry: Entry) -> None:
-    from acmi_bus.bus.memory.similar import profile_of
+    from acmi_bus.bus.memory.signatures import signature_of
 
     record = _without_secrets(records.new_record(entry))
-    record["signs"] = profile_of(record["content"]).signs
+    record["signs"] = signature_of(record["content"]).signs
     _replace(view, entry, None, record)
 
 
@@ -175,7 +175,7 @@ def _relist(view: Draft, memory_id: str, old: Record | None, new: Record | None)
 
 def _rows(record: Record | None) -> set[tuple[str, str]]:
     """By which a later store or import finds the memory."""
-    from acmi_bus.bus.memory.similar import likeness_rows
+    from acmi_bus.bus.memory.signatures import likeness_rows
 
     if record is None or "retired" in record:
         return set()

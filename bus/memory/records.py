@@ -10,8 +10,9 @@ from acmi_bus.bus.core import Entry
 from acmi_bus.bus.memory import keys
 from acmi_bus.bus.memory.index import activation
 from acmi_bus.bus.memory.index.activation import INITIAL_ACTIVATION, Standing
-from acmi_bus.bus.memory.spelling import folded, plain_sentence
+from acmi_bus.bus.memory.spelling import plain_sentence
 from acmi_bus.bus.redis import Read, reads
+from acmi_bus.bus.state.search.words import folded
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import Conflict, NotFound, quoted
 from acmi_bus.schemas.memory import Edge, Memory, MemoryClass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -12,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from acmi_bus.bus.core import Capability, Engine
 from acmi_bus.bus.memory import files, keys, records, rivals
+from acmi_bus.bus.memory.background import BackgroundTask
 from acmi_bus.bus.memory.learning import Impressions
 from acmi_bus.bus.memory.results import Reminders
+from acmi_bus.bus.memory.scope import Scope
 from acmi_bus.bus.redis import reads
 from acmi_bus.schemas.errors import BusError
 
@@ -30,7 +31,7 @@ _GATHERING_S = 1
 _ANY_STORED = reads.test("EXISTS", keys.RECORDS)
 
 
-class StandingIndex:
+class WatchedIndex:
     """This process's index, followed in the background from the first time that it is asked for."""
 
     def __init__(self, engine: Engine) -> None:
@@ -40,8 +41,8 @@ class StandingIndex:
         self._refreshing = asyncio.Lock()
         self._watch = engine.listener.watch()
         engine.listener.register(self._watch, {keys.CHANGED})
-        self._following = asyncio.create_task(self._follow(), context=contextvars.Context())
-        engine.closing.push_async_callback(self._stop)
+        engine.closing.callback(engine.listener.unregister, self._watch)
+        BackgroundTask(engine).start(self._follow())
 
     async def current(self) -> _Current | None:
         """None while there are no memories, so that numpy need not be loaded."""
@@ -64,15 +65,10 @@ class StandingIndex:
             with suppress(BusError):
                 await self.current()
 
-    async def _stop(self) -> None:
-        self._engine.listener.unregister(self._watch)
-        self._following.cancel()
-        await asyncio.wait([self._following])
-
 
 class Reminding(Capability):
     async def of(self, prompt: str, paths: Sequence[str], shown: Collection[str]) -> Reminders:
-        if not (current := await self._engine.shared(StandingIndex).current()):
+        if not (current := await self._engine.shared(WatchedIndex).current()):
             return Reminders([], [])
         index, weights = current
         matches = await self._matches(index, weights, prompt[:_PROMPT_CHARACTERS]) if prompt.strip() else {}
@@ -102,14 +98,16 @@ class Reminding(Capability):
     async def _matches(self, index: Index, weights: dict[str, float], prompt: str) -> dict[str, bool]:
         """Each with whether it is compelling. A prompt may have several subjects, one to a sentence."""
         from acmi_bus.bus.memory.embeddings import Embeddings
-        from acmi_bus.bus.memory.retrieval import COMPARED, Retrieval, Scope
+        from acmi_bus.bus.memory.retrieval import COMPARED, Retrieval
 
         scope = Scope.checked(None, False, COMPARED, None, self._caller.project)
         sentences = [part for part in _SENTENCE_END.split(prompt) if len(part.split()) >= _SENTENCE_WORDS]
         matches: dict[str, bool] = {}
         for query in dict.fromkeys([prompt, *sentences[:_SENTENCES]]):
-            search, _ = await Retrieval(self._handle).search(index, query, scope, semantic=True)
-            self._engine.shared(Embeddings).work_behind(index, "static")  # which downloads nothing
+            search, _ = await self._handle.part(Retrieval).search(index, query, scope, semantic=True)
+            self._engine.shared(Embeddings).start_in_background(
+                index, "static"
+            )  # a larger model might be a download
             hits = search.select(weights, COMPARED, direct=True)
             if any(hit.compelling for hit in hits):
                 matches |= {

@@ -2,9 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from acmi_bus.schemas.memory import Memory, RecalledMemory
+
+
+class Pick(NamedTuple):
+    """A memory that a recall has chosen, and what its reply adds to the record."""
+
+    memory_id: str
+    tokens: int
+    fields: dict[str, Any]
 
 
 @dataclass(slots=True)

@@ -1,78 +1,31 @@
 """The memories that a new one resembles, found without the index, which a process that only stores lacks.
 
-Each memory is listed under a few signs: those of its statement, and pairs of the words whose hashes are
-lowest. Texts with most words in common are likely to share a sign. A row also has a sketch of the memory's
-words, so a store that resembles nothing reads no record, and takes no extra round trip.
+The rows under its signs are read in the store's own round trip.
 """
 
-from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from itertools import combinations
-from typing import Any, NamedTuple
-from zlib import crc32
+from typing import Any
 
 from acmi_bus.bus.core import Engine
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.indexes import last_rows_under
 from acmi_bus.bus.memory import keys, records, statements
 from acmi_bus.bus.memory.rivals import are_rivals
-from acmi_bus.bus.memory.statements import Signs, Statement
-from acmi_bus.bus.memory.storing import ReadAlong
+from acmi_bus.bus.memory.signatures import (
+    LEAST_OVERLAP,
+    MOST_SIGNS,
+    candidate_in,
+    likeness_rows,
+    signature_of,
+)
+from acmi_bus.bus.memory.statements import Statement
+from acmi_bus.bus.memory.storing import MAX_LEAD, ReadAlong
 from acmi_bus.bus.redis import each
 from acmi_bus.schemas.errors import BusError
 from acmi_bus.schemas.memory import SimilarMemory, WrittenMemory
 
-_LISTED_WORDS, _SOUGHT_WORDS = 3, 4
-_SKETCH_BITS = 128
-_SIGNS = 6  # at most, that one memory is listed under
 _PER_SIGN = 4
 _SHOWN, _SHOWN_CHARACTERS = 3, 300
-_LEAST_OVERLAP = 0.5
-_RECENT = 200  # as many as a writer may be ahead of the views
-_SUBJECT = "="  # starts a statement's sign, under which few words in common are enough
-
-
-class Profile(NamedTuple):
-    signs: Signs
-    listed: frozenset[str]  # the signs that it is listed under
-    sought: frozenset[str]  # those that a store of it looks under
-    sketch: int
-
-
-def profile_of(content: str) -> Profile:
-    return _profile(content[: statements.READ_CHARACTERS])
-
-
-@lru_cache(maxsize=_RECENT)  # a store needs it, and then the view
-def _profile(text: str) -> Profile:
-    statement = statements.read(text)
-    signs = statements.signs_of(statement)
-    hashes = sorted(map(crc32, map(str.encode, statement.words)))
-    listed = _names(signs.about, hashes[:_LISTED_WORDS])
-    sought = _names(signs.against, hashes[:_SOUGHT_WORDS])
-    return Profile(signs, listed, sought, sum({1 << word % _SKETCH_BITS for word in hashes}))
-
-
-def _names(of_statement: list[str], hashes: list[int]) -> frozenset[str]:
-    pairs = [f"{(one * 31 + other) & 0xFFFFFFFF:x}" for one, other in combinations(hashes, 2)]
-    return frozenset(pairs + [_SUBJECT + sign for sign in of_statement])
-
-
-def likeness_rows(memory: Mapping[str, Any]) -> dict[str, str]:
-    """Of a record or a written memory, by sign. Under one sign, they sort by age."""
-    _, listed, _, sketch = profile_of(memory["content"])
-    rest = f"\t{memory['position']:09x}\t{_as_text(sketch)}\t{memory['id']}"
-    return {sign: sign + rest for sign in listed}
-
-
-def _as_text(sketch: int) -> str:
-    """With this a row fits one of the allocator's sizes, 64 bytes. In hex it would take the next, 80."""
-    return b2a_base64(sketch.to_bytes(_SKETCH_BITS // 8), newline=False).decode().removesuffix("==")
-
-
-def _as_sketch(text: str) -> int:
-    return int.from_bytes(a2b_base64(text + "=="))
 
 
 def _likeness(new: Statement, old: Statement) -> float:
@@ -81,7 +34,7 @@ def _likeness(new: Statement, old: Statement) -> float:
     if statements.replaces(new, old):
         return 1 + overlap
     shares_one_word = len({*new.words}.intersection(old.words)) == 1
-    return 0 if overlap < (1 if shares_one_word else _LEAST_OVERLAP) else overlap
+    return 0 if overlap < (1 if shares_one_word else LEAST_OVERLAP) else overlap
 
 
 class RecentStores:
@@ -105,20 +58,20 @@ class RecentStores:
         self.memories[memory["id"]] = kept | {"provenance": {}, "metadata": {}}
         for sign, row in likeness_rows(kept).items():
             self.rows[sign] = [(position, row), *self.rows.pop(sign, ())][:_PER_SIGN]
-        for held, most in ((self.memories, _RECENT), (self.rows, _RECENT * _SIGNS)):
+        for held, most in ((self.memories, MAX_LEAD), (self.rows, MAX_LEAD * MOST_SIGNS)):
             while len(held) > most:
                 del held[next(iter(held))]
 
 
-class Lookout:
+class SimilarSearch:
     """For one store: make it before the write, and give it the result."""
 
     def __init__(self, engine: Engine, caller: Caller, content: str) -> None:
         self._views, self._caller = engine.views, caller
         self._statement = statements.read(content)
-        self._profile = profile_of(content)
+        self._signature = signature_of(content)
         self._recent = engine.shared(RecentStores)
-        signs = self._profile.sought
+        signs = self._signature.sought
         self.rows = ReadAlong(each([last_rows_under(keys.LIKENESS, sign, _PER_SIGN) for sign in signs]))
 
     async def with_similar(self, memory: WrittenMemory) -> WrittenMemory:
@@ -139,7 +92,7 @@ class Lookout:
             return await self._visible(self._candidates(await self._views.get(self.rows.read), memory))
         latest = [
             [row for position, row in recent.rows.get(sign, ()) if position > self.rows.as_of] + rows
-            for sign, rows in zip(self._profile.sought, listed, strict=True)
+            for sign, rows in zip(self._signature.sought, listed, strict=True)
         ]
         recent.add(memory)
         if not (wanted := self._candidates(latest, memory)):
@@ -154,19 +107,8 @@ class Lookout:
 
     def _candidates(self, by_sign: Sequence[Sequence[str]], memory: WrittenMemory) -> list[str]:
         """From the rows under each sign, the newest first."""
-        found: set[str] = set()
-        for rows in by_sign:
-            for row in rows[:_PER_SIGN]:
-                _, _, sketch, memory_id = row.split("\t")
-                if memory_id not in found and (
-                    row.startswith(_SUBJECT) or _may_be_like(self._profile.sketch, _as_sketch(sketch))
-                ):
-                    found.add(memory_id)
-        return sorted(found - {memory["id"]})
-
-
-def _may_be_like(sketch: int, other: int) -> bool:
-    return (sketch & other).bit_count() >= _LEAST_OVERLAP * min(sketch.bit_count(), other.bit_count())
+        found = {candidate_in(row, self._signature) for rows in by_sign for row in rows[:_PER_SIGN]}
+        return sorted(filter(None, found - {memory["id"]}))
 
 
 def _outline(old: Mapping[str, Any], new: WrittenMemory) -> SimilarMemory:

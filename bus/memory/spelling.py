@@ -1,17 +1,14 @@
 """Which differences of spelling make no difference."""
 
 import re
-import unicodedata
+
+from acmi_bus.bus.state.search.words import folded
 
 # In code, case and spacing carry meaning: `ls -r` is not `ls -R`.
 _CODE = re.compile(r"(`+[^`]+`+|-(?<![\w-]-)[A-Za-z]+)")
 _FULL_STOP = re.compile(r"[.!。！](?<=[^\s./].)[.!。！]{0,2}\Z")
 _FULL_STOP_CHARACTERS = 3
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
-
-
-def folded(text: str) -> str:
-    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
 
 
 def same_context(one: str | None, other: str | None) -> bool:

@@ -1,13 +1,13 @@
 """The built-in model's vectors. They cost microseconds each, so a process makes its own and stores none."""
 
 import asyncio
-import contextvars
 import logging
 
 import anyio.to_thread
 
 from acmi_bus.bus.core import Engine
 from acmi_bus.bus.memory import records
+from acmi_bus.bus.memory.background import BackgroundTask
 from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.meaning import Meaning
 from acmi_bus.bus.memory.index.static_model import CALIBRATION, DIMENSIONS, StaticModel, static_model
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 _PAGE_ROWS = 200
 _PAGE_TOKENS = 250_000  # about a megabyte
-# A recall waits for this many vectors. A larger backlog is worked off behind it.
+# A recall waits for this many vectors. A larger backlog is embedded in the background.
 _AWAITED_ROWS = 20_000
 # A little text takes less time than handing it to a thread.
 _INLINE_CHARACTERS = 2_000
@@ -30,8 +30,7 @@ class StaticEmbeddings:
         self._index: Index | None = None
         self._vectors = Vectors(DIMENSIONS)
         self._next_row = 1
-        self._working: asyncio.Task[None] | None = None
-        engine.closing.push_async_callback(self._stop)
+        self._background = BackgroundTask(engine)
 
     async def meaning(self, index: Index, text: str) -> Meaning | None:
         """None if there is nothing to search, or too much of it has no vector yet."""
@@ -50,12 +49,14 @@ class StaticEmbeddings:
 
     def start(self, index: Index) -> asyncio.Task[None] | None:
         """The task that embeds what has no vector, if there is any such work."""
-        if (self._working is None or self._working.done()) and self.pending(index):
+        if not self.pending(index):
+            return None
+        if not (working := self._background.running):
             if index is not self._index:
                 self._index, self._vectors, self._next_row = index, Vectors(DIMENSIONS), 1
-            self._working = asyncio.create_task(self._work(index), context=contextvars.Context())
-            self._working.add_done_callback(_log_failure)
-        return self._working if self.pending(index) else None
+            working = self._background.start(self._work(index))
+            working.add_done_callback(_log_failure)
+        return working
 
     async def finish(self, index: Index) -> None:
         while working := self.start(index):
@@ -73,11 +74,6 @@ class StaticEmbeddings:
             else:
                 self._vectors.put(rows, await anyio.to_thread.run_sync(_embedded, model, texts))
             self._next_row = rows.stop
-
-    async def _stop(self) -> None:
-        if self._working is not None:
-            self._working.cancel()
-            await asyncio.wait([self._working])
 
 
 def _embedded(model: StaticModel, texts: list[str]) -> list[bytes]:

@@ -24,7 +24,7 @@ from acmi_bus.schemas.masking import Masking, masked
 from acmi_bus.schemas.memory import MemoryRepeated, MemoryStored, NewMemory
 from acmi_bus.schemas.values import adapter_for, check_json, check_size, digest
 
-_MAX_LEAD = 200  # events by which a writer may run ahead of the views
+MAX_LEAD = 200  # events by which a writer may run ahead of the views
 
 
 @dataclass(slots=True)
@@ -146,7 +146,7 @@ async def if_all_new(
     views = read_checkpoint(VIEWS, version)
     wanted = together(lookups(proposed), along.read if along else reads.NOTHING)
     head, reached, (known, value), after = await engine.store.fetch(together(HEAD, views, wanted, views))
-    if reached != after or reached.version != version or head - reached.position > _MAX_LEAD:
+    if reached != after or reached.version != version or head - reached.position > MAX_LEAD:
         return None
     if along and (head == reached.position or engine.views.owes_writes):
         along.value, along.as_of = value, reached.position

@@ -195,6 +195,14 @@ async def test_a_summary_comes_in_place_of_its_sources(tools):
     await tools.refused("memory_consolidate", "invalid_argument", source_ids=[], content="of nothing")
 
 
+async def test_a_summary_takes_its_sources_context_however_they_spell_it(bus):
+    sources = await bus.memory.store_many(
+        [{"content": "net 30", "context": "Billing"}, {"content": "in euros", "context": "billing"}]
+    )
+    summary = await bus.memory.consolidate([source["id"] for source in sources], "All the rules")
+    assert summary["context"].lower() == "billing"
+
+
 async def test_an_unknown_id_is_refused_and_nothing_is_written(tools, bus):
     known = (await tools.memory_store(content="known"))["id"]
     head = await bus.log.head()

@@ -150,6 +150,16 @@ async def test_memories_are_found_by_what_they_cite(tools):
         ] == expected
 
 
+async def test_a_cut_page_of_citations_goes_on_past_those_that_the_caller_does_not_see(bus):
+    for number in range(8):
+        await bus.in_project("blog" if number % 2 else "shop").memory.store(f"note {number}", work_id="w")
+    memory = bus.in_project("shop").memory
+    whole = await memory.citing("work:w")
+    rest = await memory.citing("work:w", cursor=whole.cursor_keeping(3))
+    assert len(whole.rows) == 4
+    assert [row["id"] for row in rest.rows] == [whole.rows[3]["id"]]
+
+
 def test_a_process_that_stores_and_bootstraps_loads_no_index(env):
     script = """
 import asyncio, sys

@@ -14,7 +14,7 @@ from typing import Any
 
 from acmi_bus.bus.memory.index.activation import HALF_LIFE_MS, Standing
 from acmi_bus.bus.memory.index.tokenizer import CACHED_CHUNK_CHARS, chunk_terms, is_word
-from acmi_bus.bus.memory.spelling import folded
+from acmi_bus.bus.state.search.words import folded
 
 LINK_SLOTS = 4
 HEADER_FIELDS = (

@@ -24,7 +24,7 @@ _STALE_AFTER_MS = 60_000
 _KEPT_MASKS = 8
 
 
-class Intake:
+class NewRows:
     """Entries on their way into an index, in any order, held in two buffers and not as an object each."""
 
     def __init__(self, through_position: int = 2**63) -> None:
@@ -52,7 +52,7 @@ class Index:
         self._columns |= {name: np.zeros(1, np.float32) for name in ("prior", "doubt")}
         self._columns["visible"] = np.zeros(1, bool)
         self._filled = self._columns  # the same, without their spare rows
-        self._admitted: dict[tuple[str | None, bool, str | None], Mask] = {}  # until a row changes
+        self._admitted: dict[tuple[Any, ...], Mask] = {}  # by their bounds, until a row changes
         self._columns["half_life_ms"][0] = 1
         self._refreshed_ms = 0
         self._total_length = 0
@@ -66,7 +66,7 @@ class Index:
 
     def update(self, entries: Mapping[str, bytes | None]) -> None:
         """Take in the current packed entries of some memories; None stands for a deleted one."""
-        intake = Intake()
+        new_rows = NewRows()
         for memory_id, entry in entries.items():
             header = HEADER.unpack_from(entry) if entry and memory_id in self.rows else None
             if (row := self.rows.get(memory_id)) is not None:
@@ -75,8 +75,8 @@ class Index:
                     continue
                 self._remove(row)  # it was deleted, and its id may since have been used again
             if entry:
-                intake.add(memory_id, entry)
-        self.append(intake)
+                new_rows.add(memory_id, entry)
+        self.append(new_rows)
 
     def advance_clock(self, now_ms: int) -> None:
         self.now_ms = now_ms
@@ -90,33 +90,41 @@ class Index:
         activation = self["activation"][rows] * np.exp2(elapsed_ms / self["half_life_ms"][rows])
         return activation, self["inhibition"][rows] * np.exp2(elapsed_ms / INHIBITION_HALF_LIFE_MS)
 
+    def inside(
+        self, context: str | None, strict: bool, project: str | None = None, period: Period | None = None
+    ) -> Mask:
+        """The rows within these bounds, hidden or not. No context means all or, if strict, the unscoped."""
+        inside = np.ones(len(self.ids), bool)
+        if context is not None or strict:
+            inside &= (self["context"] == context_hash(context)) | (not strict and self["context"] == 0)
+        if project is not None:
+            inside &= (self["project"] == context_hash(project)) | (self["project"] == 0)
+        if period is not None:
+            inside &= (self["created_ms"] >= period.since_ms) & (self["created_ms"] <= period.until_ms)
+        return inside
+
     def admitted(
         self, context: str | None, strict: bool, project: str | None = None, period: Period | None = None
     ) -> Mask:
-        """The rows that a read may return. With no context: all of them or, if strict, the unscoped."""
-        if (inside := self._admitted.get((context, strict, project))) is None:
-            inside = self["visible"].copy()
-            if context is not None or strict:
-                inside &= (self["context"] == context_hash(context)) | (not strict and self["context"] == 0)
-            if project is not None:
-                inside &= (self["project"] == context_hash(project)) | (self["project"] == 0)
-            inside.flags.writeable = False
+        """Those of them that a read may return."""
+        bounds = context, strict, project, period
+        if (admitted := self._admitted.get(bounds)) is None:
+            admitted = self["visible"] & self.inside(*bounds)
+            admitted.flags.writeable = False
             if len(self._admitted) == _KEPT_MASKS:
                 self._admitted.clear()
-            self._admitted[context, strict, project] = inside
-        if period is None:
-            return inside
-        return inside & (self["created_ms"] >= period.since_ms) & (self["created_ms"] <= period.until_ms)
+            self._admitted[bounds] = admitted
+        return admitted
 
-    def append(self, intake: Intake) -> None:
+    def append(self, new_rows: NewRows) -> None:
         """Add memories that were all stored after those already here."""
-        if not intake.counts:
+        if not new_rows.counts:
             return
-        ids = list(intake.counts)
+        ids = list(new_rows.counts)
         first, size = len(self.ids), len(self.ids) + len(ids)
         if size > MAX_ROWS:
             raise TooLarge(f"recall indexes at most {MAX_ROWS - 1:,} memories; delete some")
-        headers = np.frombuffer(intake.headers, _HEADER_TYPE)
+        headers = np.frombuffer(new_rows.headers, _HEADER_TYPE)
         order = np.argsort(headers["position"], kind="stable")
         self._columns = {name: grown(column, size) for name, column in self._columns.items()}
         self._filled = {name: column[:size] for name, column in self._columns.items()}
@@ -128,7 +136,7 @@ class Index:
         self.rows.update(zip(self.ids[first:], range(first, size), strict=True))
         rows = np.empty_like(order)
         rows[order] = np.arange(first, size)
-        self.postings.add(intake.terms, rows, np.fromiter(intake.counts.values(), np.int64))
+        self.postings.add(new_rows.terms, rows, np.fromiter(new_rows.counts.values(), np.int64))
         self.runs.extend(self["run"][first:], self._features())
         self._refresh(slice(first, size))
 

@@ -18,10 +18,10 @@ from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, best
 from acmi_bus.bus.memory.index.entry import COUNT_MASK, IN_LABEL, IN_QUESTION, context_hash, term_hash
 from acmi_bus.bus.memory.index.index import Index
 from acmi_bus.bus.memory.index.meaning import Meaning
-from acmi_bus.bus.memory.index.neighbors import NEAR, PASSAGE, Windows
 from acmi_bus.bus.memory.index.postings import ABSENT
 from acmi_bus.bus.memory.index.query import Query
 from acmi_bus.bus.memory.index.selection import Hit, Ranked, fill
+from acmi_bus.bus.memory.index.surroundings import NEAR, PASSAGE, Surroundings
 from acmi_bus.bus.memory.index.tokenizer import TIME_TERM
 from acmi_bus.bus.memory.index.weights import COMPONENTS
 from acmi_bus.bus.memory.periods import Period
@@ -153,8 +153,8 @@ class Search:
         _, cohesion, talk = index.runs.traits(seeds)
         found = None if np.count_nonzero(cohesion) else self._alone(seeds, self._matches(seeds))
         if found is None or np.count_nonzero(found.parts[_LEXICAL][index["asks"][seeds]] >= _ANSWERED):
-            found = self._in_company(
-                Windows(index, seeds, self.admitted, PASSAGE if talk.any() else NEAR), direct
+            found = self._with_surroundings(
+                Surroundings(index, seeds, self.admitted, PASSAGE if talk.any() else NEAR), direct
             )
         keep = found.related if among is None else found.related & among[found.rows]
         rows, parts = found.rows[keep], found.parts.compress(keep, axis=1)
@@ -217,23 +217,23 @@ class Search:
             related |= matches.likeness >= max(MIN_LIKENESS, MIN_LIKENESS_SHARE * likest)
         return _Candidates(rows, parts, matches.evidence, related)
 
-    def _in_company(self, windows: Windows, direct: bool) -> _Candidates:
+    def _with_surroundings(self, around: Surroundings, direct: bool) -> _Candidates:
         """Score rows by what they hold, and by what their neighbours add to that."""
-        index, rows = self._index, windows.rows
-        seen = self._matches(windows.seen)
-        mine = seen.at(windows.own)
+        index, rows = self._index, around.rows
+        seen = self._matches(around.seen)
+        mine = seen.at(around.own)
         found = self._alone(rows, mine)
         proven, cohesion, talk = index.runs.traits(rows)
-        near = windows.supplied(seen.gains, NEAR).sum(axis=1)
-        asked = (seen.gains * (seen.details & IN_QUESTION > 0)).sum(axis=1)[windows.before]
+        near = around.supplied(seen.gains, NEAR).sum(axis=1)
+        asked = (seen.gains * (seen.details & IN_QUESTION > 0)).sum(axis=1)[around.before]
         neighbors = WORTH["near"] * cohesion * near + WORTH["answer"] * np.maximum(cohesion, 0.5) * asked
         if self._meaning:
             worth, share, *_ = self._meaning.calibration
-            neighbors += worth * share * cohesion * windows.supplied(seen.likeness, NEAR)
-            question = (seen.likeness * index["asks"][windows.seen])[windows.before]
+            neighbors += worth * share * cohesion * around.supplied(seen.likeness, NEAR)
+            question = (seen.likeness * index["asks"][around.seen])[around.before]
             neighbors += WORTH["similar_answer"] * worth * talk * question
         if talk.any():
-            neighbors += WORTH["passage"] * talk * windows.supplied(seen.gains, PASSAGE).sum(axis=1)
+            neighbors += WORTH["passage"] * talk * around.supplied(seen.gains, PASSAGE).sum(axis=1)
             words = np.minimum(index["length"][rows], _SUBSTANTIAL_WORDS)
             labelled = (mine.details & IN_LABEL).any(axis=1)
             substance = np.log((1 + words) / (1 + _USUAL_WORDS))
@@ -243,8 +243,8 @@ class Search:
             found.parts[_LEXICAL] += WORTH["coverage"] * talk * coverage
         found.parts[_NEIGHBORS] = neighbors
         # An answer has the evidence of its question, and a turn that of the exchange around it.
-        answers = index["asks"][windows.seen][windows.before] & (asked >= _ANSWERED)
-        found.evidence += np.maximum(talk, answers) * windows.supplied(seen.evidence, NEAR)
+        answers = index["asks"][around.seen][around.before] & (asked >= _ANSWERED)
+        found.evidence += np.maximum(talk, answers) * around.supplied(seen.evidence, NEAR)
         if not direct:
             found.related |= (proven * near > 0) | answers
         return found

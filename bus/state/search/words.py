@@ -28,7 +28,7 @@ _EXCERPT_CHARACTERS, _EXCERPT_LEAD = 200, 60
 
 def folded(text: str) -> str:
     """As text is compared. An accent may be a character of its own, as in file names from macOS."""
-    return unicodedata.normalize("NFC", text.casefold())
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
 
 
 def words_of(query: str) -> list[str]:

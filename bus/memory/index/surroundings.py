@@ -11,7 +11,7 @@ PASSAGE = 6
 _SAME_SITTING_MS = 6 * HOUR_MS
 
 
-class Windows:
+class Surroundings:
     """The candidates that some seeds lead to, each with the `width` rows on either side of it."""
 
     def __init__(self, index: Index, seeds: Ints, admitted: Mask, width: int) -> None:
@@ -21,7 +21,7 @@ class Windows:
         strips *= admitted[strips] & (np.abs(created_ms - created_ms[reach]) <= _SAME_SITTING_MS)
         rows, places = np.unique(strips[width:-width], return_index=True)
         self.rows, places = rows[rows > 0], places[rows > 0]
-        # `seen` holds every row of every window, and the arguments below have a value for each of those.
+        # `seen` holds the candidates and all rows around them. `supplied` takes a value for each of those.
         self.seen, cells = np.unique(strips, return_inverse=True)
         self._cells = cells.ravel()[places + len(seeds) * np.arange(2 * width + 1)[:, None]]
         self._width = width

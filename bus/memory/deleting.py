@@ -23,7 +23,7 @@ def _edge_count(memory_id: str) -> Read[int]:
     return reads.number("ZCARD", keys.edges_of(memory_id))
 
 
-class Forgetting(Capability):
+class Deleting(Capability):
     _previews = Part(Previews)
 
     async def preview_delete(
