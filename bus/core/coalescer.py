@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from acmi_bus.schemas.errors import TooLarge, Unavailable
 
 _QUEUED_REQUESTS = 100_000
-_NEAR_S = 0.001
-_SMALLEST_HALF = 32
+_NEAR_S = 0.002
+_SMALLEST_HALF = 16
 _GATHERING_TURNS = 2
 
 
@@ -21,6 +21,7 @@ class Coalescer[Request, Reply]:
         self._send = send
         self._capacity = capacity
         self._at_once = _QUEUED_REQUESTS
+        self._enough = _QUEUED_REQUESTS  # to send without waiting for more
         self._was_shared = False
         self._queue: deque[tuple[Request, int, asyncio.Future[Reply]]] = deque()
         self._sender: asyncio.Task[None] | None = None
@@ -45,17 +46,12 @@ class Coalescer[Request, Reply]:
             while self._queue:
                 # Those who shared the last round trip come back within a few turns of the event loop.
                 for _ in range(_GATHERING_TURNS if self._was_shared else 0):
-                    await asyncio.sleep(0)
+                    if len(self._queue) < self._enough:
+                        await asyncio.sleep(0)
                 requests, waiting = self._take()
                 self._was_shared = len(requests) > 1
                 if requests:
-                    sent_s = time.perf_counter()
-                    replies = await self._send_fitting(requests)
-                    is_near = time.perf_counter() - sent_s < _NEAR_S
-                    # With a nearby Redis, send half of many callers at a time. Redis then serves one half
-                    # while this process handles the other's replies.
-                    half = max((len(requests) + len(self._queue)) // 2, _SMALLEST_HALF)
-                    self._at_once = half if is_near else _QUEUED_REQUESTS
+                    replies = await (self._send_many if self._was_shared else self._send_fitting)(requests)
                     for future, reply in zip(waiting, replies, strict=True):
                         if future.done():
                             continue
@@ -71,6 +67,17 @@ class Coalescer[Request, Reply]:
             self._queue.clear()
         finally:
             self._sender = None
+
+    async def _send_many(self, requests: list[Request]) -> Sequence[Reply | TooLarge]:
+        """If Redis is near, half go at a time, so that it serves one half while we handle the other."""
+        idle_before_s = _idle_s()
+        replies = await self._send_fitting(requests)
+        if _idle_s() - idle_before_s < _NEAR_S:
+            self._at_once = max((len(requests) + len(self._queue) + 1) // 2, _SMALLEST_HALF)
+            self._enough = _SMALLEST_HALF // 2
+        else:
+            self._at_once = self._enough = _QUEUED_REQUESTS
+        return replies
 
     async def _send_fitting(self, requests: list[Request]) -> Sequence[Reply | TooLarge]:
         """A host limits a request and its reply, and only the caller whose own is too large should fail."""
@@ -92,3 +99,8 @@ class Coalescer[Request, Reply]:
                 waiting.append(future)
                 room -= weight
         return requests, waiting
+
+
+def _idle_s() -> float:
+    """A clock that runs while this thread does not."""
+    return time.perf_counter() - time.thread_time()

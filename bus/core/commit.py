@@ -8,7 +8,7 @@ from acmi_bus.bus.core.draft import Draft
 from acmi_bus.bus.core.entry import Entry
 from acmi_bus.bus.core.log import LOG_FUNCTIONS, Log
 from acmi_bus.bus.redis import Argument, Command, Script
-from acmi_bus.bus.redis.store import pack
+from acmi_bus.bus.redis.wire import pack
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.events import KeyDeleted
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from acmi_bus.bus.redis.refusals import MAKE_ROOM, lacks
-from acmi_bus.bus.redis.store import Command, Store, check_version, info_fields
+from acmi_bus.bus.redis.store import Store, check_version, info_fields
+from acmi_bus.bus.redis.wire import Command
 from acmi_bus.schemas.errors import Unavailable
 from acmi_bus.schemas.limits import MIB
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 import logging
 import math
 import ssl
@@ -11,26 +10,22 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import hiredis
 from redis import exceptions as redis_errors
-from redis.asyncio.connection import AbstractConnection
 
 from acmi_bus.bus.redis import splitting
 from acmi_bus.bus.redis.embedded import LONGEST_LOAD_S
 from acmi_bus.bus.redis.programs import OLDEST, release
 from acmi_bus.bus.redis.reads import Read, raise_if_our_mistake
 from acmi_bus.bus.redis.refusals import hosts_refusal, lacks, lasting_refusal, unreachable
+from acmi_bus.bus.redis.script import even_if_full, is_script, with_clock, with_source
 from acmi_bus.bus.redis.settings import Settings
 from acmi_bus.bus.redis.topology import topology_of
+from acmi_bus.bus.redis.wire import Argument, Command, Wire
 from acmi_bus.schemas.errors import TooLarge, Unavailable
 
 logger = logging.getLogger(__name__)
-
-Argument = str | bytes | int | float
-Command = tuple[Argument, ...]
 
 _CONNECTIONS = 10
 _LOOK_UP_S = 0.5
@@ -48,8 +43,6 @@ _PASSING_REFUSALS = (
 # Redis recognises a resend for ten minutes. The deadline alone would not keep us within that, because its
 # clock stops while a laptop sleeps.
 _LATEST_RESEND_S = 300
-_IDLE_WRITE = b"redis.pcall('RENAMENX', KEYS[1], KEYS[1]) "
-_SCRIPT_CALLS = ("EVALSHA", "EVAL")
 _ERRORS_OF_OLD_LUA = ("Error compiling script", "Error running script")
 
 
@@ -57,34 +50,6 @@ _ERRORS_OF_OLD_LUA = ("Error compiling script", "Error running script")
 class _Unanswered(Exception):
     cause: str
     was_loading: bool
-
-
-class Script:
-    """A Lua file, named by the module that wraps it. `uses` is a file of functions that it may call.
-
-    Its `#!lua` line is not sent, since hosted servers do not all promise to read one. Without it, a full
-    Redis refuses a script whose first write adds something. One marked `allow-oom` is then sent again
-    behind a write that does nothing, since Redis lets a script finish once it has written.
-    """
-
-    def __init__(self, module_file: str, name: str, uses: Script | None = None) -> None:
-        own, flags = Path(module_file).with_name(name).read_bytes(), b""
-        if own.startswith(b"#!"):
-            flags, _, own = own.partition(b"\n")
-        self.source: bytes = own if uses is None else b"\n".join((uses.source, own))
-        self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
-        _SOURCES[self.sha] = self.source
-        if b"allow-oom" in flags:
-            _WHEN_FULL[self.sha] = _WHEN_FULL[self.source] = _IDLE_WRITE + self.source
-
-    def __call__(self, keys: Sequence[Argument], arguments: Sequence[Argument] = ()) -> Command:
-        return ("EVALSHA", self.sha, len(keys), *keys, *arguments)
-
-
-_SOURCES: dict[Argument, bytes] = {}
-_WHEN_FULL: dict[Argument, bytes] = {}
-_LENT_CLOCK = Script(__file__, "lent_clock.lua")
-pack: Callable[[Any], bytes] = hiredis.pack_command
 
 
 class Store:
@@ -99,7 +64,7 @@ class Store:
         self.loading_at_s = -math.inf  # when a call last outlasted its timeout because the server was loading
         self._said_loading_at_s = 0.0
         self._lends_clock = False  # to scripts, since this server refuses TIME inside one
-        self._idle: list[AbstractConnection] = []
+        self._idle: list[Wire] = []
         self._slots = asyncio.Semaphore(_CONNECTIONS)
 
     async def call(self, *command: Argument, blocks_s: float = 0) -> Any:
@@ -163,72 +128,96 @@ class Store:
     async def _resend(self, commands: Sequence[Command], blocks_s: float, began_s: float) -> list[Any]:
         """Until there is an answer, or one timeout has passed."""
         cause, was_loading, pause_s = "no answer", False, 0.0
+        deadline_s = asyncio.get_running_loop().time() + self.timeout_s + blocks_s
         try:
-            async with asyncio.timeout(self.timeout_s + blocks_s), self._slots:
-                while True:
-                    try:
-                        if self._lends_clock and any(command[0] in _SCRIPT_CALLS for command in commands):
-                            (clock,) = await self._exchange([("TIME",)])
-                            return await self._exchange([_with_clock(command, clock) for command in commands])
-                        return await self._exchange(commands)
-                    except redis_errors.NoScriptError:
-                        commands = [_with_source(command) for command in commands]
+            while True:
+                try:
+                    if self._lends_clock and any(map(is_script, commands)):
+                        (clock,) = await self._exchange([("TIME",)], deadline_s)
+                        timed = [with_clock(command, clock) for command in commands]
+                        return await self._exchange(timed, deadline_s)
+                    return await self._exchange(commands, deadline_s)
+                except redis_errors.RedisError as error:
+                    if (adapted := await self._adapted(commands, error, deadline_s)) is not None:
+                        commands = adapted
                         continue
-                    except redis_errors.RedisError as error:
-                        is_full = isinstance(error, redis_errors.OutOfMemoryError)
-                        if is_full and (insistent := list(map(_even_if_full, commands))) != list(commands):
-                            commands = insistent
-                            continue
-                        if not self._lends_clock and lacks(error, "TIME"):
-                            self._lends_clock = True
-                            continue
-                        if str(error).startswith(_ERRORS_OF_OLD_LUA):
-                            check_version(
-                                info_fields((await self._exchange([("INFO",)]))[0]), self.topology.label
-                            )
-                        self._raise_if_lasting(error)
-                        cause = str(error)
-                        was_loading |= isinstance(error, redis_errors.BusyLoadingError)
-                    await self._start_afresh()
+                    self._raise_if_lasting(error)
+                    cause = str(error)
+                    was_loading |= isinstance(error, redis_errors.BusyLoadingError)
+                await self._start_afresh()
+                async with asyncio.timeout_at(deadline_s):
                     await asyncio.sleep(pause_s)
-                    if time.time() - began_s > _LATEST_RESEND_S + blocks_s:
-                        raise TimeoutError
-                    pause_s = min(max(pause_s * 2, _FIRST_PAUSE_S), _LONGEST_PAUSE_S)
+                if time.time() - began_s > _LATEST_RESEND_S + blocks_s:
+                    raise TimeoutError
+                pause_s = min(max(pause_s * 2, _FIRST_PAUSE_S), _LONGEST_PAUSE_S)
         except TimeoutError:
             raise _Unanswered(cause, was_loading) from None
 
-    async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
+    async def _adapted(
+        self, commands: Sequence[Command], error: redis_errors.RedisError, deadline_s: float
+    ) -> Sequence[Command] | None:
+        """The commands to send at once, if the error only says that this server needs them another way."""
+        if isinstance(error, redis_errors.NoScriptError):
+            return list(map(with_source, commands))
+        is_full = isinstance(error, redis_errors.OutOfMemoryError)
+        if is_full and (insistent := list(map(even_if_full, commands))) != list(commands):
+            return insistent
+        if not self._lends_clock and lacks(error, "TIME"):
+            self._lends_clock = True
+            return commands
+        if str(error).startswith(_ERRORS_OF_OLD_LUA):
+            (report,) = await self._exchange([("INFO",)], deadline_s)
+            check_version(info_fields(report), self.topology.label)
+        return None
+
+    async def _exchange(self, commands: Sequence[Command], deadline_s: float) -> list[Any]:
         elects = self.topology.elects
-        if elects:
-            await self._leave_deposed_primary()
-        connection = self._idle.pop() if self._idle else await self.topology.connect()
+        if self._idle and not elects and not self._slots.locked():  # nothing to wait for, so no timer
+            await self._slots.acquire()
+            wire = self._idle.pop()
+        else:
+            async with asyncio.timeout_at(deadline_s):
+                wire = await self._free_wire()
         try:
-            replies = await (self._ask_until_deposed if elects else _ask)(connection, commands)
+            answer = wire.ask(commands, deadline_s)
+            replies = await (self._unless_deposed(wire, answer, deadline_s) if elects else answer)
         except BaseException:
-            await connection.disconnect(nowait=True)
+            await wire.close()
             raise
-        self._idle.append(connection)
+        finally:
+            self._slots.release()
+        self._idle.append(wire)
         self.topology.note_answer()
         return replies
 
-    async def _ask_until_deposed(
-        self, connection: AbstractConnection, commands: Sequence[Command]
+    async def _free_wire(self) -> Wire:
+        """It takes a slot, which the caller gives back."""
+        await self._slots.acquire()
+        try:
+            await self._leave_deposed_primary()
+            return self._idle.pop() if self._idle else await Wire.over(await self.topology.connect())
+        except BaseException:
+            self._slots.release()
+            raise
+
+    async def _unless_deposed(
+        self, wire: Wire, answer: asyncio.Future[list[Any]], deadline_s: float
     ) -> list[Any]:
         """A machine that has died closes no connection, so look for its successor while waiting."""
-        asking = asyncio.create_task(_ask(connection, commands))
         try:
-            while not (await asyncio.wait([asking], timeout=_LOOK_UP_S))[0]:
-                if not await self.topology.is_current(connection):
-                    raise redis_errors.ConnectionError("the primary has changed")
-            return asking.result()
+            while not (await asyncio.wait([answer], timeout=_LOOK_UP_S))[0]:
+                async with asyncio.timeout_at(deadline_s):
+                    if not await self.topology.is_current(wire.connection):
+                        raise redis_errors.ConnectionError("the primary has changed")
+            return answer.result()
         finally:
-            if not asking.cancel() and not asking.cancelled():
-                asking.exception()  # retrieved, so that asyncio does not report it
+            if not answer.cancel() and not answer.cancelled():
+                answer.exception()  # retrieved, so that asyncio does not report it
 
     async def _leave_deposed_primary(self) -> None:
         while self._idle:
             latest = self._idle[-1]
-            if not await self.topology.is_current(latest):
+            if not await self.topology.is_current(latest.connection):
                 self.failures += 1
                 await self.close()
             elif self._idle and self._idle[-1] is latest:
@@ -255,7 +244,7 @@ class Store:
     async def close(self) -> None:
         while self._idle:
             with suppress(redis_errors.RedisError):
-                await self._idle.pop().disconnect(nowait=True)
+                await self._idle.pop().close()
 
 
 def check_version(info: dict[str, str], label: str) -> None:
@@ -271,28 +260,6 @@ def check_version(info: dict[str, str], label: str) -> None:
 
 def info_fields(report: bytes) -> dict[str, str]:
     return dict(line.split(":", 1) for line in report.decode(errors="replace").splitlines() if ":" in line)
-
-
-async def _ask(connection: AbstractConnection, commands: Sequence[Command]) -> list[Any]:
-    await connection.send_packed_command(b"".join(map(pack, commands)), False)
-    return [await connection.read_response() for _ in commands]
-
-
-def _with_source(command: Command) -> Command:
-    return ("EVAL", _SOURCES[command[1]], *command[2:]) if command[0] == "EVALSHA" else command
-
-
-def _even_if_full(command: Command) -> Command:
-    is_marked = command[0] in _SCRIPT_CALLS and command[1] in _WHEN_FULL
-    return ("EVAL", _WHEN_FULL[command[1]], *command[2:]) if is_marked else command
-
-
-def _with_clock(command: Command, clock: list[bytes]) -> Command:
-    if command[0] not in _SCRIPT_CALLS:
-        return command
-    source = _SOURCES.get(command[1], command[1])
-    assert isinstance(source, bytes)
-    return ("EVAL", _LENT_CLOCK.source + source, *command[2:], *clock)
 
 
 def _may_pass(error: redis_errors.RedisError) -> bool:

@@ -11,7 +11,7 @@ import pytest
 from acmi_bus.bus import Bus
 from acmi_bus.bus.core import projecting
 from acmi_bus.bus.redis import Store
-from acmi_bus.bus.redis.store import pack
+from acmi_bus.bus.redis.wire import pack
 from acmi_bus.schemas import limits
 from acmi_bus.workers import stand_in
 from support.background import in_background

@@ -180,10 +180,10 @@ async def test_callers_wait_for_a_store_that_loads_for_longer_than_their_timeout
 async def test_a_load_that_ends_as_the_timeout_does_fails_no_call(bus, monkeypatch):
     store, loading = bus._handle.engine.store, [True, False]
 
-    async def silent_twice(commands, exchange=store._exchange):
+    async def silent_twice(commands, deadline_s, exchange=store._exchange):
         if loading:
             raise TimeoutError
-        return await exchange(commands)
+        return await exchange(commands, deadline_s)
 
     monkeypatch.setattr(store, "_exchange", silent_twice)
     monkeypatch.setattr(store.topology, "is_starting", lambda: loading.pop(0))

@@ -18,7 +18,7 @@ from acmi_bus.bus.custody.bridge.intake import is_bridged
 from acmi_bus.bus.legacy import polling
 from acmi_bus.bus.legacy.polling import Poller
 from acmi_bus.bus.legacy.sharing import Sharing
-from acmi_bus.bus.redis.store import pack
+from acmi_bus.bus.redis.wire import pack
 from acmi_bus.cli.activity import Activity
 from acmi_bus.workers.bridge import run_bridge
 from acmi_bus.workers.runner import run_webhooks
