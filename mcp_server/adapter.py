@@ -7,7 +7,6 @@ event does, so it gets only the other methods, and the calls that are not valid.
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.metadata import version
@@ -60,23 +59,24 @@ def tool_call(
     message: Any, handshake: str | None, headers: Mapping[str, str] | None = None
 ) -> ToolCall | None:
     """None unless it is a valid one. With no `handshake` revision it must name one, as must `headers`."""
-    match message:
-        case {"jsonrpc": "2.0", "method": "tools/call", "params": dict(params)}:
-            request_id = jsonrpc.id_of(message)
-        case _:
-            return None
-    route = None if handshake else inbound.classify_inbound_request(message, headers=headers)
-    revision = route.protocol_version if isinstance(route, inbound.InboundModernRoute) else handshake
-    if request_id is None or revision is None:
+    if (request_id := jsonrpc.id_of(message)) is None or message["method"] != "tools/call":
         return None
-    if not _is_valid(params, revision):
+    params = message.get("params")
+    if message.get("jsonrpc") != "2.0" or type(params) is not dict or not _is_valid(params, handshake):
+        return None
+    if headers is not None and not handshake and _revision_of(message, headers) is None:
         return None
     return ToolCall(
         request_id, params["name"], params.get("arguments") or {}, params.get("_meta"), not handshake
     )
 
 
-def _is_valid(params: dict[str, Any], revision: str) -> bool:
+def _revision_of(message: dict[str, Any], headers: Mapping[str, str] | None = None) -> str | None:
+    route = inbound.classify_inbound_request(message, headers=headers)
+    return route.protocol_version if isinstance(route, inbound.InboundModernRoute) else None
+
+
+def _is_valid(params: dict[str, Any], handshake: str | None) -> bool:
     """A client says the same of itself in every call, so the validators need see that only once."""
     meta = params.get("_meta", {})
     is_usual = (
@@ -86,19 +86,23 @@ def _is_valid(params: dict[str, Any], revision: str) -> bool:
         and type(meta.get("progressToken", 0)) in (int, str)
     )
     if is_usual:
-        with suppress(PydanticSerializationError):
+        try:
             envelope = to_json({name: meta[name] for name in meta if name.startswith(_RESERVED_META)})
-            if len(envelope) <= _REMEMBERED_ENVELOPE_BYTES:
-                return _is_valid_envelope(envelope, revision)
-    return _passes_validators(params, revision)
+        except PydanticSerializationError:
+            return _passes_validators(params, handshake)
+        if len(envelope) <= _REMEMBERED_ENVELOPE_BYTES:
+            return _is_valid_envelope(envelope, handshake)
+    return _passes_validators(params, handshake)
 
 
 @lru_cache(maxsize=256)
-def _is_valid_envelope(envelope: bytes, revision: str) -> bool:
-    return _passes_validators({"name": "", "_meta": json.loads(envelope)}, revision)
+def _is_valid_envelope(envelope: bytes, handshake: str | None) -> bool:
+    return _passes_validators({"name": "", "_meta": json.loads(envelope)}, handshake)
 
 
-def _passes_validators(params: dict[str, Any], revision: str) -> bool:
+def _passes_validators(params: dict[str, Any], handshake: str | None) -> bool:
+    if (revision := handshake or _revision_of({"method": "tools/call", "params": params})) is None:
+        return False
     try:
         # The dispatcher makes both checks; each refuses something that the other lets by.
         validate_client_request("tools/call", revision, params)
@@ -110,10 +114,12 @@ def _passes_validators(params: dict[str, Any], revision: str) -> bool:
 
 def names_its_revision(message: Any) -> bool:
     """As every request does from 2026-07-28 on, in place of a handshake."""
-    match message:
-        case {"params": {"_meta": dict(meta)}}:
-            return types.PROTOCOL_VERSION_META_KEY in meta and message.get("method") != "initialize"
-    return False
+    try:
+        meta = message["params"]["_meta"]
+    except KeyError, TypeError:
+        return False
+    is_named = isinstance(meta, dict) and types.PROTOCOL_VERSION_META_KEY in meta
+    return is_named and message.get("method") != "initialize"
 
 
 def accepts_json(request: Request) -> bool:

@@ -135,9 +135,13 @@ class Arguments:
         }
         return self.schema | {"properties": properties}
 
+    @cached_property
+    def _kinds(self) -> dict[str, str]:
+        return {name: schema["type"] for name, schema in self.schema["properties"].items()}
+
     def parse(self, sent: Mapping[str, Any]) -> dict[str, Any]:
         _check_length(sent, "arguments")
-        properties = self.schema["properties"]
+        kinds, unused = self._kinds, self._unused
         given: dict[str, Any] = {}
         extra: dict[str, Any] = {}
         for sent_name, value in sent.items():
@@ -149,16 +153,18 @@ class Arguments:
                     raise InvalidArgument(self._unknown(sent_name))
                 extra[check_json(sent_name, "argument name")] = value
                 continue
-            value = _as_type(value, properties[name]["type"], name)
-            if name in self._unused and value == self._unused[name]:
+            kind = kinds[name]
+            if not (kind == "string" and type(value) is str and value.isascii()):
+                value = _as_type(value, kind, name)
+                if kind == "array" and isinstance(value, list):
+                    _check_length(value, name)
+            if name in unused and value == unused[name]:
                 continue
-            if isinstance(value, list) and properties[name]["type"] == "array":
-                _check_length(value, name)
             if name in given and given[name] != value:
                 raise InvalidArgument("was given twice, in two spellings; give it once", field=name)
             given[name] = value
         try:
-            valid = self._adapter.validate_python(given)
+            valid = self._adapter.validator.validate_python(given)
         except ValidationError as error:
             raise InvalidArgument.from_validation(error) from None
         parsed = {self._python_names[name]: value for name, value in valid.items()}

@@ -19,8 +19,9 @@ _DEEPEST_CLIP = 8  # each level measures all that is below it again, so deeper p
 
 
 def call(tool: str, **arguments: Any) -> Call:
-    given = {name: value for name, value in arguments.items() if value is not None}
-    return {"tool": tool, "arguments": given}
+    if None in arguments.values():
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+    return {"tool": tool, "arguments": arguments}
 
 
 def event_call(event: Mapping[str, Any]) -> Call:
@@ -121,7 +122,17 @@ def fit_sections(
     fixed: dict[str, Any], sections: Sequence[Section], max_bytes: int, *, urgent: int = 0
 ) -> bytes:
     """Small sections stay whole and large ones share the rest; the first `urgent` are served first."""
+    reply, notes = fixed.copy(), {}
+    for name, value, fetch, incomplete, wrap in sections:
+        reply[name] = wrap(value)
+        if incomplete:
+            notes[name] = fetch
+    if len(text := to_json(reply | {"truncated": notes} if notes else reply)) <= max_bytes - _ENVELOPE_BYTES:
+        return text
+    return _shortened(fixed, sections, max_bytes, urgent)
 
+
+def _shortened(fixed: dict[str, Any], sections: Sequence[Section], max_bytes: int, urgent: int) -> bytes:
     def build(kept: Mapping[str, Any], notes: Mapping[str, Any]) -> bytes:
         reply = fixed | {section.name: section.wrap(kept[section.name]) for section in sections}
         return to_json(reply | {"truncated": notes} if notes else reply)
@@ -130,16 +141,12 @@ def fit_sections(
         cut = [part for part in sections if part.incomplete or kept[part.name] is not part.value]
         return {part.name: part.fetch for part in cut}
 
-    room = max_bytes - _ENVELOPE_BYTES
-    whole = {section.name: section.value for section in sections}
-    if len(text := build(whole, notes_for(whole))) <= room:
-        return text
-
     def listed(kept: Mapping[str, Any]) -> dict[str, Any]:
         return {"sections": list(notes_for(kept)), "hint": "repeat this call with a larger max_bytes"}
 
+    room = max_bytes - _ENVELOPE_BYTES
     for explain in (notes_for, listed):
-        share = room - len(build({name: _empty(value) for name, value in whole.items()}, {}))
+        share = room - len(build({section.name: _empty(section.value) for section in sections}, {}))
         # The notes need room too, and depend on what was cut; so shrink until they fit.
         while share > (room // 8 if explain is notes_for else -room):
             kept = _share(sections[:urgent], share * 3 // 4 if sections[urgent:] else share)

@@ -25,10 +25,15 @@ class Unreadable(Exception):
 
 
 def decode(text: bytes) -> Any:
-    with suppress(ValueError):
-        return from_json(text)
     try:
-        # This parser lets lone surrogates and deep nesting through, so that a tool can name the field.
+        return from_json(text)
+    except ValueError:
+        return _decode_leniently(text)
+
+
+def _decode_leniently(text: bytes) -> Any:
+    """This parser lets lone surrogates and deep nesting through, so that a tool can name the field."""
+    try:
         return json.loads(text)
     except RecursionError:
         raise Unreadable(f"too_large: a value {TOO_DEEP}", types.PARSE_ERROR) from None
@@ -71,9 +76,10 @@ def id_of(message: Any) -> types.RequestId | None:
 
 
 def cancelled_by(message: Any) -> types.RequestId | None:
-    match message:
-        case {"method": "notifications/cancelled", "params": {"requestId": int() | str() as request_id}}:
-            return request_id
+    if isinstance(message, dict) and message.get("method") == "notifications/cancelled":
+        match message.get("params"):
+            case {"requestId": int() | str() as request_id}:
+                return request_id
     return None
 
 

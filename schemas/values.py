@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, StringConstraints, TypeAdapter, ValidationInfo
@@ -35,6 +35,8 @@ def parse_stored(stored: bytes) -> Any:
 
 def check_json[T](value: T, field: str) -> T:
     """Goes level by level, so that a value with too many parts is refused before they are looked at."""
+    if type(value) is str and value.isascii():
+        return value
     level: list[Any] = [value]
     depth, room = 1, limits.JSON_VALUES
     while level:
@@ -100,7 +102,7 @@ def check_wait(wait_s: float) -> float:
 
 def check_choice[T](value: T, choices: Any, field: str) -> T:
     """`choices` is a Literal."""
-    if value not in get_args(choices):
+    if value not in choices.__args__:
         raise InvalidArgument(f"{quoted(value)} is not one of {', '.join(get_args(choices))}", field=field)
     return value
 
@@ -129,8 +131,11 @@ Json = Annotated[Any, AfterValidator(_checked)]
 JsonObject = Annotated[dict[str, Any], AfterValidator(_checked)]
 
 
+_known_segment = lru_cache(maxsize=4096)(ids.segment)
+
+
 def _checked_segment(value: str, info: ValidationInfo) -> str:
-    return ids.segment(value, info.field_name or "id")
+    return _known_segment(value, info.field_name or "id")
 
 
 Segment = Annotated[str, AfterValidator(_checked_segment)]

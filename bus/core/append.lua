@@ -37,12 +37,15 @@ full, present = full or ARGV[6] == '1' or present >= 6, present % 6
 local at = string.format('%d', now_ms())
 local log, head = find_log(KEYS[1])
 local touched = {} -- what goes into the heads at the end
-local function head_of(subject) return touched[subject] or redis.call('HGET', heads, subject) end
+local stored = {} -- what was there before
+local function head_of(subject)
+  if stored[subject] == nil then stored[subject] = redis.call('HGET', heads, subject) end
+  return touched[subject] or stored[subject]
+end
 
-local forgotten_at -- the heads are dropped when they grow large; the empty subject says at which position
+-- The heads are dropped when they grow large; the empty subject says at which position.
 local function has_moved(subject, position)
-  forgotten_at = forgotten_at or tonumber(redis.call('HGET', heads, '') or 0)
-  return forgotten_at > position or tonumber(head_of(subject) or 0) > position
+  return tonumber(head_of('') or 0) > position or tonumber(head_of(subject) or 0) > position
 end
 
 local function is_shown(key)
@@ -116,8 +119,11 @@ for index, write in ipairs(cjson.decode(ARGV[4])) do
   end
 end
 
-local added = 0
-for subject, note in pairs(touched) do added = added + redis.call('HSET', heads, subject, note) end
+local added, notes = 0, {}
+for subject, note in pairs(touched) do notes[#notes + 1], notes[#notes + 2] = subject, note end
+for first = 1, #notes, 1000 do
+  added = added + redis.call('HSET', heads, unpack(notes, first, math.min(first + 999, #notes)))
+end
 if added > 0 and redis.call('HLEN', heads) > MAX_HEADS then
   redis.call('UNLINK', heads)
   redis.call('HSET', heads, '', string.format('%d', head))

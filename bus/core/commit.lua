@@ -2,11 +2,11 @@
 -- Apply groups' mutations and move their checkpoints, unless another process got there first.
 -- It runs on a full Redis too, because reads depend on it.
 -- KEYS: log, checkpoints, documents, aside, hold, shared, unshown, overflow, the keys to change, the log's others.
--- ARGV is one string in Redis's own protocol, since hosted servers limit the number of arguments. It holds:
---       last position, its stamp, the keys' prefix, channel, names to wake, the number of groups,
+-- ARGV: last position, its stamp, the keys' prefix, channel, names to wake, the number of groups,
 --       for each group its name, checkpoint expected, new checkpoint and number of mutations,
 --       then for each mutation its command, key, argument count and arguments.
---       Or the string is empty, and the last key holds it in as many parts as ARGV[2] says; see stage.lua.
+--       Hosted servers limit the number of arguments, so many come as one string in Redis's own protocol.
+--       If that is empty, the last key holds it in as many parts as ARGV[2] says; see stage.lua.
 -- Reply: 1 if done, 0 if a checkpoint or the log has moved, -1 if the views are being held still.
 local log, checkpoints, documents, aside = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local shared, unshown, overflow = KEYS[6], KEYS[7], KEYS[8]
@@ -30,7 +30,7 @@ if packed == '' then
   if not is_whole then return 0 end
   packed = table.concat(parts)
 end
-local ARGV = unpacked(packed)
+local ARGV = #ARGV > 2 and ARGV or unpacked(packed)
 local position, stamp, prefix, channel, woken = unpack(ARGV, 1, 5)
 
 local TYPES = {

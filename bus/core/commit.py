@@ -28,6 +28,7 @@ _OWN_KEYS = (
     keys.OVERFLOW,
 )
 _KEY_OVERHEAD_BYTES = 16
+_SCRIPT_WORDS = 5  # its name, its number of keys, and a lent clock
 _WRITES = ("DOCUMENT", "ZADD", "ZREM", "SADD", "SREM", "HSET", "HDEL")
 
 
@@ -62,11 +63,10 @@ class Commit:
     ) -> None:
         echoes, mutations, before = _echoes(entries), self._mutations, self._count
         for command, key, values in draft.mutations():
-            if values or command == "UNLINK":
-                mutations += (f"?{command}" if echoes and (command, key) in echoes else command, key)
-                mutations += (len(values), *values)
-                self._keys[key] = None
-                self._count += 1
+            is_echo = echoes and (command, key) in echoes
+            mutations += (f"?{command}" if is_echo else command, key, len(values), *values)
+            self._keys[key] = None
+            self._count += 1
         self._groups += (group, expected or b"", moved, self._count - before)
         self._woken += draft.woken
 
@@ -84,15 +84,16 @@ class Commit:
         """The last one commits. None if it should be made for fewer events."""
         last, prefix, log = self._last, self._prefix, self._log
         heading = (last.position, last.stamp, prefix, self._channel, "\n".join(self._woken))
-        packed = pack((*heading, len(self._groups) // 4, *self._groups, *self._mutations))
+        words = (*heading, len(self._groups) // 4, *self._groups, *self._mutations)
         declared = [log.key, *[prefix + key for key in self._keys]]
         if len(declared) > limits.COMMAND_KEYS and not at_any_size:
             return None
         declared[limits.COMMAND_KEYS :] = ()  # Redis lets a script reach the rest by name
         declared += log.keys_for([last.position])
         room = limits.COMMAND_BYTES - len("".join(declared).encode()) - _KEY_OVERHEAD_BYTES * len(declared)
-        if len(packed) <= room:
-            return [_COMMIT(declared, [packed])]
+        if len(packed := pack(words)) <= room:
+            has_few_words = len(declared) + len(words) < limits.COMMAND_ARGUMENTS - _SCRIPT_WORDS
+            return [_COMMIT(declared, words if has_few_words else [packed])]
         if not at_any_size:
             return None
         staged, step = f"{prefix}{keys.CACHE}commit:{secrets.token_hex(12)}", limits.BATCH_BYTES

@@ -45,7 +45,7 @@ class Draft:
         self._decoded: dict[tuple[str, str], Any] = {}
         self._hashes: dict[str, dict[str, Any]] = defaultdict(dict)
         self._sorted_sets: dict[str, dict[str | bytes, Any]] = defaultdict(dict)
-        self._sets: dict[str, dict[str | bytes, bool]] = defaultdict(dict)
+        self._sets: dict[str, dict[str | bytes, Any]] = defaultdict(dict)
         self._appended: dict[str, dict[int, bytes]] = defaultdict(dict)
         self._adopted: dict[str, list[bytes]] = {}
 
@@ -91,7 +91,7 @@ class Draft:
         self._sets[key][member] = True
 
     def discard(self, key: str, member: str | bytes) -> None:
-        self._sets[key][member] = False
+        self._sets[key][member] = _REMOVED
 
     def append(self, key: str, bucket: int, records: bytes) -> None:
         """Add to a bucket of a hash, which need not be fetched for it. See graph.py."""
@@ -152,15 +152,11 @@ class Draft:
                 yield "DOCUMENT", key, [key, value, int(is_adopted), *adopted[: len(adopted) - is_adopted]]
         for key, fields in self._hashes.items():
             if key != keys.DOCUMENTS:
-                yield "HDEL", key, [field for field, value in fields.items() if value is _REMOVED]
-                yield "HSET", key, list(chain(*(pair for pair in fields.items() if pair[1] is not _REMOVED)))
+                yield from _in_two("HDEL", "HSET", key, fields, _field_first)
         for key, scores in self._sorted_sets.items():
-            yield "ZREM", key, [member for member, score in scores.items() if score is _REMOVED]
-            added = [x for member, score in scores.items() if score is not _REMOVED for x in (score, member)]
-            yield "ZADD", key, added
+            yield from _in_two("ZREM", "ZADD", key, scores, _score_first)
         for key, members in self._sets.items():
-            yield "SREM", key, [member for member, present in members.items() if not present]
-            yield "SADD", key, [member for member, present in members.items() if present]
+            yield from _in_two("SREM", "SADD", key, members, list)
         for key, buckets in self._appended.items():
             yield "APPEND", key, [*buckets, *buckets.values()]
 
@@ -174,6 +170,25 @@ class Draft:
                 if (key, field) in known:
                     known[key, field] = None if value is _REMOVED else value
         return known
+
+
+def _in_two(
+    remove: str, add: str, key: str, changes: dict[Any, Any], words: Callable[[dict[Any, Any]], list[Any]]
+) -> Iterator[Mutation]:
+    """A command for what is removed and one for the rest, each only if it has something to do."""
+    if _REMOVED in changes.values():
+        yield remove, key, [name for name, value in changes.items() if value is _REMOVED]
+        changes = {name: value for name, value in changes.items() if value is not _REMOVED}
+    if changes:
+        yield add, key, words(changes)
+
+
+def _field_first(fields: dict[str, Any]) -> list[Any]:
+    return [*chain.from_iterable(fields.items())]
+
+
+def _score_first(scores: dict[Any, Any]) -> list[Any]:
+    return [*chain.from_iterable(zip(scores.values(), scores, strict=True))]
 
 
 def _decode(stored: bytes) -> Any:

@@ -75,6 +75,9 @@ class Chunk:
         try:
             grown, records = self, self.records + self._encoded(position, values)
         except OverflowError:
+            count = len(self.records) // (self.position_bytes + self.value_bytes) + len(values)
+            if count * (_bytes_for(position - self.first) + self.value_bytes) > _RECORDS_BYTES:
+                return False  # without decoding every row to find that out
             grown = self.of([*self.rows(), FeedRow(position, list(values))])
             records = grown.records
         if len(records) > _RECORDS_BYTES:

@@ -1,6 +1,7 @@
 """The engine's own keys. Each capability names its views beside its projection."""
 
 import re
+from functools import lru_cache
 
 LOG = "acmi-bus:log"  # stream: every event, until some are sealed; then a notice for earlier releases
 RECENT = f"{LOG}:recent"  # stream: the events that follow the sealed ones
@@ -27,6 +28,7 @@ HOLD = "acmi-bus:hold"  # while it exists the views stand still, for a few milli
 CACHE = "acmi-bus:cache:"  # what is derived from content goes under it, so that a purge can drop it
 
 
+@lru_cache(maxsize=4096)
 def family(key: str) -> str | None:
     """`acmi-bus:feeds` for `acmi-bus:feeds:app:x`; none for a cache, or a key that is not the bus's own."""
     is_own = key.startswith("acmi-bus:") and not key.startswith(CACHE)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -36,6 +37,7 @@ BATCH_ENTRIES = 1_000
 _BATCH_BYTES = limits.MIB // 2  # a commit holds Redis for as long as its batch is large
 # Bytes added for each event or key, so that a round trip holds few even if they are tiny.
 _ITEM_WEIGHT = 2_048
+_IS_AWAITED = attrgetter("is_awaited")
 _WOKEN_ROWS = 4  # few, since any may be megabytes
 
 
@@ -358,19 +360,14 @@ class Log:
     async def _send(self, appends: list[Append]) -> list[Appended]:
         await self._check_store()
         started_s = time.perf_counter()
-        self._sequence += 1
         stamp = self._chance.randbytes(STAMP_BYTES).hex()
-        named: dict[str, int] = {}
-        plan = [([*map(len, one.events)], one.touches, self._checks(one, named)) for one in appends]
-        events = [event for append in appends for event in append.events]
-        rests_on = [condition.since.position for append in appends for condition in append.conditions]
-        script_keys = [self.key, *self._keys, *[self._store.prefix + key for key in named]]
-        script_keys += self.keys_for(rests_on)
-        arguments = (self._sequence, stamp, self._store.prefix, to_json(plan), b"".join(events))
+        script_keys, plan, events = self._plan(appends)
+        self._sequence += 1
         await self._safety.admit()
+        is_full = int(self._safety.why_full is not None)
+        arguments = (self._sequence, stamp, self._store.prefix, plan, b"".join(events), is_full)
         try:
-            is_full = self._safety.why_full is not None
-            reply = await self._safety.write(_APPEND(script_keys, (*arguments, int(is_full))))
+            reply = await self._safety.write(_APPEND(script_keys, arguments))
         except Unavailable as error:
             hint = "The write may have been stored; an idempotency key makes a retry safe"
             raise type(error)(f"{error}. {hint}") from error
@@ -380,14 +377,29 @@ class Log:
         telemetry.record("append", (), self._last_reply_s - started_s)
         if not follows or self._failures != self._store.failures:  # a failover may have lost earlier rows
             self.recent, self._failures = RecentRows(), self._store.failures
-        if stored := [(outcome, one) for outcome, one in zip(outcomes, appends, strict=True) if outcome > 0]:
-            self.recent.add(stored[0][0], at, stamp, [event for _, one in stored for event in one.events])
+        if (first := min(outcomes)) < 0:
+            first = next((outcome for outcome in outcomes if outcome > 0), 0)
+            events = [e for one, to in zip(appends, outcomes, strict=True) if to > 0 for e in one.events]
+        if first:
+            size_bytes = self.recent.add(first, at, stamp, events)
             last = self.recent.last
             # What nobody waits for is always left for a batch, like the events of a writer that never pauses.
-            is_awaited = any(append.is_awaited for append in appends)
+            is_awaited = any(map(_IS_AWAITED, appends))
             self.on_append(last, at, workers == len(GROUPS), quiet_s if is_awaited else 0)
-            self.on_growth(last, len(events), sum(map(len, events)))
+            self.on_growth(last, len(events), size_bytes)
         return [Appended(outcome, at, stamp) for outcome in outcomes]
+
+    def _plan(self, appends: list[Append]) -> tuple[list[str], bytes, list[bytes]]:
+        """The keys, the plan and the events that append.lua takes."""
+        named: dict[str, int] = {}
+        plan, events, rests_on = [], list[bytes](), list[int]()
+        for one in appends:
+            plan.append(([*map(len, one.events)], one.touches, self._checks(one, named)))
+            events += one.events
+            for condition in one.conditions:
+                rests_on.append(condition.since.position)
+        named_keys = [self._store.prefix + key for key in named]
+        return [self.key, *self._keys, *named_keys, *self.keys_for(rests_on)], to_json(plan), events
 
     def _checks(self, append: Append, named: dict[str, int]) -> dict[str, Any]:
         def index_of(key: str) -> int:

@@ -59,7 +59,7 @@ def read_checkpoint(group: str, version: int = 0) -> Read[Checkpoint]:
     return reads.command(lambda stored: parse_checkpoint(stored, version), "HGET", keys.CHECKPOINTS, group)
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     """Projections that commit together. They see each event in the order listed, and share one state."""
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
+from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -59,6 +60,7 @@ class Outdated(Unavailable):
     """The views are an earlier version's. `Views` upgrades them, after a read or a write."""
 
 
+@lru_cache(maxsize=16)
 def current_checkpoint(group: Group, stored: bytes | None) -> Checkpoint:
     checkpoint = parse_checkpoint(stored, group.version)
     if checkpoint.version > group.version:

@@ -14,18 +14,21 @@ class RecentRows:
         self._fields: list[bytes] = []  # at, stamp and stored event of each
         self._size_bytes = 0
 
-    def add(self, first: int, at: int, stamp: str, events: list[bytes]) -> None:
+    def add(self, first: int, at: int, stamp: str, events: list[bytes]) -> int:
+        """Returns their size."""
         if first != self.last + 1:
             self.after, self._fields, self._size_bytes = first - 1, [], 0
         heading = (b"%d" % at, stamp.encode())
-        self._fields += [field for event in events for field in (*heading, event)]
-        self._size_bytes += sum(map(len, events))
+        for event in events:
+            self._fields += (*heading, event)
+        self._size_bytes += (size_bytes := sum(map(len, events)))
         self.last = first + len(events) - 1
         while self.last - self.after > _ROWS or self._size_bytes > _BYTES:
             older = (self.last - self.after + 1) // 2
             self._size_bytes -= sum(map(len, self._fields[2 : older * 3 : 3]))
             del self._fields[: older * 3]
             self.after += older
+        return size_bytes
 
     def following(self, position: int) -> list[bytes]:
         """The fields of the rows after a position; none unless the very next row is here."""

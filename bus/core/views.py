@@ -76,6 +76,7 @@ class Views:
         self._target = self._asked_through = 0
         self._written = 0  # our last append that the views are not known to hold
         self._workers_live = False
+        self._reads_back = False  # a fresh read has come since our last append
         self._timer: asyncio.TimerHandle | None = None
         self._timer_delay_s = 0.0
         self._clock_offset_ms = 0.0
@@ -162,6 +163,7 @@ class Views:
         read_keys = [self._log.key, self._checkpoints, *named, *self._log.keys_for()]
         deadline_s = time.monotonic() + self._store.timeout_s
         target = _HEAD if any(fresh for _, fresh in requests) else self.mark.position
+        self._reads_back |= target == _HEAD and len(requests) == 1
         if target == _HEAD and self._written and self._is_alone:
             await self._send_own_writes(deadline_s)
         while True:
@@ -243,12 +245,15 @@ class Views:
             self._catching_up, self._target = None, 0
 
     def _follow_append(self, position: int, at: int, workers_live: bool, quiet_s: float) -> None:
+        previous = self.head_seen.position
         self._written, self._workers_live = position, workers_live
         self.head_seen = HeadSeen(position, time.monotonic())
         if workers_live:
             self._projector.last_seen = ()
         self._clock_offset_ms = at - time.time() * 1000
-        gathering = quiet_s <= _QUIET_S and position - self._asked_through < _SMALL_BATCH
+        # A writer that reads between its writes would only wait for the batch.
+        reads_back, self._reads_back = self._reads_back and position == previous + 1 and quiet_s > 0, False
+        gathering = quiet_s <= _QUIET_S and position - self._asked_through < _SMALL_BATCH and not reads_back
         busy = gathering or (self._projector.turns.contended and quiet_s < _BUSY_DELAY_S)
         delay_s = _WORKER_DELAY_S if workers_live else _BUSY_DELAY_S if busy else 0.0
         if self._timer is not None:

@@ -1,6 +1,7 @@
 """The members of ACMI's sorted sets, where ours lie beside those of other programs."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, cast
 
 from pydantic_core import from_json, to_json
@@ -37,6 +38,16 @@ def event_in(member: bytes, score: float) -> TimelineEvent:
         if "kind" in (event := from_json(member)):  # a spawn has none
             return cast(TimelineEvent, event)
     return foreign.as_event(member, score)
+
+
+def events_in(rows: Sequence[Scored]) -> list[TimelineEvent]:
+    """Parsed as one list if all are our posts, which is quicker."""
+    bodies = [member[_PREFIX_BYTES:] for member, _ in rows if _OURS.match(member)]
+    if bodies and len(bodies) == len(rows):
+        events = [event for event in from_json(b"[{%b]" % b",{".join(bodies)) if "kind" in event]
+        if len(events) == len(rows):
+            return events
+    return [event_in(*row) for row in rows]
 
 
 def value_in(member: bytes) -> Any:

@@ -75,7 +75,7 @@ class Store:
         commands = [
             (words[0], self.prefix + words[1], *words[2:]) if words[1:] else words for words in read.commands
         ]
-        return read.decode(iter(await self.pipeline(commands) if commands else ()))
+        return read.decode(iter(await self.pipeline(commands)))
 
     async def page(self, command_for: Callable[[int], Command], count: int) -> Any:
         """Asks for up to `count` rows, and for fewer if a host finds the reply too large."""
@@ -100,6 +100,8 @@ class Store:
 
     async def pipeline(self, commands: Sequence[Command], *, blocks_s: float = 0) -> list[Any]:
         """The replies to `commands`, in one round trip. A server that is loading its data is waited for."""
+        if not commands:
+            return []
         if any(map(splitting.is_long, commands)):
             split = list(map(splitting.parts_of, commands))
             replies = iter(await self._round_trip([part for parts in split for part in parts], blocks_s))

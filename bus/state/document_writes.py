@@ -66,7 +66,7 @@ def checked_write(
         raise InvalidArgument("must be a list of keys", field="unset")
     check_size(len(to_json(check_json(value, field))), field)
     mode = check_choice(mode, Mode, "mode")
-    return kind(key=key, value=value, mode=mode, unset=check_json(list(unset), "unset") or None)
+    return kind(key=key, value=value, mode=mode, unset=check_json(list(unset), "unset") if unset else None)
 
 
 class LastWrite(NamedTuple):
@@ -86,7 +86,8 @@ class DocumentWrites(Capability):
 
     async def follow_up(self, write: DocumentWritten, fence: str | None, last: LastWrite) -> Change:
         """Without a read. It is stored only if nobody, nor any other program, has written there since."""
-        quota = last.quota._replace(amount=len(to_json(write.value)), replaces=write.mode == "replace")
+        subject, position, used, _, limit, _ = last.quota
+        quota = Quota(subject, position, used, len(to_json(write.value)), limit, write.mode == "replace")
         condition = Condition(last.mark, [write.key], shown=write.key)
         before = KeysBefore(last.mark.position, last.names, quota, is_exact=True)
         return await self._with_rules(

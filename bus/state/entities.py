@@ -105,7 +105,7 @@ class Entities(Capability):
         if isinstance(timeline, OtherType):
             recent = await self._timelines.read(entity, limit=events, reverse=True)
         else:
-            recent = [members.event_in(*row) for row in timeline[0]]
+            recent = members.events_in(timeline[0])
         if self._caller.project and entity.startswith("thread:"):  # the one entity that projects share
             recent = await self._seen_on(entity, recent, events, max_bytes)
         return {
