@@ -35,7 +35,7 @@ def parse_stored(stored: bytes) -> Any:
 
 def check_json[T](value: T, field: str) -> T:
     """Goes level by level, so that a value with too many parts is refused before they are looked at."""
-    if type(value) is str and value.isascii():
+    if isinstance(value, str) and value.isascii():
         return value
     level: list[Any] = [value]
     depth, room = 1, limits.JSON_VALUES

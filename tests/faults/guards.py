@@ -3,7 +3,7 @@
 import hashlib
 
 from acmi_bus.bus.core import log, views
-from acmi_bus.bus.redis import store
+from acmi_bus.bus.redis.script import _SOURCES
 
 # name: the script, the guard's text, and what takes its place
 GUARDS = {
@@ -18,4 +18,4 @@ def take_out(name):
     assert script.source.count(guard) == 1, f"the {name} guard has been reworded"
     script.source = script.source.replace(guard, nothing)
     script.sha = hashlib.sha1(script.source).hexdigest()
-    store._SOURCES[script.sha] = script.source
+    _SOURCES[script.sha] = script.source
