@@ -1,202 +1,147 @@
 """Every feature through every interface
 
 Each row gives p50 in ms through the SDK, the blocking SDK, MCP over stdio, MCP over HTTP and the CLI (a new
-process a call). A dash means that the interface does not offer the feature.
+process a call). A dash means that the interface does not offer the feature. Every caller is in a project.
 """
 
+import asyncio
+import statistics
 import subprocess
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, chdir, closing, contextmanager
 from itertools import count
 from typing import Any, NamedTuple
 
 from acmi_bus.bus import BlockingBus, Bus, Settings
-from benchmarks.harness import ACMI_BUS, OUR_SERVER, Call, Report, medians, stdio_client, volatile_redis
-from benchmarks.service import Connections, request
-from benchmarks.workloads import SUMMARY, fill_timelines
+from benchmarks import delays, features
+from benchmarks.features import Table
+from benchmarks.harness import ACMI_BUS, OUR_SERVER, Report, stdio_client, volatile_redis
+from benchmarks.service import REVISIONS, Connections, request
+from benchmarks.used_store import AGENT, PERSON, PROJECT, fill
 from tests.support.processes import running
-from tests.support.service import create_token, serving
+from tests.support.service import serving
 
-LARGE = "A line of a build log, with paths/and/numbers 12345. " * 1_900
-
-
-class Feature(NamedTuple):
-    name: str
-    sdk: Callable[[Any], Any]  # of either bus
-    tool: str
-    arguments: dict[str, Any]
-    command: list[str] | None = None
+_ENOUGH_S = 0.8  # of samples for one figure, so a slow call is repeated less
+_REFUSED = 3  # the status of `claim check` for a claimed file
+_NUMBERS = count(1)
 
 
-def post(name: str, thread: str, summary: str) -> Feature:
-    arguments = {"namespace": "thread", "id": thread, "summary": summary}
-    return Feature(
-        name,
-        lambda bus: bus.timeline.append(f"thread:{thread}", summary=summary),
-        "acmi_event",
-        arguments,
-        ["post", thread, summary],
-    )
+class Interface(NamedTuple):
+    spelling: str  # the field of a feature that it takes
+    call: Callable[[Any], Awaitable[Any]]
 
 
-def features(n: int) -> Iterator[Feature]:
-    """`n` makes a call new where a repeat would be a different job."""
-    entity, note = {"namespace": "work", "id": "w"}, f"{SUMMARY} in module m{n}x"
-    yield post("Post 20 B, 3 subscribers", "few", "The build is green..")
-    yield post("Post 20 B, 1,000 subscribers", "many", "The build is green..")
-    yield post("Post 100 KB", "large", LARGE)
-    yield Feature(
-        "Set a signal",
-        lambda bus: bus.signals.set("work:w", "n", n),
-        "acmi_signal",
-        entity | {"signals": {"n": n}},
-    )
-    yield Feature(
-        "Set a profile",
-        lambda bus: bus.profile.set("work:w", {"n": n}),
-        "acmi_profile",
-        entity | {"profile": {"n": n}},
-    )
-    yield Feature(
-        "Set a rollup", lambda bus: bus.rollups.set(None, {"n": n}), "acmi_rollup_set", {"rollup": {"n": n}}
-    )
-    yield Feature(
-        "Create work",
-        lambda bus: bus.work.create(f"w{n}", {"title": "W"}),
-        "acmi_work_create",
-        {"id": f"w{n}", "title": "W"},
-    )
-    yield Feature(
-        "List 100 ids",
-        lambda bus: bus.entities.list("work", limit=100),
-        "acmi_list",
-        {"namespace": "work", "limit": 100},
-    )
-    for name, thread in (("Get an entity", "t0"), ("Get an entity of 100 KB events", "large")):
-        yield Feature(
-            name,
-            lambda bus, thread=thread: bus.entities.get(f"thread:{thread}"),
-            "acmi_get",
-            {"namespace": "thread", "id": thread},
-            ["get", thread],
-        )
-    keys = ["thread:t0", "thread:t1", "thread:t2"]
-    yield Feature(
-        "Merge 3 timelines, 50 rows",
-        lambda bus: bus.timeline.search(keys),
-        "acmi_cat",
-        {"keys": keys},
-        ["tail", *keys, "-n", "50", "--no-follow"],
-    )
-    yield Feature(
-        "Search, no match",
-        lambda bus: bus.timeline.search(keys, query="absent"),
-        "acmi_cat",
-        {"keys": keys, "query": "absent"},
-    )
-    yield Feature("Read an inbox", lambda bus: bus.inbox().read(), "acmi_inbox", {}, ["inbox"])
-    yield Feature("Bootstrap", lambda bus: bus.sessions.bootstrap(), "acmi_bootstrap", {})
-    yield Feature(
-        "A chain of 20",
-        lambda bus: bus.chains.get("c9"),
-        "acmi_chain",
-        {"correlationId": "c9"},
-        ["chain", "c9"],
-    )
-    yield Feature(
-        "Acquire a claim",
-        lambda bus: bus.claims.acquire(f"r{n}", ttl_s=600),
-        "acmi_claim",
-        {"action": "acquire", "resource": f"r{n}"},
-        ["claim", "acquire", f"r{n}"],
-    )
-    yield Feature("Fleet", lambda bus: bus.fleet.get(), "acmi_fleet", {}, ["fleet"])
-    yield Feature(
-        "History", lambda bus: bus.history.changes("work:w"), "acmi_history", entity, ["history", "work:w"]
-    )
-    yield Feature(
-        "Store a memory",
-        lambda bus: bus.memory.store(note),
-        "memory_store",
-        {"content": note},
-        ["memory", "store", note],
-    )
-    yield Feature(
-        "Recall",
-        lambda bus: bus.memory.recall("retry logic"),
-        "memory_recall",
-        {"query": "retry logic"},
-        ["memory", "recall", "retry logic"],
-    )
+class Timer(NamedTuple):
+    report: Report
+    other: Bus  # an agent that prepares what a feature needs
+
+    async def table(self, title: str, table: Table, interfaces: list[Interface | None], times: int) -> None:
+        self.report.figure(f"**{title}**", "SDK · blocking · stdio · HTTP · CLI")
+        for index, feature in enumerate(table(0, None)):
+            p50s = [interface and await self.p50(table, index, interface, times) for interface in interfaces]
+            shown = [f"{p50 * 1000:,.{2 if p50 < 0.01 else 0}f}" if p50 else "–" for p50 in p50s]
+            self.report.figure(feature.name, " · ".join(shown))
+
+    async def p50(self, table: Table, index: int, interface: Interface, times: int) -> float | None:
+        samples: list[float] = []
+        warm_ups = int(times > 1 and interface.spelling != "command")
+        while len(samples) < warm_ups + times and sum(samples[warm_ups:]) < _ENOUGH_S:
+            feature = list(table(n := next(_NUMBERS), None))[index]
+            if (spelt := getattr(feature, interface.spelling)) is None:
+                return None
+            if feature.before:
+                spelt = getattr(list(table(n, await feature.before(self.other)))[index], interface.spelling)
+                await self.other.inbox().unread()  # which waits for the views
+            started_s = time.perf_counter()
+            reply = await interface.call(spelt)
+            samples.append(time.perf_counter() - started_s)
+            if feature.shows and feature.shows not in str(reply):
+                raise RuntimeError(f"{feature.name}: no {feature.shows!r} in {str(reply)[:1_000]}")
+        return statistics.median(samples[warm_ups:])
+
+
+@asynccontextmanager
+async def interfaces(
+    env: dict[str, str], port: int, *, is_person: bool = False, replies: str = "full"
+) -> AsyncIterator[list[Interface | None]]:
+    """A person has no stdio server."""
+    env = env | {"ACMI_REPLIES": replies} | ({"LOGNAME": PERSON} if is_person else {"ACMI_AGENT_ID": AGENT})
+    words = ["--human", PERSON] if is_person else ["--agent", AGENT]
+    token = subprocess.check_output([ACMI_BUS, "token", "create", *words], env=env, stderr=subprocess.DEVNULL)
+    headers = {"X-Acmi-Project": PROJECT, "X-Acmi-Replies": replies}
+    settings = Settings.from_env(env)
+    with BlockingBus.connect(settings=settings) as blocking, closing(Connections(port)) as http:
+        async with Bus.connect(settings=settings) as bus, stdio_client(OUR_SERVER, env) as stdio:
+            handles = [handle.as_person(PERSON) if is_person else handle for handle in (bus, blocking)]
+
+            async def through_blocking(call: Callable[[Any], Any]) -> Any:
+                return call(handles[1])
+
+            def through_http(tool: dict[str, Any]) -> Awaitable[bytes]:
+                secret = token.decode().strip()
+                return http.send(
+                    request(port, REVISIONS[1], tool["name"], tool["arguments"], secret, headers)
+                )
+
+            async def through_cli(command: list[str]) -> str:
+                done = await asyncio.to_thread(
+                    subprocess.run, [ACMI_BUS, *command], env=env, input="", capture_output=True, text=True
+                )
+                if done.returncode != (_REFUSED if command[:2] == ["claim", "check"] else 0):
+                    raise RuntimeError(f"{command[:3]} failed: {done.stdout}{done.stderr}")
+                return done.stdout + done.stderr
+
+            yield [
+                Interface("sdk", lambda call: call(handles[0])),
+                Interface("sdk", through_blocking),
+                None
+                if is_person
+                else Interface("tool", lambda tool: stdio.call(tool["name"], **tool["arguments"])),
+                Interface("tool", through_http),
+                Interface("command", through_cli),
+            ]
+
+
+@contextmanager
+def workplace() -> Iterator[dict[str, str]]:
+    """An empty store, a scratch home, and a repository as the current folder."""
+    with volatile_redis() as (_, env), tempfile.TemporaryDirectory() as home:
+        subprocess.run(["git", "init", "--quiet", f"{home}/{PROJECT}"], check=True)
+        env = {name: value for name, value in env.items() if not name.startswith(("XDG_", "CLAUDE_"))}
+        with chdir(f"{home}/{PROJECT}"):
+            yield env | {"HOME": home, "ACMI_PROJECT": PROJECT}
 
 
 async def run(report: Report) -> None:
-    for events in (1_000, report.size(1_000_000, 10_000)):
-        with volatile_redis() as (_, base):
-            await fill(Settings.from_env(base), events)
-            for with_worker in (False, True):
-                env = base | {"ACMI_AGENT_ID": "agent0"}
-                report.figure(
-                    f"**{events:,} events, {'a' if with_worker else 'no'} worker**",
-                    "SDK · blocking · stdio · HTTP · CLI",
-                )
-                with running(env, "worker") if with_worker else nullcontext():
-                    await time_features(report, env)
+    for events in (1_000, report.size(200_000, 5_000)):
+        with workplace() as env:
+            await fill(Settings.from_env(env), events)
+            await time_store(report, env, f"{events:,} events")
 
 
-async def fill(settings: Settings, events: int) -> None:
-    async with Bus.connect(settings=settings) as bus:
-        for thread, subscribers in (("few", 3), ("many", 1_000), ("t0", 1)):
-            await bus.batch(
-                *[bus.subscriptions.add(f"agent{number}", thread) for number in range(subscribers)]
-            )
-        await fill_timelines(bus, [f"thread:t{number}" for number in range(4)], events // 4)
-        for number in range(20):
-            parent = f"c{number - 1}" if number else None
-            await bus.timeline.append(
-                "thread:chain",
-                source="a",
-                summary=SUMMARY,
-                correlation_id=f"c{number}",
-                parent_correlation_id=parent,
-            )
-
-
-NUMBERS = count()
-
-
-async def time_features(report: Report, env: dict[str, str]) -> None:
-    settings, times = Settings.from_env(env), report.size(50, 10)
-    with BlockingBus.connect(settings=settings) as blocking, serving(env, "--no-workers") as service:
-        token = create_token(env, "agent0")
-        http = Connections(int(service.url.rpartition(":")[2]))
-        async with Bus.connect(settings=settings) as bus, stdio_client(OUR_SERVER, env) as stdio:
-
-            async def through_blocking(feature: Feature) -> None:
-                feature.sdk(blocking)
-
-            async def through_cli(feature: Feature) -> None:
-                subprocess.run([ACMI_BUS, *feature.command], env=env, check=True, stdout=subprocess.DEVNULL)
-
-            interfaces = [
-                lambda feature: feature.sdk(bus),
-                through_blocking,
-                lambda feature: stdio.call(feature.tool, **feature.arguments),
-                lambda feature: http.send(
-                    request(http.port, "2025-06-18", feature.tool, feature.arguments, token)
-                ),
-            ]
-            for index, feature in enumerate(features(0)):
-                p50s = await medians(
-                    *(varied(interface, index, times) for interface in interfaces), times=times
-                )
-                p50s += await medians(varied(through_cli, index, 5), times=1) if feature.command else []
-                shown = [f"{p50 * 1000:.2f}" if p50 < 0.01 else f"{p50 * 1000:.0f}" for p50 in p50s]
-                report.figure(feature.name, " · ".join([*shown, "–"][:5]))
-        http.close()
-
-
-def varied(interface: Callable[[Feature], Any], index: int, times: int) -> Call:
-    """A call that takes a new instance of the feature each time, all made beforehand."""
-    instances = iter([list(features(next(NUMBERS)))[index] for _ in range(times * 2)])
-    return lambda: interface(next(instances))
+async def time_store(report: Report, env: dict[str, str], size: str) -> None:
+    """Reads come first, since the writes add to a small store."""
+    times = report.size(30, 1)
+    with serving(env, "--no-workers") as service:
+        port = int(service.url.rpartition(":")[2])
+        async with (
+            Bus.connect(agent="agent1", settings=Settings.from_env(env)) as other,
+            interfaces(env, port) as agent,
+            interfaces(env, port, replies="brief") as brief,
+            interfaces(env, port, is_person=True) as person,
+        ):
+            table = Timer(report, other).table
+            await table(f"{size}: reads", features.reads, agent, times)
+            await table(f"{size}: brief replies", features.brief, brief, times)
+            await table(f"{size}: a person", features.people, person, times)
+            for _ in range(3):
+                await other.windows.open(features.GROUP)
+            await table(f"{size}: writes", features.writes, agent, times)
+            with running(env, "worker"):
+                await table(f"{size}: writes, with a worker", features.writes, [*agent[:4], None], times)
+            await table(f"{size}: jobs, once each", features.jobs, person, 1)
+            await table(f"{size}: archived", features.archived, agent, times)
+            await delays.run(report, size, env, other, service.url)
+            await table(f"{size}: forgetting", features.forgetting, person, 1)

@@ -22,13 +22,21 @@ IN_FLIGHT = 32
 TURNS = 5
 
 
-def request(port: int, revision: str, tool: str, arguments: dict[str, Any], token: str = "") -> bytes:
+def request(
+    port: int,
+    revision: str,
+    tool: str,
+    arguments: dict[str, Any],
+    token: str = "",
+    more: dict[str, str] | None = None,
+) -> bytes:
     params: dict[str, Any] = {"name": tool, "arguments": arguments}
     headers = {
         "Host": f"127.0.0.1:{port}",
         "Content-Type": "application/json",
         "Accept": "application/json, text/event-stream",
         "MCP-Protocol-Version": revision,
+        **(more or {}),
     }
     if token:
         headers["Authorization"] = f"Bearer {token}"
