@@ -8,7 +8,7 @@ from acmi_bus.bus.core.projection import FANOUT, VIEWS, Group
 from acmi_bus.bus.core.registry import Registry
 from acmi_bus.bus.custody.forgetting.projection import forgotten_members, with_outlines
 from acmi_bus.bus.legacy import adoption, layout
-from acmi_bus.bus.mail import fanout, subscriptions
+from acmi_bus.bus.mail import fanout, lanes, subscriptions
 from acmi_bus.bus.memory import briefing, credit
 from acmi_bus.bus.memory import projections as memory
 from acmi_bus.bus.overview import history, measures, sessions
@@ -62,6 +62,7 @@ REGISTRY = Registry(
     rules=[
         adoption.Adoption,
         bridged_posts.BridgedPosts,
+        lanes.Lanes,
         fences.Fences,
         lapses.Lapses,
         presence.Presence,

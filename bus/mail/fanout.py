@@ -8,6 +8,7 @@ from acmi_bus.bus.mail.keys import (
     FEEDS,
     JOINED,
     LAST_NUMBER,
+    OUT_OF_ORDER,
     READ_MARKS,
     Turns,
     authored_name,
@@ -62,7 +63,7 @@ def _route(view: Draft, entry: Entry) -> None:
     project = ids.project_in(entry.data["event"].get("project"))
     view.wake(posted_by(None if recipients else sender))
     names = [_number(view, name) for name in (sender, *recipients)]
-    head = _post(view, entity, entry.position, names, project)
+    head = _post(view, entity, entry.position, names, project, entry.data["event"].get("ts", entry.at))
     if Turns(*head.notes).projects:
         _post(view, lane(entity, project), entry.position, names)
     if sender and entity != f"agent:{sender}":
@@ -80,19 +81,22 @@ def _number(view: Draft, name: str) -> int:
     return number
 
 
-def _post(view: Draft, feed: str, position: int, names: list[int], project: str | None = None) -> Head:
+def _post(
+    view: Draft, feed: str, position: int, names: list[int], project: str | None = None, ts: object = 0
+) -> Head:
     """`names` are the numbers of the sender, then of the recipients."""
     previous = FEEDS.head(view, feed).last
     head = FEEDS.add(view, feed, position, names)
     if position > previous:
-        sender, last_of_others, in_a_row, monologue, unlaned, projects = Turns(*head.notes)
+        sender, last_of_others, in_a_row, monologue, unlaned, projects, latest_ts = Turns(*head.notes)
+        latest_ts = ts if isinstance(ts, int | float) and ts >= latest_ts >= 0 else OUT_OF_ORDER
         if (project or projects) and project not in projects:
             unlaned, projects = unlaned or (previous, sender, last_of_others), [*projects, project]
         if sender != names[0]:
             if in_a_row >= _MONOLOGUE_POSTS:
                 monologue = (sender, last_of_others, previous)
             sender, last_of_others, in_a_row = names[0], previous, 0
-        head.notes = (sender, last_of_others, in_a_row + 1, monologue, unlaned, projects)
+        head.notes = (sender, last_of_others, in_a_row + 1, monologue, unlaned, projects, latest_ts)
     return head
 
 

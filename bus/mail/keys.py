@@ -11,6 +11,7 @@ from acmi_bus.bus.core.feeds import FeedSet
 # The hash also holds the numbers and the marks of deleted timelines. Only an entity's fields have a colon.
 FEEDS = FeedSet(keys.FEEDS)
 LAST_NUMBER = "#"
+OUT_OF_ORDER = -1
 # hash: agent -> [direct position, broadcast position, then each later direct position that is read]
 READ_MARKS = "acmi-bus:read-marks"
 JOINED = "acmi-bus:joined"  # set: agents that have bootstrapped
@@ -27,6 +28,9 @@ class Turns(NamedTuple):
     ] = ()  # the last long run of one sender: its number, the position before, its last
     unlaned: Sequence[int] = ()  # once it has lanes: its last position until then, `sender`, `last_of_others`
     projects: Sequence[str | None] = ()  # of its lanes
+    latest_ts: float = (
+        0  # of an entity's last post; OUT_OF_ORDER once one has been earlier than the one before
+    )
 
     def reaches(self, project: str) -> bool:
         """Whether any of an entity's posts is of this project, or of none."""

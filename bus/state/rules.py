@@ -36,3 +36,14 @@ class PostRule:
     async def after(self, stored: TimelineEvent) -> PostNotes:
         """What its writer should be told."""
         return {}
+
+
+class LaneRule:
+    async def positions(
+        self, entities: Sequence[str], after: int, count: int, *, reverse: bool
+    ) -> list[int] | None:
+        """Of the next posts on these entities that the caller's project sees, past the position `after`.
+
+        None if a timeline's order is not that of its positions.
+        """
+        raise NotImplementedError

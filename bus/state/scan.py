@@ -88,6 +88,7 @@ class Scan:
         self._low = float("-inf") if since is None else since
         self._high = float("inf") if until is None else until
         self._start: list[Place | None] = [None] * len(keys)
+        self._has_skipped = False
         self._name = name = _digest("\n".join(keys).encode())
         if cursor:
             name, self._start = decode_cursor(cursor, tuple[str, list[Place | None]])
@@ -102,13 +103,27 @@ class Scan:
         """`rows` must include the last one taken from each key."""
         last = {row.source: row for row in rows}
         places = [_place(last[index]) if index in last else place for index, place in enumerate(self._start)]
+        if self._has_skipped and rows:  # or the next page would read what this one passed over
+            reached = (min if self._reverse else max)(row.score for row in rows)
+            places = [
+                (repr(reached), 0, "") if self._is_before(place, reached) else place for place in places
+            ]
         return encode_cursor((self._name, places))
+
+    def _is_before(self, place: Place | None, score: float) -> bool:
+        return place is None or (float(place[0]) > score if self._reverse else float(place[0]) < score)
+
+    def may_skip_from(self, row: Row) -> bool:
+        """Whether no earlier page can have held a row that comes after this one."""
+        others = (place for index, place in enumerate(self._start) if index != row.source)
+        return all(self._is_before(place, row.score) for place in others)
 
     def keep_only(self, rows: Sequence[Row], after: Row) -> None:
         """Between runs: go on from `after` with these rows alone, and read no more.
 
         Their `tie` may be 0, since a cursor finds a row by its digest.
         """
+        self._has_skipped = True
         for source in self._sources:
             source.more = False
             source.rows.clear()

@@ -37,6 +37,7 @@ _OPTIONAL = ("ts", "correlationId", "parentCorrelationId", "tags", "to", "due", 
 _NONE_GIVEN = (None,) * len(_OPTIONAL)
 _SCANNED_BYTES = 16 * limits.MIB
 _ROWS_BEFORE_THE_INDEX = 1_000
+_PAGES_BEFORE_THE_LANES = 3
 
 
 def dated_key(key: str) -> str:
@@ -318,7 +319,9 @@ class Timelines(Capability):
         ends: list[list[Row]] = []  # the same, when each event was taken
         rows = size_bytes = 0
         deadline_s, more = time.monotonic() + limits.SEARCH_SECONDS, False
-        may_skip = bool(words) and all(ids.split_key(key)[1] == "timeline" for key in sources)
+        is_by_project = bool(self._caller.project) and (kind, source, tag) == (None, None, None)
+        may_skip = (words or is_by_project) and all(ids.split_key(key)[1] == "timeline" for key in sources)
+        patience = _ROWS_BEFORE_THE_INDEX if words else _PAGES_BEFORE_THE_LANES * limit
         async with aclosing(scan.runs(limit + 1, limits.MIB if matches else max_bytes)) as runs:
             async for run in runs:
                 for row in run:
@@ -339,9 +342,14 @@ class Timelines(Capability):
                         max_bytes -= len(row.member)
                 if more:
                     break
-                if may_skip and rows >= _ROWS_BEFORE_THE_INDEX and len(events) < limit:
-                    may_skip = False
-                    if (holding := await self._distant.rows(sources, words)) is not None:
+                if may_skip and rows >= patience and len(events) < limit and scan.may_skip_from(run[-1]):
+                    may_skip, lacking = False, limit + 1 - len(events)
+                    holding = await (
+                        self._distant.rows(sources, words)
+                        if words
+                        else self._distant.in_project(sources, run[-1], lacking, reverse=reverse)
+                    )
+                    if holding is not None:
                         scan.keep_only(holding, after=run[-1])
                         rows = size_bytes = 0
         return Merged(

@@ -4,7 +4,7 @@ from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.feeds import FeedSet
 from acmi_bus.bus.core.trimmed import summary_of
 from acmi_bus.bus.legacy.adoption import BRIDGED, digests_key
-from acmi_bus.bus.redis import Read, each, reads
+from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import ids
 
 FORGOTTEN = "acmi-bus:forgotten"  # hash: sorted set -> how many of its members have been forgotten
@@ -23,3 +23,13 @@ def is_all_logged(timeline: str) -> Read[bool]:
     return each([*sizes, archived, bridged, reads.position(FORGOTTEN, timeline)]).then(
         lambda found: found[4] >= 0 and found[0] + found[3] + found[4] + found[5] == found[1] + found[2]
     )
+
+
+def is_all_posted(timeline: str) -> Read[bool]:
+    """Whether a timeline holds just what was posted on the bus: nothing adopted, bridged or unlogged."""
+    foreign = [
+        reads.number("HLEN", digests_key(timeline)),
+        reads.position(BRIDGED, timeline),
+        summary_of(timeline).then(lambda index: index.adopted if index else 0),
+    ]
+    return together(is_all_logged(timeline), each(foreign)).then(lambda found: found[0] and not any(found[1]))

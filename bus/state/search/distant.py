@@ -1,14 +1,16 @@
-"""Lets a search of named timelines use the index, so that it need not read each of their events."""
+"""Lets a search of named timelines use the indexes, so that it need not read each of their events."""
 
 from collections.abc import Sequence
 from contextlib import aclosing
 from typing import cast
 
 from acmi_bus.bus.core import Capability, Entries, Entry, Part
+from acmi_bus.bus.legacy import members
 from acmi_bus.bus.redis import Scored, each
 from acmi_bus.bus.state import posts
+from acmi_bus.bus.state.rules import LaneRule
 from acmi_bus.bus.state.scan import Row
-from acmi_bus.bus.state.search.coverage import is_all_logged
+from acmi_bus.bus.state.search.coverage import is_all_logged, is_all_posted
 from acmi_bus.bus.state.search.lookup import Lookup
 from acmi_bus.bus.state.search.segment import BLOCK
 from acmi_bus.bus.state.search.words import folded, holds, text_of
@@ -48,6 +50,19 @@ class DistantPosts(Capability):
             if lookup.is_out_of_time or sum(len(row.member) for row in rows) > limits.MAX_REPLY_BYTES:
                 return None
         return rows
+
+    async def in_project(
+        self, timelines: Sequence[str], after: Row, count: int, *, reverse: bool
+    ) -> list[Row] | None:
+        """The next rows that the caller's project sees. None if only reading each row can tell."""
+        position, (lanes,) = members.position_in(after.member), self._handle.rules(LaneRule)
+        if position is None or not all(await self._get(each(map(is_all_posted, timelines)), fresh=False)):
+            return None
+        wanted = await lanes.positions(list(map(ids.entity_of, timelines)), position, count, reverse=reverse)
+        entries = await self._entries.undeleted_at(wanted or [])
+        # Some are missing if they are forgotten or very large.
+        is_whole = wanted is not None and len(entries) == len(wanted)
+        return [_row(entry, timelines) for entry in entries] if is_whole else None
 
 
 def _row(entry: Entry, timelines: Sequence[str]) -> Row:
