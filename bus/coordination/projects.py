@@ -32,10 +32,7 @@ class Projects(Capability):
 
         A new one is called `wanted`, with a suffix if that is taken. Without `register`, nothing is written.
         """
-        local, identity = (
-            digest(folder),
-            digest(remote or folder),
-        )
+        local, identity = digest(folder), digest(remote or folder)
         plain = ids.project_in(re.sub(r"[^\w.-]+", "-", wanted)[:_LONGEST].strip("-.")) or "project"
         choices = [plain, f"{plain}-{identity[:4]}", f"{plain}-{identity}"]
 

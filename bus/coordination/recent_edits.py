@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from acmi_bus.bus.coordination.claims import resources
+from acmi_bus.bus.coordination.claims.holdings import live_in
 from acmi_bus.bus.coordination.claims.search import ClaimSearch
 from acmi_bus.bus.coordination.window_names import open_windows
 from acmi_bus.bus.core import Capability, Change, Part, keys
@@ -55,7 +56,7 @@ class RecentEdits(Capability):
 
     async def _is_claimed(self, path: str) -> bool:
         claims = await self._claims.rivals(resources.of_file(path), self._caller.project)
-        return any(c.expires_at > claims.now_ms and resources.covers(c.resource, path) for c in claims.value)
+        return any(resources.covers(claim.resource, path) for claim in live_in(claims))
 
     async def _tell_once(self, agent: str, overlap: EditRow) -> bool:
         store, peer, path = self._engine.store, overlap["agent_id"], overlap["path"]

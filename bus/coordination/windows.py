@@ -54,7 +54,7 @@ def _member(name: str, lease: str, seat: Seat) -> bytes:
 
 
 def _slug(text: str) -> str:
-    """What a mention can hold."""
+    """Only the characters that an @mention can hold."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", text)[:24].strip("-.")
 
 
@@ -143,9 +143,8 @@ class Windows(Capability):
         store = self._engine.store
         arguments = (name, _member(name, lease, seat), int(ttl_s * 1000))
         until_ms = self._engine.views.now_ms() + int(ttl_s * 1000)
-        if outcome := int(
-            await store.call(*_LEASE([store.prefix + OPEN, store.prefix + _LESSEES], arguments))
-        ):
+        command = _LEASE([store.prefix + OPEN, store.prefix + _LESSEES], arguments)
+        if outcome := int(await store.call(*command)):
             if len(expiries := self._engine.shared(_expiries)) > _REMEMBERED_NAMES:
                 expiries.clear()
             expiries[lease] = until_ms
@@ -153,11 +152,8 @@ class Windows(Capability):
 
     async def _extend(self, name: str, lease: str, seat: Seat) -> bool:
         """In one command, which is most of an idle window's cost. Only if the lease cannot have lapsed."""
-        store, expiries, now_ms = (
-            self._engine.store,
-            self._engine.shared(_expiries),
-            self._engine.views.now_ms(),
-        )
+        store, expiries = self._engine.store, self._engine.shared(_expiries)
+        now_ms = self._engine.views.now_ms()
         if not _CLOCK_MARGIN_MS < expiries.get(lease, 0) - now_ms <= WINDOW_LEASE_S * 1000:
             return False
         until_ms = now_ms + WINDOW_LEASE_S * 1000

@@ -23,9 +23,8 @@ class Turns(NamedTuple):
     sender: int = 0  # of the last post
     last_of_others: int = 0  # the last position of any other sender
     in_a_row: int = 0  # posts since then
-    monologue: Sequence[
-        int
-    ] = ()  # the last long run of one sender: its number, the position before, its last
+    # The last long run of posts by one sender: its number, the position before the run, and the run's last.
+    monologue: Sequence[int] = ()
     unlaned: Sequence[int] = ()  # once it has lanes: its last position until then, `sender`, `last_of_others`
     projects: Sequence[str | None] = ()  # of its lanes
     latest_ts: float = (

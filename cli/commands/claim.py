@@ -74,7 +74,11 @@ async def run(args: argparse.Namespace) -> int:
             claim = await claims.next(tag=args.tag, ttl_s=args.ttl, wait_s=args.wait, **common)
         elif args.paths:
             claim = await claims.acquire_paths(
-                [args.resource, *args.paths], ttl_s=args.ttl, wait_s=args.wait, **common
+                [args.resource, *args.paths],
+                ttl_s=args.ttl,
+                takeover=args.takeover,
+                wait_s=args.wait,
+                **common,
             )
         else:
             claim = await claims.acquire(

@@ -1,6 +1,7 @@
 """Claims, the fleet and history."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, Unpack, get_args
 
 from pydantic import WithJsonSchema
@@ -61,7 +62,7 @@ async def acmi_claim(
     """Claim shared work or files before you start; proceed only if granted. next takes the most urgent
     ready work item. With no resource, renew and release mean all yours."""
     if isinstance(resource, list):
-        resource, paths = None, resource
+        resource, paths = None, resource + (paths or [])
     given = {
         "resource": resource,
         "paths": paths,
@@ -116,22 +117,17 @@ async def acmi_claim(
             agent=agent_id, project=project, tag=tag, ttl_s=ttl_s, wait_s=wait_s, **options
         )
         return _next_reply(claim, max_bytes)
+    acquire: Callable[..., Awaitable[Claim]]
     if paths:
-        claim = await claims.acquire_paths(
-            [resource, *paths] if resource else paths,
-            agent=agent_id,
-            project=project,
-            ttl_s=ttl_s,
-            wait_s=wait_s,
-            **options,
-        )
-        return claim.summary()
-    if resource is None:
+        acquire = partial(claims.acquire_paths, [resource, *paths] if resource else paths)
+    elif resource is not None:
+        acquire = partial(claims.acquire, resource)
+    else:
         raise InvalidArgument(
             "is required to acquire; action 'next' picks a work item for you", field="resource"
         )
-    claim = await claims.acquire(
-        resource, agent=agent_id, project=project, ttl_s=ttl_s, takeover=takeover, wait_s=wait_s, **options
+    claim = await acquire(
+        agent=agent_id, project=project, ttl_s=ttl_s, takeover=takeover, wait_s=wait_s, **options
     )
     return claim.summary()
 

@@ -9,6 +9,7 @@ from acmi_bus.bus import Bus, Fenced, InvalidArgument
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.work import projection, queue
 from acmi_bus.bus.coordination.work.items import WAITING
+from support.mcp_client import in_process_tools
 from support.processes import eventually
 
 
@@ -231,6 +232,29 @@ async def test_paths_are_claimed_all_or_none_and_end_with_their_item(bus):
     await bus.signals.update("work:w", {"status": "done"}, fence=claim.fence)
     assert await held() == []
     assert await bus.claims.acquire("path:src", agent="b")
+
+
+async def test_a_takeover_of_several_paths_replaces_only_the_agents_own_claims(bus):
+    await bus.claims.acquire_paths(["src/a.py", "docs/a.md"], agent="a")
+    await bus.claims.acquire("tests/b.py", agent="b")
+    assert "pass takeover" in (await bus.claims.acquire_paths(["src", "lib"], agent="a")).reason
+    assert (await bus.claims.acquire_paths(["src", "tests"], agent="a", takeover=True)).holder == "b"
+
+    async with in_process_tools(bus.as_agent("a")) as tools:
+        reply = await tools.acmi_claim(action="acquire", resource=["src"], paths=["lib"], takeover=True)
+    assert reply["granted"] and reply["replaced"] == ["path:src/a.py"]
+    held = {row["resource"] for row in (await bus.claims.list(holder="a")).rows}
+    assert held == {"path:src", "path:lib", "path:docs/a.md"}
+
+
+async def test_a_work_item_among_paths_is_never_claimed_as_a_file(bus):
+    await bus.work.plan([{"id": "w"}, {"id": "x"}])
+    for names in (["src", "work:w"], ["work:w", "work:x", "src"]):
+        with pytest.raises(InvalidArgument, match="is no path"):
+            await bus.claims.acquire_paths(names, agent="a")
+
+    claim = await bus.claims.acquire_paths(["acmi:work:w", "Path:src"], agent="a")
+    assert (claim.resource, claim.paths) == ("work:w", ["path:src"])
 
 
 @pytest.mark.parametrize(

@@ -16,13 +16,14 @@ from acmi_bus.bus.coordination.claims.holdings import (
     EXPIRIES,
     FREED,
     Holding,
+    live_in,
     read_holdings,
     rival_subjects,
     subjects_of,
     was_taken_away,
 )
 from acmi_bus.bus.coordination.claims.renewals import KeptClaims, renewal, renewal_of_all
-from acmi_bus.bus.coordination.claims.results import Claim, Released, granted_by, refused
+from acmi_bus.bus.coordination.claims.results import Claim, Released, granted_by, refused, replaced_in
 from acmi_bus.bus.coordination.claims.search import ClaimSearch
 from acmi_bus.bus.coordination.presence import Presence
 from acmi_bus.bus.core import Capability, Change, Condition, Part, WriteOptions, telemetry
@@ -58,7 +59,7 @@ class _Grant(NamedTuple):
 
 
 class ResourceClaims(Capability):
-    _due_times: Read[list[int | None]] = each([first_number(EXPIRIES)])  # nothing announces these
+    _due_times: Read[list[int | None]] = each([first_number(EXPIRIES)])  # no wake-up comes at these
     _free = Part(FreeClaimCache)
     _kept = Part(KeptClaims)
     _presence = Part(Presence)
@@ -76,12 +77,8 @@ class ResourceClaims(Capability):
         **options: Unpack[WriteOptions],
     ) -> Claim:
         """A held claim is not granted again, even to its holder, unless that passes `takeover`."""
-        agent, resource, project = (
-            self._caller.acting_as(agent),
-            resources.normalised(resource),
-            self._project(project),
-        )
-        job, ttl_ms = self._caller.job_of(agent), checked_ttl_ms(ttl_s)
+        agent, resource = self._caller.acting_as(agent), resources.normalised(resource)
+        project, job, ttl_ms = self._project(project), self._caller.job_of(agent), checked_ttl_ms(ttl_s)
         event = ClaimAcquired(resource=resource, project=project, holder=agent, ttl_ms=ttl_ms, job=job)
         subjects = subjects_of(resource, project)
 
@@ -97,7 +94,7 @@ class ResourceClaims(Capability):
             warning = await self._check_claimable(resource)
             snapshot = await self._search.rivals(resource, project)
             basis = self._free.note_fresh_read(snapshot.mark)
-            live = [rival for rival in snapshot.value if rival.expires_at > snapshot.now_ms]
+            live = live_in(snapshot)
             others = [rival for rival in live if not rival.is_of(agent, job)]
             if in_the_way := others or ([] if takeover else live):
                 return refusing(refused(event, in_the_way[0], snapshot))
@@ -112,12 +109,8 @@ class ResourceClaims(Capability):
             *endings, granted = receipt.entries
             if receipt.result is not None and current_slot.get() is None:
                 self._free.note_grant(granted, receipt.result.basis)
-            replaced = [entry.data["resource"] for entry in endings if entry.type == ClaimReleased.event_type]
-            return replace(
-                granted_by(granted),
-                replaced=replaced,
-                warning=receipt.result.warning if receipt.result else None,
-            )
+            warning = receipt.result.warning if receipt.result else None
+            return replace(granted_by(granted), replaced=replaced_in(endings), warning=warning)
 
         return await self._waiting(attempt, agent, wait_s)
 
@@ -191,7 +184,7 @@ class ResourceClaims(Capability):
         async def claim_on(path: str) -> ClaimRow | None:
             file = resources.of_file(path)
             snapshot = await self._search.rivals(file, self._caller.project)
-            others = (c for c in snapshot.value if c.expires_at > snapshot.now_ms and not c.is_of(agent, job))
+            others = (claim for claim in live_in(snapshot) if not claim.is_of(agent, job))
             return next(
                 (c.row() for c in others if path.endswith("/") or resources.covers(c.resource, path)), None
             )
@@ -356,10 +349,10 @@ class ResourceClaims(Capability):
             raise Fenced(f"the claim on {claim.resource} was lost while it was in use")
 
     def _project(self, given: str | None) -> str | None:
-        """Of a new claim."""
-        return (
-            self._caller.project if given is None else checked_project(given) if ids.project(given) else None
-        )
+        """The project of a new claim: by default the caller's, and none for "*"."""
+        if given is None:
+            return self._caller.project
+        return checked_project(given) if ids.project(given) else None
 
     async def _was_lost(self, claim: Claim) -> bool:
         """Of a claim that has ended: False if its holder released it, or finished its work item."""

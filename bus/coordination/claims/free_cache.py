@@ -66,12 +66,8 @@ class FreeClaimCache(Capability):
     def note_fresh_read(self, mark: Mark) -> KnownFree:
         recent = self._engine.shared(_Recent)
         if not recent.is_trusted and mark.position:
-            recent.since_s, recent.since, recent.granted, recent.released = (
-                time.monotonic(),
-                mark.position,
-                {},
-                {},
-            )
+            recent.since_s, recent.since = time.monotonic(), mark.position
+            recent.granted, recent.released = {}, {}
         return KnownFree(mark.position, mark)
 
     def note_grant(self, entry: Entry, basis: KnownFree) -> None:

@@ -31,9 +31,8 @@ FENCES = "acmi-bus:claims:fences"  # hash: fence -> Holding
 EXPIRIES = "acmi-bus:claims:expiries"  # rows: expiry, name
 PATHS = "acmi-bus:claims:paths"  # rows: fixed folder, name
 
-_PATHS_OF_WORK = (
-    "acmi-bus:claims:paths-of-work"  # hash: work resource -> the fences of the paths claimed for it
-)
+# hash: work resource -> the fences of the paths claimed for it
+_PATHS_OF_WORK = "acmi-bus:claims:paths-of-work"
 _TAKEN_AWAY = "acmi-bus:claims:taken-away"  # set: the fences of the claims that a person has ended
 
 FREED = "#freed"  # wakes those who wait for a claim or for work
@@ -184,6 +183,10 @@ def was_taken_away(fence: str) -> Read[bool]:
 def live_names(agent: str, now_ms: int, count: int) -> Read[list[str]]:
     """Of an agent's claims, soonest to expire first."""
     return reads.names("ZRANGE", held_key(agent), now_ms, "+inf", "BYSCORE", "LIMIT", 0, count)
+
+
+def live_in(snapshot: Snapshot[list[Holding]]) -> list[Holding]:
+    return [claim for claim in snapshot.value if claim.expires_at > snapshot.now_ms]
 
 
 def live_row(claim: Holding | None, now_ms: int) -> ClaimRow | None:

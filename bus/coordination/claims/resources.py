@@ -55,12 +55,13 @@ def distinct_paths(paths: Sequence[str]) -> list[str]:
     """Without those that another of them includes."""
     if isinstance(paths, str) or not 0 < len(paths) <= PATHS_PER_CLAIM:
         raise InvalidArgument(f"give a list of 1 to {PATHS_PER_CLAIM} paths", field="paths")
-    labels = (ids.label(path, "paths", limits.KEY_CHARACTERS).strip() for path in paths)
-    given = list(
-        {
-            name.lower(): name for name in (normalised(PATH + path.removeprefix(PATH)) for path in labels)
-        }.values()
-    )
+    labels = [ids.label(path, "paths", limits.KEY_CHARACTERS).strip() for path in paths]
+    if item := next(filter(is_work, labels), None):
+        raise InvalidArgument(
+            f"{quoted(item)} is no path; name one work item, before the paths", field="paths"
+        )
+    names = (normalised(path if _KIND.match(path) else PATH + path) for path in labels)
+    given = list({name.lower(): name for name in names}.values())
     kept = [path for path in given if not any(other != path and includes(other, path) for other in given)]
     for one, other in combinations(kept, 2):
         if overlap(one, other):
@@ -101,6 +102,12 @@ def _names_file(written: str, pattern: str, name: str) -> bool:
     if re.search(r"[{(]", written):
         return fnmatchcase(name, pattern)
     return name == written or fnmatchcase(name, written)  # `[id].tsx` is itself, or `i.tsx`
+
+
+def is_work(given: str) -> bool:
+    """Of a resource as it was typed."""
+    kind = _KIND.match(given.strip())
+    return kind is not None and kind[1].lower() == WORK
 
 
 def work_id(resource: str) -> str | None:

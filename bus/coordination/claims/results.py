@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from acmi_bus.bus.coordination.claims.holdings import Holding, fence_of
 from acmi_bus.bus.core import Entry, Snapshot
-from acmi_bus.schemas.coordination import BoardRow, ClaimAcquired, NextItem
+from acmi_bus.schemas.coordination import BoardRow, ClaimAcquired, ClaimReleased, NextItem
 from acmi_bus.schemas.times import iso
 
 
@@ -71,6 +71,16 @@ def granted_by(entry: Entry) -> Claim:
         entry.position,
         ttl_s=data["ttl_ms"] / 1000,
     )
+
+
+def already_held(held: Holding) -> Claim:
+    term = held.holder, held.fence, held.expires_at
+    return Claim(True, held.resource, held.project, *term, ttl_s=held.ttl_ms / 1000)
+
+
+def replaced_in(entries: Sequence[Entry]) -> list[str]:
+    """The resources whose claims a takeover ended."""
+    return [entry.data["resource"] for entry in entries if entry.type == ClaimReleased.event_type]
 
 
 def refused(wanted: ClaimAcquired, rival: Holding, snapshot: Snapshot[Any]) -> Claim:

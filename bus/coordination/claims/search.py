@@ -9,6 +9,7 @@ from acmi_bus.bus.coordination.claims.holdings import (
     Holding,
     held_key,
     holding_by_fence,
+    live_in,
     live_names,
     name_of,
     read_holding,
@@ -109,7 +110,7 @@ class ClaimSearch(Capability):
         names = await self._engine.views.read_now(lambda now_ms: live_names(agent, now_ms, limits.PAGE_ROWS))
         snapshot = await self._read(read_holdings(names.value), fresh=False)
         job = self._caller.job_of(agent)
-        snapshot.value = [c for c in snapshot.value if c.is_of(agent, job) and c.expires_at > snapshot.now_ms]
+        snapshot.value = [claim for claim in live_in(snapshot) if claim.is_of(agent, job)]
         return snapshot
 
     async def listed(
@@ -134,9 +135,8 @@ class ClaimSearch(Capability):
         snapshot = await self._read(read_holdings(names))
         wanted = {
             claim.name: claim.row()
-            for claim in snapshot.value
-            if claim.expires_at > snapshot.now_ms
-            and holder in (None, claim.holder)
+            for claim in live_in(snapshot)
+            if holder in (None, claim.holder)
             and (claim.is_in(project) if project else bool(resource) or self._caller.sees(claim.project))
         }
         return page_of(found, list(map(wanted.get, names)), scanned).first(limit)

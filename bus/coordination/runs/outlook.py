@@ -6,15 +6,7 @@ from itertools import chain
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import read_holdings
 from acmi_bus.bus.coordination.claims.results import Candidate
-from acmi_bus.bus.coordination.work.items import (
-    BOARD,
-    DEPENDENTS,
-    NO_PROJECT,
-    READY,
-    WAITING,
-    Item,
-    read_items,
-)
+from acmi_bus.bus.coordination.work.items import BOARD, DEPENDENTS, READY, WAITING, Item, lanes_of, read_items
 from acmi_bus.bus.coordination.work.queue import WorkQueue, most_urgent
 from acmi_bus.bus.core import Capability, Part
 from acmi_bus.bus.core.chunks import slices
@@ -29,7 +21,7 @@ class Outlook(Capability):
 
     async def expects_work(self, ready_now: bool, only: Callable[[Candidate], bool] | None) -> bool:
         await self._queue.settle()
-        lanes = [self._caller.project, NO_PROJECT] if self._caller.project else [""]
+        lanes = lanes_of(self._caller.project)
         owners, count = ("", self._caller.named(None)), limits.PAGE_ROWS if only else 1
 
         def is_wanted(work_id: str, item: Item) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, cast, get_args
 
 from pydantic import Field
 
-from acmi_bus.bus.coordination.work.items import BOARD, NO_PROJECT, SHOWN_BLOCKERS, Item, read_items
+from acmi_bus.bus.coordination.work.items import BOARD, SHOWN_BLOCKERS, Item, lanes_of, read_items
 from acmi_bus.bus.core import Capability
 from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.indexes import rows_under
@@ -28,7 +28,7 @@ class Board(Page[BoardRow]):
 
 class Boards(Capability):
     async def page(self, states: Sequence[WorkState], limit: int, cursor: str | None = None) -> Board:
-        lanes = [self._caller.project, NO_PROJECT] if self._caller.project else [""]
+        lanes = lanes_of(self._caller.project)
         first, after = decode_cursor(cursor, _Cursor) if cursor else (0, "")
         sizes = each(
             each(

@@ -8,11 +8,24 @@ from typing import Unpack
 from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.claims import ResourceClaims, checked_ttl_ms, refusing
 from acmi_bus.bus.coordination.claims.free_cache import KnownFree
-from acmi_bus.bus.coordination.claims.holdings import Holding, rival_subjects, subject_of, subjects_of
-from acmi_bus.bus.coordination.claims.results import Candidate, Claim, granted_by, refused
+from acmi_bus.bus.coordination.claims.holdings import (
+    Holding,
+    live_in,
+    rival_subjects,
+    subject_of,
+    subjects_of,
+)
+from acmi_bus.bus.coordination.claims.results import (
+    Candidate,
+    Claim,
+    already_held,
+    granted_by,
+    refused,
+    replaced_in,
+)
 from acmi_bus.bus.coordination.work.board import STATES, Boards, explained
 from acmi_bus.bus.coordination.work.briefs import Briefs
-from acmi_bus.bus.coordination.work.items import NO_PROJECT, read_item, word
+from acmi_bus.bus.coordination.work.items import lanes_of, read_item, word
 from acmi_bus.bus.coordination.work.news import WorkNews
 from acmi_bus.bus.coordination.work.queue import DUE_TIMES, Pick, WorkQueue, readiness_subjects
 from acmi_bus.bus.coordination.work.statuses import FAILED, FINISHED
@@ -51,20 +64,14 @@ class Claims(ResourceClaims):
         With `only`, it is the first that passes this test, of the first 1,000 that are ready.
         """
         agent, ttl_ms = self._caller.acting_as(agent), checked_ttl_ms(ttl_s)
-        if project is not None:
-            lanes = [ids.project(project) or ""]
-        else:
-            lanes = [self._caller.project, NO_PROJECT] if self._caller.project else [""]
+        lanes = lanes_of(self._caller.project) if project is None else [ids.project(project) or ""]
         filters = lanes, "" if tag is None else word(ids.label(tag, "tag"))
 
         async def attempt() -> Claim:
             async def decide() -> Change[Pick | Claim]:
                 if (pick := await self._queue.pick(turn, agent, *filters, only)) is None:
-                    return refusing(
-                        Claim(
-                            False, reason="no work item is ready", position=self._engine.views.mark.position
-                        )
-                    )
+                    position = self._engine.views.mark.position
+                    return refusing(Claim(False, reason="no work item is ready", position=position))
                 resource = resources.WORK + pick.work_id
                 event = ClaimAcquired(
                     resource=resource,
@@ -102,18 +109,21 @@ class Claims(ResourceClaims):
         agent: str | None = None,
         project: str | None = None,
         ttl_s: float = CLAIM_SECONDS,
+        takeover: bool = False,
         wait_s: float = 0,
         **options: Unpack[WriteOptions],
     ) -> Claim:
         """Claim all of these paths, or none. Any that the agent holds already stay as they are.
+
+        With `takeover`, the agent's own claims on paths that overlap these are ended instead.
 
         With `work_id`, or `work:<id>` first in the list, they are renewed, and end, with the claim on that
         item, which is taken too if need be.
         Without it they belong to the item that the agent holds, if that is just one.
         """
         agent, project, ttl_ms = self._caller.acting_as(agent), self._project(project), checked_ttl_ms(ttl_s)
-        if work_id is None and paths and str(paths[0]).startswith(resources.WORK):
-            work_id, paths = resources.work_id(paths[0]), paths[1:]
+        if work_id is None and paths and resources.is_work(str(paths[0])):
+            work_id, paths = resources.work_id(resources.normalised(paths[0])), paths[1:]
         wanted, job = resources.distinct_paths(paths), self._caller.job_of(agent)
         if work_id is None:
             held = [
@@ -129,13 +139,15 @@ class Claims(ResourceClaims):
 
         async def decide() -> Change[Claim | Holding]:
             snapshots = await asyncio.gather(*(self._search.rivals(name, project) for name in names))
-            changes, lapsed, first, term_ms = list[Change](), dict[str, Change](), None, ttl_ms
+            changes, endings, first, term_ms = list[Change](), dict[str, Change](), None, ttl_ms
             for name, snapshot in zip(names, snapshots, strict=True):
                 work = None if name == item or item is None else resources.work_id(item)
                 event = ClaimAcquired(
                     resource=name, project=project, holder=agent, ttl_ms=term_ms, work=work, job=job
                 )
-                live = [rival for rival in snapshot.value if rival.expires_at > snapshot.now_ms]
+                live = live_in(snapshot)
+                if takeover and name != item:
+                    live = [rival for rival in live if not rival.is_of(agent, job)]
                 if own := next(
                     (c for c in live if c.is_of(agent, job) and resources.includes(c.resource, name)), None
                 ):
@@ -144,28 +156,24 @@ class Claims(ResourceClaims):
                 elif live:
                     return refusing(refused(event, live[0], snapshot))
                 else:
-                    lapsed |= {rival.name: rival.ending(snapshot) for rival in snapshot.value}
+                    endings |= {rival.name: rival.ending(snapshot) for rival in snapshot.value}
                     unrivalled = snapshot.unchanged(*rival_subjects(name, project))
                     changes.append(Change([event], [unrivalled], subjects_of(name, project), author=agent))
-            return replace(Change.join([*lapsed.values(), *changes]), result=first)
+            return replace(Change.join([*endings.values(), *changes]), result=first)
 
         async def attempt() -> Claim:
-            receipt = await self._write(decide, ("acquire", names, agent, project, ttl_ms), options)
+            receipt = await self._write(decide, ("acquire", names, agent, project, ttl_ms, takeover), options)
             if isinstance(first := receipt.result, Claim):
                 return first
-            if first is None:
-                claim = granted_by(next(e for e in receipt.entries if e.type == ClaimAcquired.event_type))
-            else:
-                claim = Claim(
-                    True,
-                    first.resource,
-                    first.project,
-                    agent,
-                    first.fence,
-                    first.expires_at,
-                    ttl_s=first.ttl_ms / 1000,
-                )
-            return replace(claim, position=receipt.last_position, paths=wanted, warning=warning)
+            grants = (entry for entry in receipt.entries if entry.type == ClaimAcquired.event_type)
+            claim = granted_by(next(grants)) if first is None else already_held(first)
+            return replace(
+                claim,
+                position=receipt.last_position,
+                paths=wanted,
+                replaced=replaced_in(receipt.entries),
+                warning=warning,
+            )
 
         return await self._waiting(attempt, agent, wait_s)
 

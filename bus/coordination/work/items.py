@@ -46,6 +46,11 @@ _FAR_MS = 10**15
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
 
+def lanes_of(project: str | None) -> list[str]:
+    """The values of READY's and BOARD's project field under which a caller finds all that it sees."""
+    return [project, NO_PROJECT] if project else [""]
+
+
 def word(value: Any) -> str:
     """Any JSON value as a field of an index; empty if there is none."""
     text = "" if value is None else value if isinstance(value, str) else to_json(value).decode()
@@ -166,10 +171,8 @@ class Item:
         if not self.exists:
             return set()
         state, age, owner = self.state, padded(self.opened), self.facts.get("owner", "")
-        place, lanes = (
-            f"{self.priority}{padded(self.queued or self.opened)}",
-            ("", self.project or NO_PROJECT),
-        )
+        place = f"{self.priority}{padded(self.queued or self.opened)}"
+        lanes = ("", self.project or NO_PROJECT)
         if not self.is_unfinished:  # the board shows what ended last first
             place = padded(_FAR_MS - self.last_activity)
         # Only what could be handed out is listed as ready, whatever it calls itself.
