@@ -7,6 +7,7 @@ from acmi_bus.bus.client import Bus
 from acmi_bus.bus.coordination.claims.results import Candidate, Claim, Released
 from acmi_bus.bus.coordination.runs.attempts import Ended, Ending
 from acmi_bus.bus.coordination.runs.mail import TakenMail
+from acmi_bus.bus.coordination.sweeping import Swept
 from acmi_bus.bus.coordination.window_names import Seat
 from acmi_bus.bus.coordination.windows import Window
 from acmi_bus.bus.coordination.work.board import Board
@@ -24,7 +25,7 @@ from acmi_bus.bus.memory.deleting import Forgotten
 from acmi_bus.bus.memory.files import Checkout, files_named_in
 from acmi_bus.bus.memory.graph import MemoryThread, Unlinked
 from acmi_bus.bus.memory.results import ImportReport, MarkdownReport, MemoryStats, Recollection, Reminders
-from acmi_bus.bus.overview.fleet import FleetSection, Overview, Swept
+from acmi_bus.bus.overview.fleet import FleetSection, Overview
 from acmi_bus.bus.overview.history import FieldChange, Slot
 from acmi_bus.bus.overview.log_reader import LogSlice
 from acmi_bus.bus.overview.measures import Activity, Card, ThreadRow

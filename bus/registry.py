@@ -11,7 +11,7 @@ from acmi_bus.bus.legacy import adoption, layout
 from acmi_bus.bus.mail import fanout, lanes, subscriptions
 from acmi_bus.bus.memory import briefing, credit
 from acmi_bus.bus.memory import projections as memory
-from acmi_bus.bus.overview import history, measures, sessions
+from acmi_bus.bus.overview import changes, measures, sessions
 from acmi_bus.bus.state import (
     bridged_posts,
     chains,
@@ -40,7 +40,7 @@ _VIEWS = [
     presence.presence,
     projects.projects,
     window_names.window_names,
-    history.history,
+    changes.changes,
     memory.memories,
     memory.deletions,
     forgotten_members,

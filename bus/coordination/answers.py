@@ -133,7 +133,7 @@ class Answers(_Rule):
         notes = PostNotes()
         if chosen and post["kind"] == RESOLVES:
             # One answer must not approve a second question that happens to have the same id.
-            chosen = [max(chosen, key=lambda question: _fit(answer, question))]
+            chosen = [max(chosen, key=lambda question: _likeness(answer, question))]
             post[POSITION_FIELD] = chosen[0]["position"]
             notes = self._still_open([question for question in named if question is not chosen[0]])
         answer.answers = [request["position"] for request in chosen]
@@ -242,7 +242,7 @@ class Answers(_Rule):
         return rows_of(await self._get(read_requests(found)), self._engine.views.now_ms())
 
 
-def _fit(answer: TimelineAppended, question: Request) -> tuple[bool, ...]:
+def _likeness(answer: TimelineAppended, question: Request) -> tuple[bool, ...]:
     """Of questions with one id, an answer is for the one that it is most like, and then for the oldest."""
     return (
         ids.agent_of(question["source"]) in (answer.recipients or ()),

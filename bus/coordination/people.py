@@ -58,14 +58,14 @@ class People(Capability):
             return Page.of([], False, str, 0)
         read = partial(Inbox(self._handle, None).read, order="direct_only", limit=limits.PAGE_ROWS)
         mail = await read()
-        total = None if mail.is_cut else len(self._letters(mail))
+        total = None if mail.is_cut else len(self._without_questions(mail))
         if cursor:
             mail = await read(cursor=cursor)
-        letters = self._letters(mail)
+        messages = self._without_questions(mail)
         following = mail.messages[-1].cursor if mail.is_cut else None
-        return Page(letters, following, lambda count: letters[count - 1].cursor or "", total).first(limit)
+        return Page(messages, following, lambda count: messages[count - 1].cursor or "", total).first(limit)
 
-    def _letters(self, mail: Mail) -> list[Message]:
+    def _without_questions(self, mail: Mail) -> list[Message]:
         return [
             each
             for each in mail.messages

@@ -21,7 +21,7 @@ window_names = Projection()
 
 
 class Seat(NamedTuple):
-    """What every window that gets one name has in common."""
+    """The group and project of a window's name. Every window that is given the name has these."""
 
     group: str
     project: str | None

@@ -28,7 +28,7 @@ from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import document_state, value_adopted
 from acmi_bus.bus.memory import keys as memory_keys
 from acmi_bus.bus.memory.records import ANONYMOUS, Record
-from acmi_bus.bus.overview.history import changed_between
+from acmi_bus.bus.overview.changes import changed_between
 from acmi_bus.bus.redis import each, reads
 from acmi_bus.bus.state.entities import sorted_key
 from acmi_bus.schemas import ids, limits

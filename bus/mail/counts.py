@@ -21,7 +21,7 @@ class _Count:
     counted_at_s: float
     position: int = -1  # as of which it is exact
     due_at_s: float = 0  # of mail that nobody has sent yet
-    failures: int = 0
+    failures: int = 0  # of the connection until then; after another, a failover may have lost events
     follows_others: bool = False  # others had written since the count before it
 
 
@@ -38,7 +38,7 @@ class RecentCounts:
         self._counts: dict[Reader, _Count] = {}
 
     def note(self, reader: Reader, unread: int, position: int, due_in_s: float, *, ages: bool = True) -> None:
-        """Unless it `ages`, it serves only while it is known to be exact."""
+        """With `ages`, callers get the count while it is recent. Otherwise only while it is still exact."""
         now_s, failures = time.monotonic(), self._engine.store.failures
         count = _Count(unread, now_s if ages else -math.inf, position, now_s + due_in_s, failures)
         if before := self._counts.get(reader):
@@ -47,15 +47,19 @@ class RecentCounts:
             count.follows_others = 0 <= before.position < position and not are_ours
         self._keep(reader, count)
 
-    def will_not_serve(self, reader: Reader, max_age_s: float) -> bool:
-        """A guess. A process that hears no wake-ups expects others to write if they did last time."""
+    def needs_recount(self, reader: Reader, max_age_s: float) -> bool:
+        """Whether `take` is likely to find no count that it can use.
+
+        A process that hears no wake-ups cannot tell if others have written, so it assumes that they
+        have if they did last time.
+        """
         if (count := self._counts.get(reader)) is None:
             return True
         if time.monotonic() - count.counted_at_s < max_age_s:
             return False
         heard = self._engine.listener.heard
         head = max(heard, self._engine.views.head_seen.position)
-        return (count.follows_others and not heard) or not self._stands_at(head, reader[0], count)
+        return (count.follows_others and not heard) or not self._is_exact_at(head, reader[0], count)
 
     def forget(self, reader: Reader) -> None:
         self._counts.pop(reader, None)
@@ -69,14 +73,14 @@ class RecentCounts:
         return None
 
     def _renew(self, agent: str, count: _Count, max_age_s: float) -> bool:
-        """It stands if we saw the head lately, and all events since are ours and leave the inbox alone."""
+        """A count is still right if we saw the head lately, and only our own posts and signals follow it."""
         head, seen_at_s = self._engine.views.head_seen
-        if time.monotonic() - seen_at_s >= max_age_s or not self._stands_at(head, agent, count):
+        if time.monotonic() - seen_at_s >= max_age_s or not self._is_exact_at(head, agent, count):
             return False
         count.position, count.counted_at_s = head, seen_at_s
         return True
 
-    def _stands_at(self, head: int, agent: str, count: _Count) -> bool:
+    def _is_exact_at(self, head: int, agent: str, count: _Count) -> bool:
         engine = self._engine
         if time.monotonic() >= count.due_at_s or count.failures != engine.store.failures:
             return False

@@ -30,7 +30,7 @@ from acmi_bus.bus.core.outlines import outlined
 from acmi_bus.bus.mail.counts import RecentCounts
 from acmi_bus.bus.mail.feeds import Feeds, Unread, any_deleted
 from acmi_bus.bus.mail.rules import InboxRule
-from acmi_bus.bus.mail.standing import StandingWatches
+from acmi_bus.bus.mail.watches import MailWatches
 from acmi_bus.bus.redis import together
 from acmi_bus.bus.state import posts
 from acmi_bus.schemas import limits
@@ -46,8 +46,8 @@ _WATCHED_MESSAGES = 100
 _START = Mark(0, "")
 _CURSOR = re.compile(r"(?P<direct>d)?(?P<position>[0-9]{1,13})(?:-(?P<stamp>[0-9a-z]{1,32}))?")
 
-_Position = Annotated[int, Field(ge=0, lt=10**13)]
-_Token = tuple[_Position, _Position, str, int]  # direct, broadcast, the later one's stamp, whose it is
+_Position = Annotated[int, Field(ge=0, lt=limits.POSITIONS)]
+_Token = tuple[_Position, _Position, str, int]  # two read marks, the later's stamp, the inbox's hash
 
 
 @dataclass(slots=True)
@@ -149,7 +149,7 @@ class Inbox(Capability):
         Unlike `read`, it may return nothing although mail was stored a moment before; the next call has it.
         """
         deadline_s = time.monotonic() + min(check_wait(wait_s), limits.WAIT_SECONDS)
-        watches, reader = self._engine.shared(StandingWatches), (*self._reader, self._caller.group)
+        watches, reader = self._engine.shared(MailWatches), (*self._reader, self._caller.group)
         watch, messages = watches.take((*reader, cursor), self.agent), []
         with ExitStack() as ending:
             ending.callback(watch.close)
@@ -192,8 +192,8 @@ class Inbox(Capability):
 
     async def count_ahead(self, *, max_age_s: float) -> None:
         """Run it beside a call, and `unread` after that call seldom needs a round trip of its own."""
-        if self._counts.will_not_serve(self._reader, max_age_s):
-            # It need not be fresh, since it serves only if no later event can have changed it.
+        if self._counts.needs_recount(self._reader, max_age_s):
+            # The views may lag, since this count is used only if no later event can have changed it.
             unread = await self._feeds.unread(self.agent, limits.UNREAD_COUNT, in_order=0, fresh=False)
             self._counts.note(self._reader, unread.total(), unread.position, unread.next_due_s, ages=False)
 

@@ -9,25 +9,14 @@ from typing import Annotated, Any, Literal, NamedTuple, cast, get_args
 from pydantic import Field
 
 from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, live_row, read_holdings_in_order
-from acmi_bus.bus.coordination.claims.lapses import Lapses
-from acmi_bus.bus.coordination.escalation import Escalations
-from acmi_bus.bus.coordination.handoffs import (
-    HANDOFF,
-    HUMAN,
-    UNESCALATED,
-    open_key,
-    read_requests,
-    request_row,
-)
+from acmi_bus.bus.coordination.handoffs import HANDOFF, HUMAN, open_key, read_requests, request_row
 from acmi_bus.bus.coordination.presence import WAITS, WRITES, Presence
+from acmi_bus.bus.coordination.sweeping import Sweeper
 from acmi_bus.bus.coordination.window_names import Seat, seats_of
 from acmi_bus.bus.coordination.work import items
-from acmi_bus.bus.coordination.work.news import WorkNews
-from acmi_bus.bus.coordination.work.queue import WorkQueue
-from acmi_bus.bus.core import Capability, Part
+from acmi_bus.bus.core import Part
 from acmi_bus.bus.core.chunks import slices
-from acmi_bus.bus.core.indexes import IndexRow, first_number, padded, page_of, row_after, rows_between
-from acmi_bus.bus.core.listener import DEADLINES
+from acmi_bus.bus.core.indexes import IndexRow, padded, page_of, row_after, rows_between
 from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.coordination import STALLED_AFTER, AgentRow, ClaimRow, FleetCounts, RequestRow, WorkRow
@@ -40,7 +29,6 @@ FleetSection = Literal["agents", "claims", "handoffs", "needs_human", "stalled_w
 SECTIONS: tuple[FleetSection, ...] = get_args(FleetSection)
 
 
-_CALM_S = 0.25  # between looks, since a busy fleet makes new deadlines all the time
 _Offset = Annotated[int, Field(ge=0, le=10**7)]
 
 
@@ -53,12 +41,6 @@ class Overview:
     handoffs: Page[RequestRow]  # soonest due first
     needs_human: Page[RequestRow]
     stalled_work: Page[WorkRow]  # longest silent first
-
-
-class Swept(NamedTuple):
-    lapsed_claims: int
-    overdue_requests: int
-    stalled_work: int
 
 
 class _Listed(NamedTuple):
@@ -77,13 +59,9 @@ class _Listed(NamedTuple):
         return reads.number("ZLEXCOUNT", self.key, f"({self.first}", f"({self.end}" if self.end else "+")
 
 
-class Fleet(Capability):
+class Fleet(Sweeper):
     """Who is alive, who holds what, and what is waiting."""
 
-    _escalations = Part(Escalations)
-    _lapses = Part(Lapses)
-    _news = Part(WorkNews)
-    _queue = Part(WorkQueue)
     _presence = Part(Presence)
 
     async def get(
@@ -206,33 +184,6 @@ class Fleet(Capability):
         self._caller.check_writer()
         await self._presence.note_exit(self._caller.acting_as(agent))
 
-    async def sweep(self, *, stalled_after: Moment = STALLED_AFTER) -> Swept:
-        """Announce lapsed claims, overdue requests and stalled work, each once, whoever else is sweeping."""
-        lapsed = await self._lapses.log_all()
-        await self._queue.promote_due()
-        await self._news.announce()
-        return Swept(
-            lapsed,
-            await self._escalations.of_requests(),
-            await self._escalations.of_work(stalled_after),
-        )
-
-    async def until_sweep_is_due(self) -> None:
-        """Returns once `sweep` has something to announce."""
-        indexes = (EXPIRIES, UNESCALATED, items.UNESCALATED, items.NEWS)
-        with self._engine.listener.watch() as watch:
-            while True:
-                snapshot = await self._read(each(map(first_number, indexes)))
-                now_ms = snapshot.now_ms
-                cutoffs = (now_ms, now_ms, moment_ms(STALLED_AFTER, "stalled_after", now_ms), now_ms)
-                left_ms = [
-                    at - cutoff for at, cutoff in zip(snapshot.value, cutoffs, strict=True) if at is not None
-                ]
-                if (left_s := min([*left_ms, limits.LOOK_AGAIN_SECONDS * 1000]) / 1000) <= 0:
-                    return
-                if await watch.wait([DEADLINES], left_s):
-                    await asyncio.sleep(_CALM_S)
-
 
 def _agent_row(name: str, last_seen: int, is_alive: bool, seat: Seat | None) -> AgentRow:
     of_window = {field: value for field, value in seat._asdict().items() if value} if seat else {}
@@ -240,7 +191,7 @@ def _agent_row(name: str, last_seen: int, is_alive: bool, seat: Seat | None) -> 
 
 
 def _lists(now_ms: int, stalled_after: Moment) -> dict[Any, _Listed]:
-    """By the names of their counts."""
+    """The lists that the fleet shows or counts, under the names that `FleetCounts` gives them."""
     now, silent = padded(now_ms + 1), padded(moment_ms(stalled_after, "stalled_after", now_ms) + 1)
 
     def claims(rows: Sequence[IndexRow]) -> Read[list[Any]]:

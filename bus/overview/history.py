@@ -6,114 +6,33 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NotRequired, TypedDict, cast
 
 from pydantic import Field
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.core import Capability, Draft, Entries, Entry, Part, Projection, keys
-from acmi_bus.bus.core.feeds import Chunk, FeedRow, FeedSet, Span
+from acmi_bus.bus.core import Capability, Entries, Entry, Part
+from acmi_bus.bus.core.feeds import Chunk, Span
 from acmi_bus.bus.core.outlines import UNTIL, outlined
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import adopted_bytes
 from acmi_bus.bus.mail.feeds import authored
 from acmi_bus.bus.mail.keys import FEEDS
-from acmi_bus.bus.redis import Read, reads, together
+from acmi_bus.bus.overview.changes import CHANGES, copies_key, time_of, was_merge
+from acmi_bus.bus.redis import reads, together
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.document_writes import apply_write
 from acmi_bus.bus.state.posts import StoredPost
-from acmi_bus.schemas import coordination, events, ids, limits
+from acmi_bus.schemas import events, ids, limits
 from acmi_bus.schemas.coordination import ChangeRow, PastState
 from acmi_bus.schemas.errors import InvalidArgument, NotFound
-from acmi_bus.schemas.events import DocumentWritten, KeyDeleted, TimelineAppended, ValueAdopted
+from acmi_bus.schemas.events import KeyDeleted, TimelineAppended, ValueAdopted
 from acmi_bus.schemas.paging import Page, decode_cursor, encode_cursor
 from acmi_bus.schemas.times import Moment, moment_ms
 from acmi_bus.schemas.values import check_choice, check_count, check_position, digest
 
 Slot = Literal["profile", "signals", "rollup", "timeline", "claims"]
 
-# A feed for each key but a timeline, which has its own. A value is twice the time, plus 1 for a merge.
-_CHANGES = FeedSet("acmi-bus:history:changes")
-_MERGES = "acmi-bus:history:merges"  # hash: document key -> merges since it was last replaced
-_MERGES_PER_COPY = 100
-_COPIED_BYTES_PER_MERGE = 50  # so a large document is copied less often
 _ROWS_PER_READ = 200
-_Position = Annotated[int, Field(ge=0, le=10**13)]
-
-history = Projection()
-
-
-def copies_key(key: str) -> str:
-    return f"acmi-bus:history:copies:{key}"  # sorted set: "position value" -> position
-
-
-def _note(view: Draft, key: str, entry: Entry, is_merge: bool = False) -> None:
-    _CHANGES.add(view, key, entry.position, [entry.at * 2 + is_merge])
-
-
-def changed_between(key: str, first: int, last: int) -> Read[bool]:
-    """Whether an event at one of these positions changed a document."""
-    return _CHANGES.read(Span(key, 1, first, last)).then(bool)
-
-
-def _time_of(change: FeedRow) -> int:
-    return change.values[0] // 2
-
-
-def _is_merge(change: FeedRow) -> bool:
-    return change.values[0] % 2 == 1
-
-
-@history.on(DocumentWritten, ValueAdopted)
-def _written(view: Draft, entry: Entry) -> None:
-    key, is_merge = entry.data["key"], entry.data.get("mode") == "merge"
-    if ids.split_key(key)[1] not in ids.DOCUMENT_SLOTS:
-        return
-    _note(view, key, entry, is_merge)
-    # While a replay's document lacks forgotten values, the count has beside it the position where that ends.
-    noted = view.get(_MERGES, key, 0) if is_merge else 0
-    merges, until = noted if isinstance(noted, list) else (noted, 0)
-    merges, until = merges + is_merge, max(until, entry.data.get(UNTIL, 0))
-    if until > entry.position:
-        return view.put(_MERGES, key, [merges, until])
-    if merges and merges % _MERGES_PER_COPY == 0:
-        # Whether to copy must not depend on earlier values, which may be forgotten later.
-        value, rounds = to_json(view.get(keys.DOCUMENTS, key)), merges // _MERGES_PER_COPY
-        spacing = (rounds & -rounds) * _MERGES_PER_COPY  # doubles in every second round, and so on
-        if len(value) <= min(spacing * _COPIED_BYTES_PER_MERGE, 2 * limits.DOCUMENT_BYTES):
-            view.index(copies_key(key), b"%d %b" % (entry.position, value), entry.position)
-    if merges:
-        view.put(_MERGES, key, merges)
-    else:
-        view.remove(_MERGES, key)
-
-
-@history.on(events.AgentSpawned, events.Subscribed, events.Unsubscribed, events.WorkSessionAdded)
-def _listed(view: Draft, entry: Entry) -> None:
-    _note(view, entry.data["key"], entry)
-
-
-@history.on(coordination.ClaimAcquired, coordination.ClaimReleased, coordination.ClaimLapsed)
-def _claimed(view: Draft, entry: Entry) -> None:
-    if resources.work_id(entry.data["resource"]):
-        _note(view, ids.slot_key(entry.data["resource"], "claims"), entry)
-
-
-@history.on(events.WorkCreated, coordination.DependenciesSet)
-def _depends(view: Draft, entry: Entry) -> None:
-    if "depends_on" in entry.data:
-        _note(view, ids.slot_key(resources.WORK + entry.data["id"], "dependencies"), entry)
-
-
-@history.on(KeyDeleted)
-def _deleted(view: Draft, entry: Entry) -> None:
-    key = entry.data["target"]
-    entity, slot = ids.split_key(key)
-    if entity:
-        _CHANGES.drop(view, key)
-        view.drop(copies_key(key))
-        view.remove(_MERGES, key)
-        if slot == "profile":
-            _CHANGES.drop(view, ids.slot_key(entity, "dependencies"))
-        _note(view, ids.slot_key(entity, "deletions"), entry)
+_Position = Annotated[int, Field(ge=0, le=limits.POSITIONS)]
 
 
 class FieldChange(TypedDict):
@@ -155,7 +74,7 @@ class History(Capability):
         entity, limit = ids.entity(entity), check_count(limit, "limit")
         if slot is not None:
             check_choice(slot, Slot, "slot")
-        last = decode_cursor(cursor, _Position) if cursor else 10**13
+        last = decode_cursor(cursor, _Position) if cursor else limits.POSITIONS
         of_work = ["claims", "dependencies"] if entity.startswith(resources.WORK) else []
         slots = [*ids.SLOTS, *of_work, "deletions"] if slot is None else [_stored_as(slot)]
         spans = [
@@ -163,7 +82,7 @@ class History(Capability):
         ]
         timeline = [Span(entity, limit + 1, last=last)] * ("timeline" in slots)
         written, posted = await self._get(
-            together(_CHANGES.read_each(spans, reverse=True), FEEDS.read_each(timeline, reverse=True))
+            together(CHANGES.read_each(spans, reverse=True), FEEDS.read_each(timeline, reverse=True))
         )
         positions = heapq.nlargest(limit + 1, (row.position for rows in written + posted for row in rows))
         entries = await self._entries.at(positions[:limit], max_bytes)
@@ -196,7 +115,10 @@ class History(Capability):
 
     async def said(self, agent: str, *, limit: int = 50, cursor: str | None = None) -> Page[StoredPost]:
         """An agent's posts on every timeline but its own, newest first."""
-        limit, last = check_count(limit, "limit"), decode_cursor(cursor, _Position) if cursor else 10**13
+        limit, last = (
+            check_count(limit, "limit"),
+            decode_cursor(cursor, _Position) if cursor else limits.POSITIONS,
+        )
         positions = await self._get(authored(ids.agent(agent), limit + 1, last))
         entries = await self._entries.at(positions[:limit])
         rows = list(filter(None, map(posts.post_in, await self._entries.undeleted(entries))))
@@ -269,10 +191,10 @@ class History(Capability):
     async def _since_replacement(self, key: str, after: int, last: int) -> list[int]:
         positions: list[int] = []
         while True:
-            changes = await self._get(_CHANGES.read(Span(key, _ROWS_PER_READ, after + 1, last), reverse=True))
+            changes = await self._get(CHANGES.read(Span(key, _ROWS_PER_READ, after + 1, last), reverse=True))
             for change in changes:
                 positions.append(change.position)
-                if not _is_merge(change):
+                if not was_merge(change):
                     return positions[::-1]
             if len(changes) < _ROWS_PER_READ:
                 return positions[::-1]
@@ -280,10 +202,10 @@ class History(Capability):
 
     async def _last_change(self, key: str, at_ms: int) -> int:
         def last_in(chunk: Chunk) -> int:
-            return next((row.position for row in chunk.rows(reverse=True) if _time_of(row) <= at_ms), 0)
+            return next((row.position for row in chunk.rows(reverse=True) if time_of(row) <= at_ms), 0)
 
-        chunks_key = _CHANGES.chunks_key(key)
-        head, high = await self._get(together(_CHANGES.read_head(key), reads.number("ZCARD", chunks_key)))
+        chunks_key = CHANGES.chunks_key(key)
+        head, high = await self._get(together(CHANGES.read_head(key), reads.number("ZCARD", chunks_key)))
         low, position = 0, last_in(head.newest)
         if position:
             return position

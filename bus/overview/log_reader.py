@@ -44,12 +44,7 @@ class LogReader(Health):
     async def position_before(self, moment: Moment) -> int:
         """The last position that is older than a time, or than a span such as "24h"; 0 if none is."""
         now = await self._engine.views.current()
-        at_ms, low, high = times.since_ms(moment, now.now_ms), 0, now.mark.position
-        while low < high:
-            middle = (low + high + 1) // 2
-            found = await self._entries.at([middle])
-            low, high = (middle, high) if found and found[0].at < at_ms else (low, middle - 1)
-        return low
+        return await self._engine.log.last_before(times.since_ms(moment, now.now_ms) - 1)
 
     async def follow(self, after: int | None = None) -> AsyncIterator[Entry]:
         """Every entry past `after`, or from now, for ever."""

@@ -62,7 +62,8 @@ async def acmi_claim(
     """Claim shared work or files before you start; proceed only if granted. next takes the most urgent
     ready work item. With no resource, renew and release mean all yours."""
     if isinstance(resource, list):
-        resource, paths = None, resource + (paths or [])
+        paths = [*resource, *(paths or ())]
+        resource = None
     given = {
         "resource": resource,
         "paths": paths,

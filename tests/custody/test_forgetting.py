@@ -9,7 +9,7 @@ import pytest
 from acmi_bus.bus import Bus, Conflict, InvalidArgument, NotFound, Settings, StoreFull
 from acmi_bus.bus.core import segments
 from acmi_bus.bus.custody.forgetting import fates, steps
-from acmi_bus.bus.overview import history as past
+from acmi_bus.bus.overview import changes as past
 from acmi_bus.schemas.catalog import EVENT_TYPES
 from support import archiving
 from support.embedded import embedded_home

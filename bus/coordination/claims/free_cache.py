@@ -19,7 +19,10 @@ _GRANTS_AHEAD = 100
 
 
 class KnownFree(NamedTuple):
-    """Between the views at `seen` and `mark`, only `grants` (position, resource) moved the subject."""
+    """A resource was free in the views at position `seen`, and still was at `mark`.
+
+    In between, only this process's own `grants` (position, resource) can have moved its subject.
+    """
 
     seen: int
     mark: Mark

@@ -22,7 +22,7 @@ from acmi_bus.bus.state.document_writes import DocumentWrites, checked_write
 from acmi_bus.schemas.errors import Conflict, Fenced
 from acmi_bus.schemas.events import SignalsWritten
 
-_CALM_S = 0.25  # between looks at a claim, since the end of any other wakes us too
+_PAUSE_S = 0.25  # between looks at a claim, since the end of any other wakes us too
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class Ending:
 
 @dataclass(frozen=True, slots=True)
 class Ended:
-    """What came of it."""
+    """What a command's end meant for its item or its mail, as it was posted."""
 
     kind: str  # of the post: run-done, run-failed or run-ended
     words: str
@@ -77,7 +77,7 @@ class Attempts(Capability):
     async def _hold(self, claim: Claim, term: asyncio.Timeout) -> bool:
         with self._engine.listener.watch() as watch:
             while True:
-                await asyncio.sleep(min(_CALM_S, claim.ttl_s / 10))
+                await asyncio.sleep(min(_PAUSE_S, claim.ttl_s / 10))
                 snapshot = await self._read(holding_by_fence(claim.fence or ""))
                 if (held := snapshot.value) is None or held.expires_at <= snapshot.now_ms:
                     return await self._has_finished(claim)

@@ -6,8 +6,8 @@ from acmi_bus.bus.coordination.claims.holdings import FREED
 from acmi_bus.bus.coordination.claims.results import Candidate, Claim
 from acmi_bus.bus.coordination.presence import Presence
 from acmi_bus.bus.coordination.runs.attempts import Attempts, Ended, Ending
+from acmi_bus.bus.coordination.runs.expected_work import ExpectedWork
 from acmi_bus.bus.coordination.runs.mail import TakenMail, UnseenMail
-from acmi_bus.bus.coordination.runs.outlook import Outlook
 from acmi_bus.bus.coordination.windows import Windows
 from acmi_bus.bus.coordination.work.queue import DUE_TIMES
 from acmi_bus.bus.core import Capability, Part
@@ -25,7 +25,7 @@ class Runs(Capability):
 
     _attempts = Part(Attempts)
     _mail = Part(UnseenMail)
-    _outlook = Part(Outlook)
+    _expected_work = Part(ExpectedWork)
     _presence = Part(Presence)
     _windows = Part(Windows)
 
@@ -56,7 +56,7 @@ class Runs(Capability):
         self, *, ready_now: bool = False, only: Callable[[Candidate], bool] | None = None
     ) -> bool:
         """Whether an item of the agent's is ready, backing off, with a runner, or behind one under way."""
-        return await self._outlook.expects_work(ready_now, only)
+        return await self._expected_work.expects_work(ready_now, only)
 
     async def wait(self, watch: Watch, *, briefly: bool = False) -> None:
         """Until there may be more to take. `watch` is `bus.log.watch()`, opened before the last look.

@@ -87,7 +87,7 @@ class Item:
     writers_project: str | None = None  # of the write that created it
     creator: str | None = None
     queued: int = 0  # the position at which it last went behind its equals
-    returned: bool = False  # it is open again, though its status still says that someone is at it
+    returned: bool = False  # its claim ended, so it is open again although its status says otherwise
     failures: int = 0
     waits_until: int = 0  # epoch ms; 0 once that has been logged as past
 

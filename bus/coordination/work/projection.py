@@ -172,7 +172,8 @@ def _unclaimed(view: Draft, entry: Entry) -> None:
     if not (work_id := resources.work_id(entry.data["resource"])):
         return
     item, outcome = _get(view, work_id), entry.data.get("outcome")
-    # A word of the holder's own is its way to hand the item on, unless the holder died or failed.
+    # A holder hands an item on by giving it a status that the queue does not know. So such a status
+    # keeps the item out of the queue, unless the claim lapsed or the attempt failed.
     is_cut_short = entry.type == ClaimLapsed.event_type or outcome == "failed"
     was_started = item.meaning == STARTED or (item.meaning is None and is_cut_short)
     changes: dict[str, Any] = {"holder": None, "returned": item.returned or was_started}

@@ -1,11 +1,9 @@
-"""The rules of the work queue: which item comes next, and what it may depend on."""
+"""The work queue: which item comes next, and when one that waits for a time is ready again."""
 
 import asyncio
 import difflib
-import heapq
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,8 +11,8 @@ from acmi_bus.bus.coordination.claims import resources
 from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, subject_of
 from acmi_bus.bus.coordination.claims.lapses import Lapses
 from acmi_bus.bus.coordination.claims.results import Candidate
+from acmi_bus.bus.coordination.work.dependencies import dependencies_subject
 from acmi_bus.bus.coordination.work.items import (
-    DEPENDENTS,
     READY,
     WAITING,
     WAITING_BY_PRIORITY,
@@ -30,65 +28,16 @@ from acmi_bus.bus.legacy.adoption import Adoption, document_state
 from acmi_bus.bus.mail.notices import Notices
 from acmi_bus.bus.redis import Read, each, reads, together
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.coordination import DEPENDENCIES, WorkFellDue
-from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
+from acmi_bus.schemas.coordination import WorkFellDue
+from acmi_bus.schemas.errors import quoted
 
-DUE_TIMES = each(map(first_number, (EXPIRIES, WAITING)))  # nothing announces these, so a waiter must look
+DUE_TIMES = each(map(first_number, (EXPIRIES, WAITING)))  # no wake-up comes at these times
 
 # One object, so that concurrent callers share its reply. A sample for each would block Redis.
 _SOME_IDS = reads.names("SRANDMEMBER", ids.list_key("work"), limits.PAGE_ROWS).or_else(())
 _UNKNOWN, _NONE = -1, len(PRIORITIES)  # as priorities: before every item's, and after
 _CANDIDATES = 4
 _PROMOTED_PER_WRITE = 500
-_MAX_ANCESTORS = 100_000
-_SHOWN_CYCLE = 12
-
-
-def _dependencies_subject(work_id: str) -> str:
-    return f"what {work_id} depends on"
-
-
-def _dependents_subject(work_id: str) -> str:
-    return f"what depends on {work_id}"
-
-
-def checked_dependencies(depends_on: Sequence[str]) -> list[str]:
-    if isinstance(depends_on, str | Mapping) or not isinstance(depends_on, Collection):
-        raise InvalidArgument("must be a list of work ids", field="depends_on")
-    if len(depends_on) > DEPENDENCIES:
-        raise TooLarge(
-            f"names over {DEPENDENCIES:,} items; group them under a few others", field="depends_on"
-        )
-    names = [
-        name.removeprefix(resources.WORK)
-        if isinstance(name, str)
-        else str(name)
-        if type(name) is int
-        else name
-        for name in depends_on
-    ]
-    return sorted({ids.segment(name, "depends_on") for name in names})
-
-
-def in_dependency_order(needs: Mapping[str, Sequence[str]]) -> list[str]:
-    """In the order given, as far as the dependencies among them allow."""
-    sorter = TopologicalSorter(
-        {name: [other for other in needed if other in needs] for name, needed in needs.items()}
-    )
-    try:
-        sorter.prepare()
-    except CycleError as error:
-        raise InvalidArgument(
-            f"make a cycle: {_shown(error.args[1])}; drop one link", field="items"
-        ) from None
-    names, ready, order = list(needs), list[int](), list[str]()
-    places = {name: place for place, name in enumerate(names)}
-    while sorter.is_active():
-        for name in sorter.get_ready():
-            heapq.heappush(ready, places[name])
-        order.append(names[heapq.heappop(ready)])
-        sorter.done(order[-1])
-    return order
 
 
 class Pick(NamedTuple):
@@ -98,14 +47,13 @@ class Pick(NamedTuple):
 
 
 def _choices(engine: Engine) -> dict[object, str]:
-    """The item that each caller in this process is about to claim, so that the others choose another."""
-    return {}
+    return {}  # by turn: the item that its caller is about to claim
 
 
 def readiness_subjects(work_id: str, item: Item) -> list[str]:
     """While none of these moves, a ready item stays ready."""
     documents = [key for name in (work_id, *item.depends_on) for key in document_keys(name)]
-    return [subject_of(resources.WORK + work_id), _dependencies_subject(work_id), *documents]
+    return [subject_of(resources.WORK + work_id), dependencies_subject(work_id), *documents]
 
 
 def most_urgent(lanes: Sequence[Sequence[IndexRow]], count: int) -> dict[str, int]:
@@ -133,6 +81,7 @@ class WorkQueue(Capability):
 
     @contextmanager
     def turn(self) -> Iterator[object]:
+        """While it lasts, other callers in this process pass over the item that `pick` gave this one."""
         choices, turn = self._engine.shared(_choices), object()
         choices[turn] = ""
         try:
@@ -215,36 +164,6 @@ class WorkQueue(Capability):
             return left[0].number
         return _NONE
 
-    async def without_cycle(self, work_id: str, depends_on: Sequence[str]) -> Change:
-        """The conditions under which these dependencies close no cycle.
-
-        Its subjects are single items, so that creators do not hold each other up, and so that a batch
-        can create an item after the ones that it depends on.
-        """
-        touches = [_dependencies_subject(work_id), *map(_dependents_subject, depends_on)]
-        if not depends_on:
-            return Change([], touches=touches)
-        snapshot = await self._read(reads.test("HEXISTS", DEPENDENTS.key, work_id))
-        if not snapshot.value and work_id not in depends_on:
-            return Change([], [snapshot.unchanged(_dependents_subject(work_id))], touches)
-        needed_by = dict.fromkeys(depends_on, work_id)
-        frontier = list(depends_on)
-        while frontier and work_id not in needed_by:
-            some, frontier = frontier[: limits.PAGE_ROWS], frontier[limits.PAGE_ROWS :]
-            for name, item in zip(some, await self._get(read_items(some)), strict=True):
-                unseen = [other for other in item.depends_on if other not in needed_by]
-                needed_by |= dict.fromkeys(unseen, name)
-                frontier += unseen
-            if len(needed_by) > _MAX_ANCESTORS:
-                raise TooLarge(
-                    f"leads to over {_MAX_ANCESTORS:,} items; drop finished ones", field="depends_on"
-                )
-        if work_id in needed_by:
-            raise InvalidArgument(
-                f"would make a cycle: {_cycle(work_id, needed_by)}; drop one link", field="depends_on"
-            )
-        return Change([], [snapshot.unchanged(*map(_dependencies_subject, needed_by))], touches)
-
     async def unknown(self, work_ids: Sequence[str]) -> list[str]:
         """Those that do not exist. One that only another program has written is adopted."""
         found = await self._get(read_items(work_ids))
@@ -265,15 +184,3 @@ class WorkQueue(Capability):
     async def _adopt(self, work_id: str) -> int:
         # Signals first, or a finished item would be ready for a moment.
         return sum([await self._adoption.document(key) for key in reversed(document_keys(work_id))])
-
-
-def _cycle(work_id: str, needed_by: dict[str, str]) -> str:
-    path = [work_id, needed_by[work_id]]
-    while path[-1] != work_id:
-        path.append(needed_by[path[-1]])
-    return _shown(path)
-
-
-def _shown(path: Sequence[str]) -> str:
-    shown = list(map(quoted, reversed(path)))
-    return " needs ".join(shown if len(shown) <= _SHOWN_CYCLE else [*shown[:_SHOWN_CYCLE], "..."])

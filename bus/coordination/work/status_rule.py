@@ -55,7 +55,7 @@ class StatusRule(Capability, DocumentRule):
             change = self._under_claim(work_id, claim, before, after, fence, snapshot)
             change.is_urgent = has_dependents and after.meaning == DONE
             if slot == "signals" and "status" in write.value:
-                warnings += await self._surprises(work_id, before, after, has_dependents)
+                warnings += await self._warnings_about(work_id, before, after, has_dependents)
         write.warning = "; ".join(warnings) or None
         return change
 
@@ -87,7 +87,9 @@ class StatusRule(Capability, DocumentRule):
             return claim.ending(snapshot, "failed" if after.meaning == FAILED else None)
         return Change([], [snapshot.unchanged(claim.subject)])
 
-    async def _surprises(self, work_id: str, before: Item, after: Item, has_dependents: bool) -> list[str]:
+    async def _warnings_about(
+        self, work_id: str, before: Item, after: Item, has_dependents: bool
+    ) -> list[str]:
         if not before.exists:
             return [await self._queue.misspelt(work_id)] if after.meaning in (*FINISHED, STARTED) else []
         if after.meaning == DONE and not before.is_unfinished:

@@ -40,7 +40,7 @@ _RANKS = {
 
 @lru_cache(maxsize=256)
 def meaning(status: str) -> str | None:
-    """None for a word of the writer's own, which keeps the item out of the queue."""
+    """None for a status that the queue does not know, which keeps the item out of the queue."""
     return _MEANINGS.get(re.sub(r"[\W_]+", "", status.lower()))
 
 

@@ -2,19 +2,24 @@
 
 import asyncio
 import re
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 from acmi_bus.bus.coordination.claims.holdings import live_row, read_holding
 from acmi_bus.bus.coordination.work.board import STATES, Board, Boards
+from acmi_bus.bus.coordination.work.dependencies import (
+    Dependencies,
+    checked_dependencies,
+    in_dependency_order,
+)
 from acmi_bus.bus.coordination.work.graph import Graphs, WorkGraph
 from acmi_bus.bus.coordination.work.hints import Hints
 from acmi_bus.bus.coordination.work.items import LISTED, Item, document_keys, facts_in, read_item, read_items
 from acmi_bus.bus.coordination.work.news import WorkNews
-from acmi_bus.bus.coordination.work.queue import WorkQueue, checked_dependencies, in_dependency_order
+from acmi_bus.bus.coordination.work.plans import PlanItem, checked_plan, in_item
+from acmi_bus.bus.coordination.work.queue import WorkQueue
 from acmi_bus.bus.coordination.work.statuses import PAUSED, meaning, rank
 from acmi_bus.bus.core import Capability, Change, Draft, Entries, Entry, Part, Projection, WriteOptions
 from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
@@ -27,7 +32,7 @@ from acmi_bus.bus.state.entities import Entities
 from acmi_bus.bus.state.keyspace import Keyspace
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.coordination import ClaimRow, DependenciesSet, WorkState
-from acmi_bus.schemas.errors import BusError, Conflict, InvalidArgument, NotFound, quoted
+from acmi_bus.schemas.errors import Conflict, InvalidArgument, NotFound, quoted
 from acmi_bus.schemas.events import ProfileWritten, SignalsWritten, WorkCreated, WorkSessionAdded
 from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.times import Moment, iso, moment_ms
@@ -68,6 +73,7 @@ class Work(Capability):
     """Work items, and what each depends on."""
 
     _boards = Part(Boards)
+    _dependencies = Part(Dependencies)
     _graphs = Part(Graphs)
     _hints = Part(Hints)
     _news = Part(WorkNews)
@@ -89,7 +95,7 @@ class Work(Capability):
         **options: Unpack[WriteOptions],
     ) -> Planned:
         """For an id that exists, a call that would change the item is refused, unless it is the original."""
-        entity, queue = f"work:{ids.segment(work_id, 'work_id')}", self._queue
+        entity = f"work:{ids.segment(work_id, 'work_id')}"
         profile_key, signals_key = document_keys(work_id)
         self._caller.check_key(profile_key)
         profile_event = checked_write(ProfileWritten, profile_key, profile, "profile", "replace")
@@ -126,7 +132,8 @@ class Work(Capability):
             changes = [Change([profile_event], [snapshot.unchanged(profile_event.key)])]
             if signals_event is not None:
                 changes.append(await self._writes.decide(signals_event, "signals", options.get("fence")))
-            return Change.join([*changes, await queue.without_cycle(work_id, needed), Change([created])])
+            changes.append(await self._dependencies.without_cycle(work_id, needed))
+            return Change.join([*changes, Change([created])])
 
         receipt = await self._write(decide, (vars(created), profile, signals), options)
         hinted = [*await self._hints.about(profile), *await self._hints.about(signals)]
@@ -149,17 +156,10 @@ class Work(Capability):
         Each has an `id`, perhaps `depends_on` and `signals`, and its profile's fields.
         They are queued in the order given, except that each comes after those it depends on.
         """
-        if isinstance(items, str) or not items:
-            raise InvalidArgument("must be a list with at least one item", field="items")
-        planned: dict[str, _PlanItem] = {}
-        for number, given in enumerate(items):
-            with _in_item(number):
-                if (item := _plan_item(number, given)).id in planned:
-                    raise InvalidArgument(f"{item.id!r} is given twice", field="id")
-                planned[item.id] = item
+        planned = checked_plan(items)
 
-        async def create(item: _PlanItem) -> Planned:
-            with _in_item(item.number):
+        async def create(item: PlanItem) -> Planned:
+            with in_item(item.number):
                 return await self.create(item.id, item.profile, signals=item.signals, depends_on=item.needed)
 
         order = in_dependency_order({name: item.needed for name, item in planned.items()})
@@ -203,15 +203,15 @@ class Work(Capability):
         event = DependenciesSet(
             id=ids.segment(work_id, "work_id"), depends_on=checked_dependencies(depends_on)
         )
-        queue, key = self._queue, document_keys(work_id)[0]
+        key = document_keys(work_id)[0]
         self._caller.check_key(key)
-        await queue.unknown([work_id])  # adopts it, if acmi-mcp wrote it
+        await self._queue.unknown([work_id])  # adopts it, if acmi-mcp wrote it
 
         async def decide() -> Change:
             snapshot = await self._read(read_item(work_id))
             if snapshot.value.profile is None:
                 raise NotFound(f"there is no work item {work_id!r}; create it first", field="work_id")
-            checked = await queue.without_cycle(work_id, event.depends_on)
+            checked = await self._dependencies.without_cycle(work_id, event.depends_on)
             return Change.join([Change([event], [snapshot.unchanged(key)]), checked])
 
         receipt = await self._write(decide, vars(event), options)
@@ -358,36 +358,6 @@ class Work(Capability):
             together(listed, reads.number("ZLEXCOUNT", LISTED, f"({first}", f"({end}"))
         )
         return page_of(found, [row.last for row in found], limit, total)
-
-
-class _PlanItem(NamedTuple):
-    number: int
-    id: str
-    profile: dict[str, Any]
-    signals: Any
-    needed: list[str]
-
-
-@contextmanager
-def _in_item(number: int) -> Iterator[None]:
-    """So that an error says which item of the plan it is about."""
-    try:
-        yield
-    except BusError as error:
-        raise error.within(f"items.{number}") from None
-
-
-def _plan_item(number: int, item: Any) -> _PlanItem:
-    if not isinstance(item, Mapping):
-        raise InvalidArgument("must be an object, with an id and a title")
-    fields = dict(item)
-    given_id, signals = fields.pop("id", None), fields.pop("signals", None)
-    work_id = ids.segment(str(given_id) if type(given_id) is int else given_id, "id")
-    needed = {*checked_dependencies(fields.pop("depends_on", None) or ())}
-    needed |= {*checked_dependencies(fields.pop("dependsOn", None) or ())}
-    if not isinstance(profile := fields.pop("profile", None) or {}, Mapping):
-        raise InvalidArgument("must be an object", field="profile")
-    return _PlanItem(number, work_id, dict(profile) | fields, signals, sorted(needed))
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from acmi_bus.bus.core.trimmed_format import DIRECTORY, SUMMARY, IndexRow, Summa
 from acmi_bus.bus.custody.forgetting.fates import adopted_digest
 from acmi_bus.bus.custody.forgetting.survey import Survey
 from acmi_bus.bus.legacy.adoption import digests_key
-from acmi_bus.bus.overview.history import copies_key
+from acmi_bus.bus.overview.changes import copies_key
 from acmi_bus.bus.redis import each, reads, together
 from acmi_bus.bus.redis.reads import Scored
 from acmi_bus.bus.state.search.coverage import FORGOTTEN

@@ -16,7 +16,7 @@ from acmi_bus.schemas import limits
 from acmi_bus.schemas.coordination import BACKOFF_MS
 
 
-class Outlook(Capability):
+class ExpectedWork(Capability):
     _queue = Part(WorkQueue)
 
     async def expects_work(self, ready_now: bool, only: Callable[[Candidate], bool] | None) -> bool:

@@ -10,7 +10,7 @@ from acmi_bus.schemas import limits
 _KEPT_S = 10  # between two waits
 
 
-class StandingWatch:
+class MailWatch:
     """Open it before reading the inbox."""
 
     def __init__(self, engine: Engine, agent: str) -> None:
@@ -44,20 +44,20 @@ class StandingWatch:
         self._deadlines.close()
 
 
-class StandingWatches:
-    """Those whose readers are between two waits."""
+class MailWatches:
+    """Keeps a reader's watch open between two of its waits, so that it misses no wake-up."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._kept: dict[object, tuple[StandingWatch, asyncio.TimerHandle]] = {}
+        self._kept: dict[object, tuple[MailWatch, asyncio.TimerHandle]] = {}
 
-    def take(self, reader: object, agent: str) -> StandingWatch:
+    def take(self, reader: object, agent: str) -> MailWatch:
         if (kept := self._kept.pop(reader, None)) is None:
-            return StandingWatch(self._engine, agent)
+            return MailWatch(self._engine, agent)
         kept[1].cancel()
         return kept[0]
 
-    def keep(self, reader: object, watch: StandingWatch) -> None:
+    def keep(self, reader: object, watch: MailWatch) -> None:
         if reader in self._kept:
             return watch.close()
         self._kept[reader] = (
