@@ -1,11 +1,41 @@
-"""uvicorn's fast parser, with the two bounds that it lacks: on a request's head, in size and in time."""
+"""uvicorn's fast parser, with a bound on the size and time of a request's head, and one write a reply."""
 
 import asyncio
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _HEAD_BYTES = 65_536
 _HEAD_S = 90.0
+
+
+class _ReplyTransport:
+    """Sends a reply's head together with its body. Apart, they take two packets and wake the client twice."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport = transport
+        self._loop = loop
+        self._head = b""
+        self._has_begun = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._has_begun:
+            data, self._head = self._head + data, b""
+            self._transport.write(data)
+        else:
+            self._head, self._has_begun = data, True
+            self._loop.call_soon(self.flush)  # a stream's body may be long in coming
+
+    def flush(self) -> None:
+        if self._head and not self._transport.is_closing():
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
 
 
 class BoundedConnection(HttpToolsProtocol):
@@ -30,6 +60,7 @@ class BoundedConnection(HttpToolsProtocol):
         self._unparsed_bytes = 0
         self._stop_timer()
         super().on_headers_complete()
+        self.cycle.transport = _ReplyTransport(self.transport, self.loop)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._unparsed_bytes = 0

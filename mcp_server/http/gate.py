@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from urllib.parse import unquote_to_bytes
 
 import anyio
@@ -27,6 +27,7 @@ MAX_HELD_BYTES_PER_TOKEN = 8 * limits.REQUEST_BYTES
 _MAX_OPEN = 20_000
 _BYTES_PER_REQUEST = 16_384  # a larger one counts as several
 _RECHECK_S = 1.0
+_REMEMBERED_CALLERS = 2_048
 _PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"})
 _AGENT_HEADERS = frozenset({"x-acmi-agent", "x-acmi-window"})
 _BAD_HOST = "Host: not a name of this server; behind a proxy, set --public-url"
@@ -53,6 +54,8 @@ class Gate:
         self._home = home
         self._local_person = _local_person(home)
         self._tenants = tenants
+        # A handle builds its capabilities and rules on first use, which is too slow to do for every request.
+        self._handle = lru_cache(_REMEMBERED_CALLERS)(Bus.as_caller)
         self._rate_limiter = RateLimiter(requests_per_second)
         self._open: Counter[str] = Counter()
         self._held_bytes: Counter[str] = Counter()
@@ -97,7 +100,11 @@ class Gate:
             bus, caller = self._home, Caller(agent, exchange.headers.get("mcp-session-id", ""), person=person)
         exchange.may_write = caller.person is not None and not caller.read_only
         caller = replace(caller, read_only=caller.read_only or for_page, is_client=True)
-        exchange.bus = await _as_named(bus.as_caller(caller), exchange)
+        exchange.bus = self._handle(bus, caller)
+        if window := _header(exchange, "X-Acmi-Window", ids.agent):
+            exchange.bus = self._handle(bus, (await exchange.bus.as_window(window)).caller)
+        if project := _header(exchange, "X-Acmi-Project", ids.label):
+            exchange.bus = self._handle(bus, replace(exchange.bus.caller, project=ids.project(project)))
 
     async def allow_write(self, exchange: HttpExchange) -> None:
         """Lets a page's bus write, for a person on the server's own page."""
@@ -201,16 +208,7 @@ def _local_person(home: Bus) -> str | None:
     return None
 
 
-async def _as_named(bus: Bus, exchange: HttpExchange) -> Bus:
-    if window := _header(exchange, "X-Acmi-Window", ids.agent):
-        bus = await bus.as_window(window)
-    return bus.in_project(_header(exchange, "X-Acmi-Project", ids.label))
-
-
 def _header(exchange: HttpExchange, name: str, check: Callable[[str, str], str]) -> str | None:
-    value = exchange.headers.get(name.lower())
-    return (
-        check(unquote_to_bytes(value.encode("latin-1")).decode(errors="surrogateescape"), name)
-        if value
-        else None
-    )
+    if not (value := exchange.headers.get(name.lower())):
+        return None
+    return check(unquote_to_bytes(value.encode("latin-1")).decode(errors="surrogateescape"), name)
