@@ -39,9 +39,9 @@ class Activity:
         return row | {"timestamp": row["ts"]} if row and self._bus.caller.sees(row.get("project")) else None
 
     async def _change(self, entry: Entry) -> Row | None:
-        if (told := _told(entry)) is None:
+        if (described := _described(entry)) is None:
             return None
-        subject, kind, summary = told
+        subject, kind, summary = described
         source = entry.data.get("by") or entry.data.get("holder") or entry.author or "-"
         row = {"ts": entry.at, "source": source, "kind": kind, "summary": summary, "position": entry.position}
         project = entry.data.get("project")
@@ -61,7 +61,7 @@ class Activity:
         return self._items.get(work_id, {})
 
 
-def _told(entry: Entry) -> tuple[str, str, str] | None:
+def _described(entry: Entry) -> tuple[str, str, str] | None:
     """What the event is about, its kind, and what happened."""
     data = entry.data
     if entry.type == WorkCreated.event_type:

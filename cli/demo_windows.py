@@ -44,10 +44,8 @@ class DemoWindow:
 
     async def _serve(self, task_status: TaskStatus[Client]) -> None:
         env = {name: value for name, value in os.environ.items() if not name.startswith(_USERS_OWN)}
-        env |= {
-            "ACMI_HOME": str(self._folder.parent),
-            **_SETTINGS,
-        }  # the repositories are in the store's folder
+        env |= _SETTINGS
+        env["ACMI_HOME"] = str(self._folder.parent)  # the repositories are in the store's folder
         words = ["-m", "acmi_bus.cli", "mcp", "--host", self._host]
         server = StdioServerParameters(command=sys.executable, args=words, env=env, cwd=self._folder)
         async with Client(server) as client:

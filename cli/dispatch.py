@@ -80,7 +80,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _spelt(command: argparse.ArgumentParser, words: list[str], field: str) -> str:
+def _option_for(command: argparse.ArgumentParser, words: list[str], field: str) -> str:
     """An error's field, as the option or argument of this command that gave it."""
     wanted = (field, field.removesuffix("_s"), _SYNONYMS.get(field))
     for action in command._actions:  # noqa: SLF001  (argparse has no public list of them)
@@ -89,7 +89,7 @@ def _spelt(command: argparse.ArgumentParser, words: list[str], field: str) -> st
         choices = action.choices if isinstance(action.choices, dict) else {}
         chosen = next((choices[word] for word in words if word in choices), None)
         if isinstance(chosen, argparse.ArgumentParser):
-            return _spelt(chosen, words, field)
+            return _option_for(chosen, words, field)
     return field
 
 
@@ -144,7 +144,9 @@ def dispatch(words: list[str]) -> int:
         from acmi_bus.cli.output import show_error
 
         show_error(
-            error, partial(_spelt, commands.choices[words[0]], words), as_json=getattr(args, "json", False)
+            error,
+            partial(_option_for, commands.choices[words[0]], words),
+            as_json=getattr(args, "json", False),
         )
         return usage_status if error.code == "invalid_argument" else 1
     except KeyboardInterrupt:

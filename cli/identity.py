@@ -22,10 +22,11 @@ def window_around() -> str | None:
     session = os.environ.get("CODEX_THREAD_ID") or os.environ.get("COPILOT_AGENT_SESSION_ID")
     event = json.dumps({"session_id": session}).encode()
     answer = hand_over(None, "who", event, generations=50) if sys.platform != "win32" else None
-    return answer[1].decode() or None if answer else None
+    return (answer[1].decode() or None) if answer else None
 
 
 async def as_speaker(bus: Bus) -> Bus:
+    """The agent or token that the environment names, or else the person who is logged in."""
     named = await as_in_environment(bus)
     return named if named.caller.name else bus.as_person()
 

@@ -6,11 +6,10 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from acmi_bus.schemas import ids
-from acmi_bus.schemas.errors import BusError, InvalidArgument
+from acmi_bus.schemas.errors import BusError
 
 # Control characters, and the ones that reorder the text around them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -46,6 +45,14 @@ def backups_line(upkeep: Mapping[str, Any]) -> str:
 
 def show_json(value: Any) -> None:
     print(json.dumps(value, separators=(",", ":")), flush=True)
+
+
+def report(args: argparse.Namespace, fields: Mapping[str, Any], sentence: str) -> None:
+    """The fields with --json, and otherwise the sentence."""
+    if args.json:
+        show_json(fields)
+    else:
+        print(plain(sentence))
 
 
 def show_value(value: Any, indent: str = "") -> None:
@@ -102,22 +109,3 @@ def event_line(event: Mapping[str, Any]) -> str:
         place = f"{place} ({project})".lstrip()
     parts = (local_time(event["ts"]), place, f"{ids.speaker_of(event)} [{event['kind']}]", event["summary"])
     return "  ".join(plain(part) for part in parts if part)
-
-
-def json_argument(text: str, name: str) -> Any:
-    """JSON typed on the command line, or read from stdin if it is `-`."""
-    return _parsed(sys.stdin.buffer.read() if text == "-" else text, name)
-
-
-def json_file(file: str, name: str) -> Any:
-    try:
-        return _parsed(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), name)
-    except OSError as error:
-        raise InvalidArgument(f"cannot read {file}: {error.strerror}", field=name) from None
-
-
-def _parsed(text: str | bytes, name: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InvalidArgument(f"is not valid JSON: {error}", field=name) from None

@@ -18,9 +18,7 @@ def show_board(rows: Sequence[BoardRow]) -> None:
             row.get("project", ""),
             _agent(row),
             _waits_for(row),
-            title
-            if len(title := row.get("title", "")) <= _TITLE_CHARACTERS
-            else f"{title[:_TITLE_CHARACTERS]}…",
+            _short_title(row),
         )
         for row in rows
     ]
@@ -59,7 +57,7 @@ def show_item(item: WorkItem, graph: WorkGraph, dependents: Sequence[str]) -> No
     if row and "project" in row:
         fields["project"] = row["project"]
     if dependents:
-        fields["needed by"] = _some(dependents, 100)
+        fields["needed by"] = _first_few(dependents, 100)
     for name, value in fields.items():
         if isinstance(value, str):
             print(f"  {plain(name)}: " + "\n    ".join(map(plain, value.split("\n"))))
@@ -81,6 +79,11 @@ def _state(row: BoardRow) -> str:
     return f"{state} ({failures} failed)" if failures and state != "failed" else state
 
 
+def _short_title(row: BoardRow) -> str:
+    title = row.get("title", "")
+    return title if len(title) <= _TITLE_CHARACTERS else f"{title[:_TITLE_CHARACTERS]}…"
+
+
 def _agent(row: BoardRow) -> str:
     return row.get("holder") or (f"for {row['owner']}" if "owner" in row else "")
 
@@ -90,8 +93,8 @@ def _waits_for(row: BoardRow) -> str:
     names = [
         f"{name} ({state})" if state in lost else name for name, state in row.get("waits_for", {}).items()
     ]
-    return _some(names + ([local_time(row["not_before"])] if "not_before" in row else []), _SHOWN_NAMES)
+    return _first_few(names + ([local_time(row["not_before"])] if "not_before" in row else []), _SHOWN_NAMES)
 
 
-def _some(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (", …" if len(names) > most else "")
+def _first_few(names: Sequence[str], limit: int) -> str:
+    return ", ".join(names[:limit]) + (", …" if len(names) > limit else "")

@@ -26,11 +26,11 @@ def _member(text: str) -> str:
     return text.strip().removeprefix("@")
 
 
-def _said(done: str, warning: str | None) -> str:
+def _with_warning(done: str, warning: str | None) -> str:
     return f"{done} Note: {warning}{'' if warning.endswith('?') else '.'}" if warning else done
 
 
-def _outcome(done: str, posted: Posted) -> str:
+def _with_notes(done: str, posted: Posted) -> str:
     notes = [f"{name} is not there now, so it waits for them." for name in posted.notes.get("absent", ())]
     notes += [f"Nobody is called @{name} yet." for name in posted.unknown_mentions]
     if "still_open" in posted.notes and posted.event["kind"] != "hitl-resolved":
@@ -46,7 +46,7 @@ class Answer(Action):
     text: str
 
     async def run(self, bus: Bus) -> str:
-        return _outcome("Answered.", await bus.people.answer(self.position, self.text, **self.options))
+        return _with_notes("Answered.", await bus.people.answer(self.position, self.text, **self.options))
 
 
 class Post(Action):
@@ -65,7 +65,7 @@ class Post(Action):
             project=self.project.strip() or None,
             **self.options,
         )
-        return _outcome("Posted.", posted)
+        return _with_notes("Posted.", posted)
 
 
 class Reply(Action):
@@ -73,7 +73,7 @@ class Reply(Action):
     text: str = _Text
 
     async def run(self, bus: Bus) -> str:
-        return _outcome("Replied.", await bus.people.reply(self.position, self.text, **self.options))
+        return _with_notes("Replied.", await bus.people.reply(self.position, self.text, **self.options))
 
 
 class MarkRead(Action):
@@ -102,7 +102,7 @@ class AddWork(Action):
         planned = await bus.in_project(self.project.strip() or None).work.create(
             work_id, profile, depends_on=_names(self.depends_on), **self.options
         )
-        return _said(f"Added {work_id}.", planned.warning)
+        return _with_warning(f"Added {work_id}.", planned.warning)
 
 
 class ChangeWork(Action):
@@ -120,7 +120,7 @@ class ChangeWork(Action):
         if priority is None and owner is None:
             return "Nothing was changed."
         written = await bus.work.update(self.work_id, priority=priority, owner=owner, **self.options)
-        return _said(f"Changed {self.work_id}.", written.warning)
+        return _with_warning(f"Changed {self.work_id}.", written.warning)
 
 
 class RetryWork(Action):
@@ -128,7 +128,7 @@ class RetryWork(Action):
 
     async def run(self, bus: Bus) -> str:
         written = await bus.work.update(self.work_id, status="open", **self.options)
-        return _said(f"{self.work_id} is back in the queue.", written.warning)
+        return _with_warning(f"{self.work_id} is back in the queue.", written.warning)
 
 
 class CancelWork(Action):
@@ -136,7 +136,7 @@ class CancelWork(Action):
 
     async def run(self, bus: Bus) -> str:
         written = await bus.work.update(self.work_id, status="cancelled", **self.options)
-        return _said(f"Cancelled {self.work_id}.", written.warning)
+        return _with_warning(f"Cancelled {self.work_id}.", written.warning)
 
 
 class FreeClaim(Action):
@@ -158,7 +158,9 @@ class CorrectMemory(Action):
         if self.text.strip() == old["content"].strip():
             return "Nothing was changed."
         new = await bus.memory.store(self.text, supersedes=self.memory_id, **self.options)
-        return _said("Corrected.", "what looked like a secret was masked" if new.get("masked") else None)
+        return _with_warning(
+            "Corrected.", "what looked like a secret was masked" if new.get("masked") else None
+        )
 
 
 class RetireMemory(Action):

@@ -1,4 +1,4 @@
-"""The box: what its words name, or else what holds them."""
+"""The search box: it goes to what its words name, or else lists what holds them."""
 
 from contextlib import suppress
 from typing import Any, cast
@@ -43,7 +43,7 @@ async def _post(bus: Bus, name: str) -> Row | None:
     return _place("post", position=(await bus.timeline.at(int(name))).position) if is_number(name) else None
 
 
-async def meant(bus: Bus, query: Query) -> Row:
+async def destination(bus: Bus, query: Query) -> Row:
     """The page of what has this name or id, and otherwise that of a search."""
     name = words(query, "words") or ""
     for look_up in (_entity, _memory, _chain, _only_thing, _post) if name else ():

@@ -20,7 +20,7 @@ def newer(count: int) -> Row:
 
 
 async def posts(
-    bus: Bus, entities: Sequence[str], query: Query, limit: int = ROWS, most: int = rows.LISTED
+    bus: Bus, entities: Sequence[str], query: Query, limit: int = ROWS, max_length: int = rows.LISTED
 ) -> Row:
     """Newest first. With `until`, the reader's list stands still, and the posts since are only counted."""
     cursor = query.get("cursor")
@@ -28,7 +28,8 @@ async def posts(
     page = await bus.timeline.search(entities, limit=limit, cursor=cursor, until=until)
     since = (await bus.timeline.search(entities, since=until + 1, limit=COUNTED_NEWER)).rows if until else []
     shown = [
-        rows.post(event, position, most) for event, position in zip(page.rows, page.positions, strict=True)
+        rows.post(event, position, max_length)
+        for event, position in zip(page.rows, page.positions, strict=True)
     ]
     return rows.listing(page, shown) | newer(len(since))
 

@@ -184,6 +184,6 @@ READS: dict[str, Callable[[Bus, Query], Awaitable[Row]]] = {
     read.__name__: read
     for read in (
         *(overview, threads, posts, post, chain, work, fleet, entity, memory, digest, health),
-        *(person.inbox, person.news, finding.search, finding.meant),
+        *(person.inbox, person.news, finding.search, finding.destination),
     )
 }

@@ -28,9 +28,8 @@ _STATIC = Path(__file__).with_name("static")
 # Not from `mimetypes`, which takes them from the machine and is wrong about scripts on some.
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _WAIT_S = 5.0  # windows close and workers stop without any event, so the page looks again this often
-_QUIET_WAIT_S = (
-    25.0  # in a long silence, since a hosted Redis bills each look; the page waits 30 s for a reply
-)
+# In a long silence, since a hosted Redis bills each look. The page waits 30 s for a reply.
+_QUIET_WAIT_S = 25.0
 _STATUSES = {"forbidden": 403, "not_found": 404, "conflict": 409, "internal": 500, "unavailable": 503}
 _HEADERS = {
     # A second guard behind dom.js: the browser refuses inline code, markup from strings and other hosts.

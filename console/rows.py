@@ -21,36 +21,40 @@ def listing(page: Page[Any], rows: Iterable[Row]) -> Row:
     return {"rows": list(rows), "total": page.total, "next_cursor": page.next_cursor}
 
 
-def _cut(whole: str, most: int) -> str:
-    shown = whole if len(whole) <= most else f"{whole[:most]}… ({len(whole) - most:,} more characters)"
+def _cut(whole: str, max_length: int) -> str:
+    shown = (
+        whole
+        if len(whole) <= max_length
+        else f"{whole[:max_length]}… ({len(whole) - max_length:,} more characters)"
+    )
     return shown.encode(errors="backslashreplace").decode()
 
 
-def text(value: Any, most: int = LINE) -> str:
-    return _cut(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), most)
+def text(value: Any, max_length: int = LINE) -> str:
+    return _cut(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), max_length)
 
 
-def document(value: Any, most: int = WHOLE) -> str | None:
+def document(value: Any, max_length: int = WHOLE) -> str | None:
     """As text, since a browser's JSON would round big integers."""
-    return None if value is None else _cut(json.dumps(value, indent=2, ensure_ascii=False), most)
+    return None if value is None else _cut(json.dumps(value, indent=2, ensure_ascii=False), max_length)
 
 
-def _names(value: Any, most: int = _NAMES) -> list[str]:
+def _names(value: Any, max_length: int = _NAMES) -> list[str]:
     names = value if isinstance(value, list) else [] if value is None else [value]
-    rest = [f"{len(names) - most:,} more"] if len(names) > most else []
-    return [*map(text, names[:most]), *rest]
+    rest = [f"{len(names) - max_length:,} more"] if len(names) > max_length else []
+    return [*map(text, names[:max_length]), *rest]
 
 
 def _project(row: Mapping[str, Any]) -> str | None:
     return ids.project_in(row.get("project"))
 
 
-def post(event: Mapping[str, Any], position: int | None, most: int = LISTED) -> Row:
+def post(event: Mapping[str, Any], position: int | None, max_length: int = LISTED) -> Row:
     """One that another program wrote has no position, and so no page of its own to be read whole on."""
-    most = WHOLE if position is None else most
+    max_length = WHOLE if position is None else max_length
     moment = event.get("timestamp", event["ts"])
     parent = event.get("parentCorrelationId") or event.get("parent_correlation_id")
-    summary, payload = text(event["summary"], most), document(event.get("payload"), most)
+    summary, payload = text(event["summary"], max_length), document(event.get("payload"), max_length)
     return {
         "position": position,
         "entity": ids.entity_of(event["source_key"]),
@@ -59,24 +63,24 @@ def post(event: Mapping[str, Any], position: int | None, most: int = LISTED) -> 
         "unverified": bool(event.get("unverified")),
         "kind": text(event["kind"]),
         "summary": summary,
-        "is_cut": position is not None and max(len(summary), len(payload or "")) > most,
+        "is_cut": position is not None and max(len(summary), len(payload or "")) > max_length,
         "correlation": text(event["correlationId"]),
         "parent": text(parent) if parent else None,
         "project": _project(event),
         "depth": event.get("depth"),
-        "to": _names(event.get("to"), limits.RECIPIENTS if most == WHOLE else _NAMES),
-        "tags": _names(event.get("tags"), limits.TAGS if most == WHOLE else _NAMES),
+        "to": _names(event.get("to"), limits.RECIPIENTS if max_length == WHOLE else _NAMES),
+        "tags": _names(event.get("tags"), limits.TAGS if max_length == WHOLE else _NAMES),
         "choices": [],
         "payload": payload,
     }
 
 
-def stored_post(found: StoredPost, most: int = LISTED) -> Row:
+def stored_post(found: StoredPost, max_length: int = LISTED) -> Row:
     key = ids.slot_key(found.entity, "timeline")
     return post(
         {**found.event, "source_key": key, "to": found.recipients or found.event.get("to")},
         found.position,
-        most,
+        max_length,
     )
 
 
@@ -85,10 +89,10 @@ def other_fields(found: StoredPost) -> str | None:
     return document(rest or None)
 
 
-def request(row: RequestRow, asked: StoredPost, most: int = LISTED) -> Row:
+def request(row: RequestRow, asked: StoredPost, max_length: int = LISTED) -> Row:
     """The row has its state, but only the start of its text."""
     state = {"due": row["due"], "accepted_by": row.get("accepted_by"), "choices": row.get("choices", [])}
-    return stored_post(asked, most) | state | {"to": _names(row["to"])}
+    return stored_post(asked, max_length) | state | {"to": _names(row["to"])}
 
 
 def claim(row: ClaimRow, silent: Collection[str]) -> Row:
@@ -135,11 +139,11 @@ def _state(found: Memory) -> str:
     return next((state for field, state in retired.items() if field in found), standing)
 
 
-def memory(found: Memory, most: int = LISTED) -> Row:
+def memory(found: Memory, max_length: int = LISTED) -> Row:
     return {
         "id": found["id"],
-        "content": text(found["content"], most),
-        "is_cut": len(found["content"]) > most,
+        "content": text(found["content"], max_length),
+        "is_cut": len(found["content"]) > max_length,
         "state": _state(found),
         "successor": found.get("supersededBy") or found.get("consolidatedInto"),
         "is_weak": found.get("match") == "weak",

@@ -58,7 +58,7 @@ class _Timings:
         # A series that first appears at 1 has no increase, so the first of each would go unseen.
         for outcome in ("granted", "conflict", "fenced"):
             self._counters["claim"].labels(outcome)
-        for channel in ("webhook", "notion"):
+        for channel in ("webhook", "notion", "notification"):
             self._counters["delivery_failure"].labels(channel)
 
     def observe(self, measure: str, labels: tuple[str, ...], seconds: float) -> None:

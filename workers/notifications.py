@@ -103,13 +103,13 @@ def _title(alerts: Sequence[Alert]) -> str:
     return f"acmi-bus: {', '.join(parts)}"
 
 
-def _body(alerts: Sequence[Alert], console: str, most_characters: int) -> str:
+def _body(alerts: Sequence[Alert], console: str, max_characters: int) -> str:
     """As many as the service has room for, the most pressing first."""
     ranked = sorted(alerts, key=lambda alert: get_args(Reason).index(alert.reason))
     shown = [_paragraph(alert, console) for alert in ranked[:_SHOWN_ALERTS]]
     while True:
         rest = [f"And {len(alerts) - len(shown)} more: {console}/"] if len(alerts) > len(shown) else []
-        if len(body := "\n\n".join(shown + rest)) <= most_characters or len(shown) == 1:
+        if len(body := "\n\n".join(shown + rest)) <= max_characters or len(shown) == 1:
             return body
         shown.pop()
 
@@ -119,16 +119,16 @@ def _paragraph(alert: Alert, console: str) -> str:
     project, summary = ids.project_in(event.get("project")), event["summary"]
     cut = "…" if len(summary) > _SUMMARY_CHARACTERS else ""
     speaker = ids.speaker_of(event) + (f" ({project})" if project else "")
-    lines = [_inert(f"{speaker}: {summary[:_SUMMARY_CHARACTERS]}{cut}")]
+    lines = [_as_plain_line(f"{speaker}: {summary[:_SUMMARY_CHARACTERS]}{cut}")]
     if choices := alert.post.data.get("choices"):
-        lines.append(_inert(f"Choices: {' | '.join(choices)}"))
+        lines.append(_as_plain_line(f"Choices: {' | '.join(choices)}"))
     lines.append(f"{console}/#/post/{position}")
     if alert.reason in ("question", "failure"):
         lines.append(f"acmi-bus answer {position}")
     return "\n".join(lines)
 
 
-def _inert(words: str) -> str:
+def _as_plain_line(words: str) -> str:
     """On one line, or an agent could write lines that look like ours."""
     line = "".join(character if character.isprintable() else " " for character in words)
     return _CHAT_MARKUP.sub("\\g<0>\N{WORD JOINER}", line)

@@ -71,26 +71,26 @@ def _prompt(words: str) -> str | None:
 
 async def _answer(bus: Bus, position: int, text: str) -> Posted:
     request, text = await bus.people.request(position), text.strip()
-    choices = request.get("choices", []) if request else []
-    if not any(choice.isdecimal() for choice in choices):
+    if _are_numbered(choices := request.get("choices", []) if request else []):
         text = {str(number): choice for number, choice in enumerate(choices, 1)}.get(text, text)
     return await bus.people.answer(position, text)
+
+
+def _are_numbered(choices: list[str]) -> bool:
+    """Not if one is itself a number, since "2" could then mean two things."""
+    return not any(choice.isdecimal() for choice in choices)
 
 
 def _show(request: RequestRow) -> None:
     project = f" ({request['project']})" if "project" in request else ""
     overdue = ", overdue" if request["overdue"] else ""
-    print(
-        plain(
-            f"{request['position']}  {ids.speaker_of(request)}{project}, {local_time(request['ts'])}{overdue}"
-        )
-    )
+    asked = f"{ids.speaker_of(request)}{project}, {local_time(request['ts'])}{overdue}"
+    print(plain(f"{request['position']}  {asked}"))
     for line in request["summary"].splitlines():
         print(f"    {plain(line)}")
     choices = request.get("choices", [])
-    is_numbered = not any(choice.isdecimal() for choice in choices)  # or "2" could mean two things
     for number, choice in enumerate(choices, 1):
-        print(f"      {f'{number}.' if is_numbered else '-'} {plain(choice)}")
+        print(f"      {f'{number}.' if _are_numbered(choices) else '-'} {plain(choice)}")
 
 
 def _confirm(position: int, posted: Posted) -> None:

@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 from acmi_bus.bus import Bus, InvalidArgument, Slot
 from acmi_bus.cli.output import add_json_flag, local_time, show_json, show_table, show_value
+from acmi_bus.schemas import ids
 
 _DETAIL_CHARACTERS = 200
 
@@ -44,7 +45,7 @@ def _cells(row: Any) -> tuple[object, ...]:
 
 def _detail(row: Any) -> str:
     if event := row.get("event"):
-        text = f"{event['source']} [{event['kind']}] {event['summary']}"
+        text = f"{ids.speaker_of(event)} [{event['kind']}] {event['summary']}"
     elif "mode" in row:
         unset = f" unset {', '.join(row['unset'])}" if "unset" in row else ""
         text = f"{row['mode']} {json.dumps(row.get('value'), ensure_ascii=False)}{unset}"

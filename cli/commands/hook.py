@@ -16,9 +16,10 @@ from typing import Any
 
 from acmi_bus.cli.hosts.catalog import HOSTS, Host
 from acmi_bus.cli.hosts.server_entry import checked_url, command_of, read_entry, settings_of
-from acmi_bus.mcp_server.window.dialects import DIALECTS, HookEvent
+from acmi_bus.mcp_server.window.dialects import DIALECTS
+from acmi_bus.mcp_server.window.hook_event import HookEvent, log_failure
 from acmi_bus.mcp_server.window.repository import repository_of
-from acmi_bus.schemas.errors import BusError, NotFound
+from acmi_bus.schemas.errors import NotFound
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +48,7 @@ async def run(args: argparse.Namespace) -> int:
             return 0
         text, status = await _answer(event, env, args.agent)
     except Exception as error:
-        level = logging.WARNING if moment == "start" else logging.INFO
-        logger.log(level, "the hook did nothing: %s", error if isinstance(error, BusError) else repr(error))
+        log_failure(moment, error)
         return 0
     (sys.stderr if status else sys.stdout).buffer.write(text.encode(errors="backslashreplace"))
     return status
@@ -56,13 +56,9 @@ async def run(args: argparse.Namespace) -> int:
 
 def _host_of(event: str) -> str:
     """Codex's events look like Claude Code's, and take the same answers."""
-    return (
-        "cursor"
-        if event[0].islower()
-        else "gemini"
-        if event.startswith(("Before", "After"))
-        else "claude-code"
-    )
+    if event[0].islower():
+        return "cursor"
+    return "gemini" if event.startswith(("Before", "After")) else "claude-code"
 
 
 def _settings(event: HookEvent, args: argparse.Namespace) -> dict[str, str] | None:

@@ -1,30 +1,19 @@
 import argparse
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
 from acmi_bus.bus import Bus, Checkout
-from acmi_bus.cli.commands.memory_files import export, import_
 from acmi_bus.cli.identity import as_speaker
-from acmi_bus.cli.output import (
-    add_json_flag,
-    counted,
-    json_argument,
-    local_time,
-    plain,
-    show_json,
-    show_table,
-    show_value,
-)
+from acmi_bus.cli.json_input import json_argument
+from acmi_bus.cli.memory_files import export, import_
+from acmi_bus.cli.memory_views import Outcome, note_masking, saying, show_id, show_items
+from acmi_bus.cli.output import add_json_flag, show_json, show_table, show_value
 from acmi_bus.cli.projects import connect_here
 from acmi_bus.mcp_server.window.repository import repository_of
 from acmi_bus.schemas.errors import InvalidArgument
 from acmi_bus.schemas.memory import RESPONDS_TO, MemoryClass
 from acmi_bus.schemas.paging import all_rows
-
-# What to print with --json, and how to show it otherwise.
-_Outcome = tuple[Any, Callable[[Any], None]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -111,14 +100,13 @@ async def run(args: argparse.Namespace) -> None:
     (show_json if args.json else show)(result)
 
 
-async def _store(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _store(bus: Bus, args: argparse.Namespace) -> Outcome:
     cites = {"work_id": args.work, "correlation_id": args.correlation_id}
-    return await bus.memory.store(
-        _content(args), **_fields(args), **cites, supersedes=args.supersedes
-    ), _show_id
+    stored = await bus.memory.store(_content(args), **_fields(args), **cites, supersedes=args.supersedes)
+    return stored, show_id
 
 
-async def _recall(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _recall(bus: Bus, args: argparse.Namespace) -> Outcome:
     if args.semantic:
         await bus.memory.embed()
     found = await bus.memory.recall(
@@ -135,91 +123,91 @@ async def _recall(bus: Bus, args: argparse.Namespace) -> _Outcome:
         neighbor_limit=args.neighbors,
         semantic=args.semantic or "static",
     )
-    return {"items": found.items, "metadata": found.metadata}, _show_items
+    return {"items": found.items, "metadata": found.metadata}, show_items
 
 
-async def _context(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _context(bus: Bus, args: argparse.Namespace) -> Outcome:
     found = await bus.memory.context(
         args.context, limit=args.limit, token_budget=args.token_budget, strict_context=args.strict
     )
-    return {"items": found.items, "metadata": found.metadata}, _show_items
+    return {"items": found.items, "metadata": found.metadata}, show_items
 
 
-async def _get(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _get(bus: Bus, args: argparse.Namespace) -> Outcome:
     memory = await bus.memory.get(args.id)
     edges = await all_rows(bus.memory.graph.edges, args.id)
     return {**memory, "edges": edges}, show_value
 
 
-async def _citing(bus: Bus, args: argparse.Namespace) -> _Outcome:
-    return {"items": await all_rows(bus.memory.citing, args.source)}, _show_items
+async def _citing(bus: Bus, args: argparse.Namespace) -> Outcome:
+    return {"items": await all_rows(bus.memory.citing, args.source)}, show_items
 
 
-async def _feedback(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _feedback(bus: Bus, args: argparse.Namespace) -> Outcome:
     judged = await bus.memory.feedback(args.id, args.verdict == "useful")
     before, after = judged["activation_before"], judged["activation_after"]
-    return judged, _say(f"Activation went from {before:.2f} to {after:.2f}.")
+    return judged, saying(f"Activation went from {before:.2f} to {after:.2f}.")
 
 
-async def _suppress(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _suppress(bus: Bus, args: argparse.Namespace) -> Outcome:
     held = await bus.memory.suppress(args.id, args.amount)
-    return {"id": args.id, "activation": held.activation, "position": held.position}, _say("Suppressed.")
+    return {"id": args.id, "activation": held.activation, "position": held.position}, saying("Suppressed.")
 
 
-async def _supersede(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _supersede(bus: Bus, args: argparse.Namespace) -> Outcome:
     position = await bus.memory.supersede(args.new_id, args.old_id)
-    return {"superseded": args.old_id, "by": args.new_id, "position": position}, _say("Superseded.")
+    return {"superseded": args.old_id, "by": args.new_id, "position": position}, saying("Superseded.")
 
 
-async def _retire(bus: Bus, args: argparse.Namespace) -> _Outcome:
-    return {"retired": args.id, "position": await bus.memory.retire(args.id)}, _say("Retired.")
+async def _retire(bus: Bus, args: argparse.Namespace) -> Outcome:
+    return {"retired": args.id, "position": await bus.memory.retire(args.id)}, saying("Retired.")
 
 
-async def _consolidate(bus: Bus, args: argparse.Namespace) -> _Outcome:
-    return await bus.memory.consolidate(args.source_ids, _content(args), **_fields(args)), _show_id
+async def _consolidate(bus: Bus, args: argparse.Namespace) -> Outcome:
+    return await bus.memory.consolidate(args.source_ids, _content(args), **_fields(args)), show_id
 
 
-async def _update(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _update(bus: Bus, args: argparse.Namespace) -> Outcome:
     memory = await bus.memory.update(args.id, _fields(args))
-    _note_masking(memory)
-    return memory, _say(f"Now at revision {memory['revision']}.")
+    note_masking(memory)
+    return memory, saying(f"Now at revision {memory['revision']}.")
 
 
-async def _link(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _link(bus: Bus, args: argparse.Namespace) -> Outcome:
     position = await bus.memory.graph.link(args.source, args.target, args.type)
     edge = {"source": args.source, "type": args.type, "target": args.target}
-    return edge | {"position": position}, _say("Linked.")
+    return edge | {"position": position}, saying("Linked.")
 
 
-async def _unlink(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _unlink(bus: Bus, args: argparse.Namespace) -> Outcome:
     edges = (await bus.memory.graph.unlink(args.source, args.target, args.type)).edges
-    return {"removed": len(edges), "edges": edges}, _say(f"Edges removed: {len(edges)}.")
+    return {"removed": len(edges), "edges": edges}, saying(f"Edges removed: {len(edges)}.")
 
 
-async def _thread(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _thread(bus: Bus, args: argparse.Namespace) -> Outcome:
     thread = await bus.memory.graph.thread(args.id, args.depth)
     if not thread.complete:
         print("The thread goes on; raise --depth, or start from a memory at its end.", file=sys.stderr)
-    return {"items": thread.items, "complete": thread.complete}, _show_items
+    return {"items": thread.items, "complete": thread.complete}, show_items
 
 
-async def _diagnose(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _diagnose(bus: Bus, args: argparse.Namespace) -> Outcome:
     rows = await all_rows(bus.memory.graph.diagnostics)
     found = {kind: [pair for its, pair in rows if its == kind] for kind in ("provenanceOnly", "edgeOnly")}
     return found | {"consistent": not rows}, show_value
 
 
-async def _delete(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _delete(bus: Bus, args: argparse.Namespace) -> Outcome:
     if not args.yes:
         memory, edges = await bus.memory.preview_delete(args.id)
         preview = f"This would delete “{memory['content'][:200]}” (edges: {edges}). To do it, add --yes."
-        return {"dry_run": True, "memory": memory, "edges": edges}, _say(preview)
+        return {"dry_run": True, "memory": memory, "edges": edges}, saying(preview)
     gone = await bus.memory.delete(args.id)
     result = {"deleted": args.id, "removedEdges": gone.removed_edges, "position": gone.position}
-    return result, _say("Deleted. `acmi-bus purge` erases it from the log.")
+    return result, saying("Deleted. `acmi-bus purge` erases it from the log.")
 
 
-async def _contexts(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _contexts(bus: Bus, args: argparse.Namespace) -> Outcome:
     counts = await bus.memory.contexts()
     rows = [(name or "(unscoped)", count) for name, count in counts.items()]
     unscoped = counts.pop(None, 0)
@@ -227,13 +215,13 @@ async def _contexts(bus: Bus, args: argparse.Namespace) -> _Outcome:
     return result, lambda _: show_table(rows, ("context", "memories"))
 
 
-async def _stats(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _stats(bus: Bus, args: argparse.Namespace) -> Outcome:
     return await bus.memory.stats(), show_value
 
 
-async def _embed(bus: Bus, args: argparse.Namespace) -> _Outcome:
+async def _embed(bus: Bus, args: argparse.Namespace) -> Outcome:
     count, model = await bus.memory.embed(), (await bus.memory.stats())["embeddingModel"]
-    return {"embedded": count, "model": model}, _say(f"Memories embedded with {model}: {count:,}.")
+    return {"embedded": count, "model": model}, saying(f"Memories embedded with {model}: {count:,}.")
 
 
 def _content(args: argparse.Namespace) -> str:
@@ -252,45 +240,3 @@ def _fields(args: argparse.Namespace) -> Any:
         for name in names
         if (value := getattr(args, name, None)) is not None
     }
-
-
-def _say(text: str) -> Callable[[Any], None]:
-    return lambda _: print(plain(text))
-
-
-def _show_id(memory: Any) -> None:
-    """Only the id goes to stdout, for a script to keep."""
-    print(plain(memory["id"]))
-    _note_masking(memory)
-    for other in memory.get("similar", ()):
-        how = "Seems to correct" if other.get("rival") else "Similar to"
-        print(plain(f"{how} {other['id']}: {other['content']}"), file=sys.stderr)
-    if "similar" in memory:
-        print(f"To retire one: acmi-bus memory supersede {plain(memory['id'])} OLD_ID", file=sys.stderr)
-
-
-def _note_masking(written: Any) -> None:
-    if count := written.get("masked"):
-        print(f"Masked {counted(count, 'secret')}.", file=sys.stderr)
-
-
-def _show_items(result: Any) -> None:
-    for item in result["items"]:
-        if "relationship" in item:
-            why = f"{item['relationship']['edge']['type']}, distance {item['distance']}"
-        elif "match" in item and "score" not in item:
-            why = local_time(item["createdAt"] * 1000)
-        else:
-            why = f"score {item['score']:.2f}" if "score" in item else f"activation {item['activation']:.2f}"
-        why += ", weak match" * (item.get("match") == "weak")
-        context = item["context"] or "(unscoped)"
-        project = [f"project {item['project']}"] if "project" in item else []
-        print(plain("  ".join([item["id"], context, item["class"], item["author"], why, *project])))
-        for line in item["content"].splitlines():
-            print(f"    {plain(line)}")
-        if "outdatedBy" in item:
-            print(plain(f"  ! Seems outdated by {item['outdatedBy']}"))
-        if "missingFiles" in item:
-            print(plain(f"  ! Gone from this checkout: {', '.join(item['missingFiles'])}"))
-    if not result["items"]:
-        print("No memories.")

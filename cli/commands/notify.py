@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from acmi_bus.bus import Bus, InvalidArgument, NotFound, Notifier, Unavailable
 from acmi_bus.bus.consumers.delivery import DeliveryFailed
-from acmi_bus.cli.commands import consumer
+from acmi_bus.cli.consumer_actions import add_action, add_actions, has_worker, health
 from acmi_bus.cli.identity import as_speaker
-from acmi_bus.cli.output import show_json, show_table
+from acmi_bus.cli.output import report, show_json, show_table
 from acmi_bus.workers import notifications
 
 _WHO_SENDS = (
@@ -18,10 +18,8 @@ _WHO_SENDS = (
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    actions = consumer.add_actions(parser, "show each notifier and its state, without its URL")
-    add = consumer.add_action(
-        actions, "add", "be told of questions, mail, failed work and escalations", named=False
-    )
+    actions = add_actions(parser, "show each notifier and its state, without its URL")
+    add = add_action(actions, "add", "be told of questions, mail, failed work and escalations", named=False)
     add.add_argument("url", help="any of apprise's, such as ntfys://ntfy.sh/TOPIC; - reads it from stdin")
     add.add_argument("--name", help="default: the service's")
     add.add_argument("--for", dest="person", metavar="PERSON", help="leave out what is for other people")
@@ -30,9 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="where links lead (default: ACMI_PUBLIC_URL, or the local console)",
     )
-    test = consumer.add_action(actions, "test", "send a test message now", named=False)
+    test = add_action(actions, "test", "send a test message now", named=False)
     test.add_argument("name", nargs="?", help="default: all")
-    consumer.add_action(actions, "remove", "stop sending")
+    add_action(actions, "remove", "stop sending")
 
 
 async def run(args: argparse.Namespace) -> None:
@@ -44,7 +42,7 @@ async def run(args: argparse.Namespace) -> None:
             _test([await _find(bus, args.name)] if args.name else [*await bus.notifiers.list()], args)
         elif args.action == "remove":
             await bus.notifiers.remove(name := (await _find(bus, args.name)).name)
-            consumer.report(args, {"removed": name}, f"Removed {name}.")
+            report(args, {"removed": name}, f"Removed {name}.")
         else:
             await _list(bus, args)
 
@@ -58,8 +56,8 @@ async def _add(bus: Bus, args: argparse.Namespace) -> None:
         url, service=service, name=args.name, person=args.person, console_url=console_url
     )
     added = f"Added {notifier.name}. To try it: acmi-bus notify test {notifier.name}"
-    consumer.report(args, _describe(notifier), added)
-    if not any(group["worker"] for group in (await bus.log.pulse())["groups"].values()):
+    report(args, _describe(notifier), added)
+    if not await has_worker(bus):
         print(_WHO_SENDS, file=sys.stderr)
 
 
@@ -98,7 +96,7 @@ def _test(notifiers: list[Notifier], args: argparse.Namespace) -> None:
     if failures:
         raise Unavailable(f"the test message did not reach {', '.join(failures)}")
     names = [notifier.name for notifier in notifiers]
-    consumer.report(args, {"sent": names}, f"Sent a test message to {', '.join(names)}.")
+    report(args, {"sent": names}, f"Sent a test message to {', '.join(names)}.")
 
 
 def _describe(notifier: Notifier) -> dict[str, Any]:
@@ -116,9 +114,7 @@ async def _list(bus: Bus, args: argparse.Namespace) -> None:
         return show_json({"notifiers": rows})
     if not rows:
         return print("No notifiers. To add one: acmi-bus notify add URL")
-    cells = [
-        (row["name"], row["service"], row["person"] or "anyone", consumer.health(row)[-1]) for row in rows
-    ]
+    cells = [(row["name"], row["service"], row["person"] or "anyone", health(row)[-1]) for row in rows]
     show_table(cells, ("NAME", "SERVICE", "FOR", "STATE"))
     if not all(row["running"] for row in rows):
         print(_WHO_SENDS)

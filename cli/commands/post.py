@@ -3,7 +3,8 @@ import sys
 from dataclasses import asdict
 
 from acmi_bus.cli.identity import as_in_environment, as_speaker
-from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json
+from acmi_bus.cli.json_input import json_argument
+from acmi_bus.cli.output import add_json_flag, plain, show_json
 from acmi_bus.cli.projects import connect_here
 from acmi_bus.schemas import ids
 

@@ -1,7 +1,8 @@
 import argparse
 
 from acmi_bus.bus import Bus
-from acmi_bus.cli.output import add_json_flag, json_argument, plain, show_json, show_value
+from acmi_bus.cli.json_input import json_argument
+from acmi_bus.cli.output import add_json_flag, plain, show_json, show_value
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

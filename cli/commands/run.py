@@ -13,9 +13,9 @@ CAPPED = 3
 _MAX_JOBS = 100
 
 
-def _count(text: str, most: int = 1_000_000) -> int:
-    if not text.isdecimal() or len(text) > len(str(most)) or not 0 < int(text) <= most:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {most:,}")
+def _count(text: str, limit: int = 1_000_000) -> int:
+    if not text.isdecimal() or len(text) > len(str(limit)) or not 0 < int(text) <= limit:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {limit:,}")
     return int(text)
 
 

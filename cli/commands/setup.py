@@ -14,9 +14,10 @@ from acmi_bus.cli.hosts import service
 from acmi_bus.cli.hosts.catalog import HOSTS, Host
 from acmi_bus.cli.hosts.config_file import TextFile
 from acmi_bus.cli.hosts.installation import Installation, program, server_settings
-from acmi_bus.cli.hosts.project import TENANT_KEY, Project
+from acmi_bus.cli.hosts.project import Project
 from acmi_bus.cli.hosts.server_entry import REPLIES, Connection, checked_url, connection_of
 from acmi_bus.cli.output import plain
+from acmi_bus.mcp_server.window.repository import TENANT_KEY
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import BusError, InvalidArgument, NotFound
 

@@ -4,13 +4,22 @@ from typing import Any
 
 from acmi_bus.bus import Bus
 from acmi_bus.bus.consumers.webhooks import ATTEMPTS, BACKOFF_S, Webhook
-from acmi_bus.cli.commands import consumer
-from acmi_bus.cli.output import show_json, show_table
+from acmi_bus.cli.consumer_actions import (
+    HEALTH_HEADER,
+    add_action,
+    add_actions,
+    add_parked_actions,
+    has_worker,
+    health,
+    parse_start,
+    run_parked_action,
+)
+from acmi_bus.cli.output import report, show_json, show_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    actions = consumer.add_actions(parser, "show each webhook and its lag")
-    add = consumer.add_action(actions, "add", "register a URL, and print its signing secret")
+    actions = add_actions(parser, "show each webhook and its lag")
+    add = add_action(actions, "add", "register a URL, and print its signing secret")
     add.add_argument("url")
     feed = add.add_mutually_exclusive_group(required=True)
     feed.add_argument("--thread", help="a thread, or any entity, such as work:login")
@@ -18,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add.add_argument(
         "--from",
         dest="start",
-        type=consumer.start,
+        type=parse_start,
         default="now",
         metavar="WHERE",
         help="now (default), beginning, or the last position to skip",
@@ -33,9 +42,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="the first pause; each is four times the last, up to an hour (default: %(default)s)",
     )
-    consumer.add_action(actions, "rotate", "print a new secret; the old one signs too for a day")
-    consumer.add_action(actions, "remove", "stop sending, and forget what is parked")
-    consumer.add_parked_actions(actions)
+    add_action(actions, "rotate", "print a new secret; the old one signs too for a day")
+    add_action(actions, "remove", "stop sending, and forget what is parked")
+    add_parked_actions(actions)
 
 
 async def run(args: argparse.Namespace) -> None:
@@ -54,19 +63,19 @@ async def run(args: argparse.Namespace) -> None:
                 backoff_s=args.backoff,
             )
             _show_secret(webhook, args)
-            if not any(group["worker"] for group in (await bus.log.status())["groups"].values()):
+            if not await has_worker(bus):
                 print("Deliveries begin once `acmi-bus worker` or `acmi-bus serve` runs.", file=sys.stderr)
         elif args.action == "rotate":
             _show_secret(await webhooks.rotate(args.name), args)
         elif args.action == "remove":
             await webhooks.remove(args.name)
-            consumer.report(args, {"removed": args.name}, f"Removed {args.name}.")
+            report(args, {"removed": args.name}, f"Removed {args.name}.")
         else:
-            await consumer.run_parked_action(bus, (await webhooks.get(args.name)).consumer, args)
+            await run_parked_action(bus, (await webhooks.get(args.name)).consumer, args)
 
 
 def _show_secret(webhook: Webhook, args: argparse.Namespace) -> None:
-    consumer.report(args, {**_describe(webhook), "secret": webhook.secret}, webhook.secret)
+    report(args, {**_describe(webhook), "secret": webhook.secret}, webhook.secret)
 
 
 def _describe(webhook: Webhook) -> dict[str, Any]:
@@ -87,12 +96,12 @@ async def _list(bus: Bus, args: argparse.Namespace) -> None:
                     row["name"],
                     row["thread"] or f"inbox of {row['inbox']}",
                     row["origin"],
-                    *consumer.health(row),
+                    *health(row),
                 )
                 for row in rows
                 if "lag" in row  # else it is being removed
             ],
-            ("NAME", "SENDS", "TO", *consumer.HEALTH_HEADER),
+            ("NAME", "SENDS", "TO", *HEALTH_HEADER),
         )
     else:
         print("No webhooks.")

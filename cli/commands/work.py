@@ -5,7 +5,8 @@ from typing import Any, get_args
 from acmi_bus.bus import Bus, InvalidArgument, NotFound, WorkState
 from acmi_bus.cli import work_views
 from acmi_bus.cli.identity import as_speaker
-from acmi_bus.cli.output import add_json_flag, json_file, plain, show_json, warn
+from acmi_bus.cli.json_input import json_file
+from acmi_bus.cli.output import add_json_flag, plain, show_json, warn
 from acmi_bus.cli.projects import connect_here
 
 _UNFINISHED = [state for state in get_args(WorkState) if state not in ("done", "cancelled")]

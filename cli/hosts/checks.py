@@ -52,9 +52,11 @@ async def check_store(subject: str, settings: Settings, fix: str) -> list[Findin
         async with Bus.connect(settings=settings) as bus:
             status = await bus.log.status()
     except BusError as error:
-        return [Finding(subject, "store", str(error), fix if settings.redis_url else _mend(error, settings))]
+        return [
+            Finding(subject, "store", str(error), fix if settings.redis_url else _fix_for(error, settings))
+        ]
     if status["full"]:
-        return [Finding(subject, "store", status["full"], _look_at_room(settings))]
+        return [Finding(subject, "store", status["full"], _command_showing_room(settings))]
     store = Finding(subject, "store", f"{status['store']}, tenant {status['tenant'] or '(none)'}")
     if parked := status["parked_count"]:
         store = replace(store, detail=f"{parked} events are missing from the views", fix="acmi-bus rebuild")
@@ -77,15 +79,15 @@ def _check_upkeep(subject: str, upkeep: Upkeep | None) -> Iterator[Finding]:
             yield Finding(subject, name, f"failed when it was last due: {why}", again)
 
 
-def _mend(error: BusError, settings: Settings) -> str:
+def _fix_for(error: BusError, settings: Settings) -> str:
     """The embedded store's errors name the command that mends them, where there is one."""
     if isinstance(error, StoreFull):
-        return _look_at_room(settings)
+        return _command_showing_room(settings)
     named = re.search(r"run `([^`]+)`", str(error))
     return named[1] if named else "acmi-bus down && acmi-bus status"
 
 
-def _look_at_room(settings: Settings) -> str:
+def _command_showing_room(settings: Settings) -> str:
     return "acmi-bus status" if settings.redis_url else shlex.join(["df", "-h", str(settings.home)])
 
 

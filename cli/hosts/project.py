@@ -3,14 +3,13 @@
 import hashlib
 import os
 import re
-import subprocess
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from acmi_bus.cli.hosts.catalog import HOSTS, SERVER_NAME, SKILL_FILE, Files, Host
+from acmi_bus.mcp_server.window.repository import TENANT_KEY, git
 from acmi_bus.schemas.errors import InvalidArgument
-
-TENANT_KEY = "acmi-bus.tenant"
 
 _EXCLUDE_HEADING = "# acmi-bus setup"
 
@@ -22,13 +21,15 @@ class Project:
 
     @classmethod
     def around(cls, folder: Path) -> Project:
-        found = _git(folder, "rev-parse", "--show-toplevel", "--git-common-dir").splitlines()
+        if shutil.which("git") is None:
+            raise InvalidArgument("--project needs git on PATH")
+        found = git(folder, "rev-parse", "--show-toplevel", "--git-common-dir").splitlines()
         if len(found) != 2:
             raise InvalidArgument(f"--project: {folder} is not inside a git work tree")
         return cls(Path(found[0]), (folder / found[1]).resolve())
 
     def worktrees(self) -> list[Path]:
-        records = _git(self.root, "worktree", "list", "--porcelain").split("\n\n")
+        records = git(self.root, "worktree", "list", "--porcelain").split("\n\n")
         roots = [
             Path(record.splitlines()[0].removeprefix("worktree ")) for record in records if record.strip()
         ]
@@ -49,7 +50,7 @@ class Project:
         return places
 
     def stored_tenant(self) -> str | None:
-        return _git(self.root, "config", "--local", TENANT_KEY).strip() or None
+        return git(self.root, "config", "--local", TENANT_KEY).strip() or None
 
     def new_tenant(self) -> str:
         folder = self.git_folder.parent if self.git_folder.name.startswith(".") else self.git_folder
@@ -58,7 +59,7 @@ class Project:
 
     def remember(self, tenant: str) -> None:
         """Every process started in the repository finds the tenant there, also after the folder moves."""
-        _git(self.root, "config", "--local", TENANT_KEY, tenant)
+        git(self.root, "config", "--local", TENANT_KEY, tenant)
         if self.stored_tenant() != tenant:
             raise InvalidArgument(f"git cannot write {self.git_folder / 'config'}; nothing was written")
 
@@ -74,7 +75,7 @@ class Project:
 
     def forget(self) -> None:
         """Undo `remember` and `exclude`."""
-        _git(self.root, "config", "--local", "--unset-all", TENANT_KEY)
+        git(self.root, "config", "--local", "--unset-all", TENANT_KEY)
         if (file := self.git_folder / "info/exclude").exists():
             ours = "|".join(re.escape(pattern) for host in HOSTS.values() for pattern in _patterns(host))
             file.write_bytes(re.sub(f"\n{_EXCLUDE_HEADING}\n(({ours})\n)*".encode(), b"", file.read_bytes()))
@@ -82,22 +83,15 @@ class Project:
 
 def is_tracked(path: Path) -> bool:
     folder = next(parent for parent in path.parents if parent.is_dir())
-    return bool(_git(folder, "ls-files", "--", str(path.relative_to(folder))))
+    return bool(git(folder, "ls-files", "--", str(path.relative_to(folder))))
 
 
 def is_committed_with_us(path: Path) -> bool:
     """Then the entry is the team's, or a stranger's, and setup neither changes it nor learns from it."""
-    return path.exists() and SERVER_NAME in _git(path.parent, "show", f"HEAD:./{path.name}")
+    return path.exists() and SERVER_NAME in git(path.parent, "show", f"HEAD:./{path.name}")
 
 
 def _patterns(host: Host) -> list[str]:
     files = host.project_files
     paths = (files.servers, files.hooks, files.skills and files.skills / SKILL_FILE) if files else ()
     return list(dict.fromkeys(f"/{path.as_posix()}" for path in paths if path))
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    try:
-        return os.fsdecode(subprocess.run(["git", *arguments], cwd=folder, capture_output=True).stdout)
-    except FileNotFoundError:
-        raise InvalidArgument("--project needs git on PATH") from None

@@ -11,17 +11,17 @@ _REMEMBERED_ITEMS = 100_000
 
 
 class HourlyCap:
-    def __init__(self, most: int | None, option: str) -> None:
-        self.most = most  # None: no cap
+    def __init__(self, limit: int | None, option: str) -> None:
+        self.limit = limit  # None: no cap
         self.option = option
-        self._starts = deque[float](maxlen=most or 0)
+        self._starts = deque[float](maxlen=limit or 0)
 
     def count(self) -> None:
         self._starts.append(time.monotonic())
 
     @property
     def is_reached(self) -> bool:
-        return len(self._starts) == self.most and time.monotonic() - self._starts[0] < _HOUR_S
+        return len(self._starts) == self.limit and time.monotonic() - self._starts[0] < _HOUR_S
 
 
 class Wakes:

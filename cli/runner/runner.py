@@ -135,7 +135,7 @@ class Runner:
         if cap in self._reported:
             return
         agent = self._bus.caller.agent
-        words = f"The runner of {agent} has reached its cap, {cap.option} {cap.most}, with more to start."
+        words = f"The runner of {agent} has reached its cap, {cap.option} {cap.limit}, with more to start."
         if cap is not self._starts:
             words += " Check that agents are not keeping each other busy, and raise the cap if they are not."
             await self._agent.timeline.append(f"agent:{agent}", kind="hitl-required", summary=words)

@@ -44,7 +44,7 @@ async function find(event) {
   const words = event.target.elements.find.value.trim();
   const from = location.hash;
   // If the server cannot say what the words name, the search's page says why.
-  const { page, query } = await read("meant", { words }).catch(() => ({ page: "search", query: { words } }));
+  const { page, query } = await read("destination", { words }).catch(() => ({ page: "search", query: { words } }));
   if (location.hash === from) location.assign(address(page, query)); // unless the person has moved on
 }
 

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from acmi_bus.bus import Bus, BusError
 from acmi_bus.mcp_server.http import oauth, pages
+from acmi_bus.mcp_server.http.admission import Admission
 from acmi_bus.mcp_server.http.endpoint import Endpoint, refuse
 from acmi_bus.mcp_server.http.exchange import HttpExchange, Refusal
 from acmi_bus.mcp_server.http.gate import Gate
@@ -34,6 +35,7 @@ class App:
         self,
         home: Bus,
         gate: Gate,
+        admission: Admission,
         endpoint: Endpoint | None,
         routes: Sequence[BaseRoute],
         clients: ClientDirectory,
@@ -41,6 +43,7 @@ class App:
         self._is_stopping = False
         self._home = home
         self._gate = gate
+        self._admission = admission
         self._endpoint = endpoint
         self._pages = Router(routes)
         self._sign_in = Router(sign_in_routes(gate))
@@ -61,7 +64,7 @@ class App:
     def end_waits(self) -> None:
         """The server is stopping. Requests that have work to finish go on."""
         self._is_stopping = True
-        for exchange in self._gate.exchanges:
+        for exchange in self._admission.exchanges:
             if exchange.is_waiting:
                 exchange.interrupt(_stopping())
 
@@ -77,7 +80,7 @@ class App:
             return await self._serve_public(exchange, self._sign_in)
         endpoint = self._endpoint if path in MCP_PATHS else None
         await self._gate.identify(exchange, for_page=endpoint is None)
-        with self._gate.admitted(exchange):
+        with self._admission.admitted(exchange):
             await (endpoint.serve(exchange) if endpoint else self._serve_page(exchange))
 
     async def _report_health(self, exchange: HttpExchange, path: str) -> None:

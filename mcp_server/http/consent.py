@@ -33,7 +33,7 @@ _UNCACHED = {"Cache-Control": "no-store"}
 
 
 @dataclass(frozen=True)
-class _Application:
+class _AuthorizationRequest:
     """A request whose client and redirect are known to belong together."""
 
     client: Client
@@ -74,39 +74,39 @@ class Consent:
 
     async def authorize(self, request: Request) -> Response:
         asked = await _parameters(request)
-        if isinstance(application := await self._application(asked), Response):
-            return application
-        if fault := self._unsupported(asked) or application.fault():
-            return self._go_back(application, 302, error=fault[0], error_description=fault[1])
-        return self._go_to_form(application.fields, 302)
+        if isinstance(checked := await self._checked(asked), Response):
+            return checked
+        if fault := self._unsupported(asked) or checked.fault():
+            return self._go_back(checked, 302, error=fault[0], error_description=fault[1])
+        return self._go_to_form(checked.fields, 302)
 
     async def consent(self, request: Request) -> Response:
         asked, is_answer = await _parameters(request), request.method == "POST"
         read_only = "read_only" in asked
         try:
-            application = await self._application(asked)
+            checked = await self._checked(asked)
         except Unavailable:
             if not is_answer:
                 raise
-            # A page that was got can reload itself when the store is back; one that was posted cannot.
+            # Only the answer to a GET can reload itself when the store is back.
             return self._go_to_form(_request_in(asked) | ({"read_only": "on"} if read_only else {}), 303)
-        if isinstance(application, Response):
-            return application
-        if fault := application.fault():
+        if isinstance(checked, Response):
+            return checked
+        if fault := checked.fault():
             return pages.dead_end(fault[1])
         if not is_answer:
-            return application.form(read_only=read_only)
+            return checked.form(read_only=read_only)
         if "deny" in asked:
-            return self._go_back(application, 303, error="access_denied")
+            return self._go_back(checked, 303, error="access_denied")
         try:
-            return self._go_back(application, 303, code=await self._code(application, asked))
+            return self._go_back(checked, 303, code=await self._code(checked, asked))
         except Refusal as refusal:
-            return application.form(read_only=read_only, problem=refusal)
+            return checked.form(read_only=read_only, problem=refusal)
         except (Unavailable, TooLarge) as error:
-            return application.form(read_only=read_only, problem=Refusal.of(error))
+            return checked.form(read_only=read_only, problem=Refusal.of(error))
 
-    async def _application(self, asked: Mapping[str, str]) -> _Application | Response:
-        """Or a page, since an error must not be sent to a redirect that is not known to be the client's."""
+    async def _checked(self, asked: Mapping[str, str]) -> _AuthorizationRequest | Response:
+        """A page if it is at fault, since an error must not go to a redirect that may be a stranger's."""
         fields = _request_in(asked)
         try:
             client = await self._clients.current(fields.get("client_id", ""))
@@ -116,7 +116,7 @@ class Consent:
             return pages.dead_end("this request is incomplete, or its application is not registered")
         try:
             named = AnyUrl(fields["redirect_uri"]) if "redirect_uri" in fields else None
-            return _Application(client, client.validate_redirect_uri(named), fields)
+            return _AuthorizationRequest(client, client.validate_redirect_uri(named), fields)
         except ValidationError, InvalidRedirectUriError:
             return pages.dead_end("the application did not register this redirect")
 
@@ -130,29 +130,29 @@ class Consent:
             return "invalid_target", f"this server grants access to {self._issuer}/mcp only"
         return None
 
-    async def _code(self, application: _Application, answers: Mapping[str, str]) -> str:
+    async def _code(self, checked: _AuthorizationRequest, answers: Mapping[str, str]) -> str:
         if (token := await self._verifier.verify("token", answers.get("token", "").strip())) is None:
             raise pages.wrong_token()
         if token.human:
             raise Refusal(403, "forbidden", NOT_FOR_AGENTS)
-        await self._clients.approve(application.client, token.id)
+        await self._clients.approve(checked.client, token.id)
         return await self._verifier.grants.begin(
             token,
             "code",
-            read_only=not application.may_write or "read_only" in answers,
-            client_id=application.client.client_id,
-            code_challenge=application.fields["code_challenge"],
-            redirect_uri=str(application.redirect),
-            redirect_uri_provided_explicitly="redirect_uri" in application.fields,
+            read_only=not checked.may_write or "read_only" in answers,
+            client_id=checked.client.client_id,
+            code_challenge=checked.fields["code_challenge"],
+            redirect_uri=str(checked.redirect),
+            redirect_uri_provided_explicitly="redirect_uri" in checked.fields,
         )
 
     def _go_to_form(self, fields: Mapping[str, str], status: int) -> Response:
         return RedirectResponse(f"{self._issuer}/consent?{urlencode(fields)}", status, _UNCACHED)
 
-    def _go_back(self, application: _Application, status: int, **outcome: str) -> Response:
+    def _go_back(self, checked: _AuthorizationRequest, status: int, **outcome: str) -> Response:
         """Every answer names its issuer, an error too (RFC 9207)."""
-        state = application.fields.get("state")
-        url = construct_redirect_uri(str(application.redirect), state=state, iss=self._issuer, **outcome)
+        state = checked.fields.get("state")
+        url = construct_redirect_uri(str(checked.redirect), state=state, iss=self._issuer, **outcome)
         return RedirectResponse(url, status, _UNCACHED)
 
 

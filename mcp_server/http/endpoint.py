@@ -4,22 +4,23 @@ import asyncio
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
 from typing import Any
 
 import mcp_types as types
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
+from acmi_bus.bus import Unavailable
 from acmi_bus.mcp_server import brief, jsonrpc
 from acmi_bus.mcp_server.adapter import ToolCall, accepts_json, answer_alone, names_its_revision, tool_call
 from acmi_bus.mcp_server.http.exchange import HttpExchange, Refusal
 from acmi_bus.mcp_server.http.streams import SESSION_HEADER, Streams, exchange_of, session_of
 from acmi_bus.mcp_server.jsonrpc import Unreadable
 from acmi_bus.mcp_server.server import build_server
-from acmi_bus.mcp_server.toolbox import Answer, Toolbox
+from acmi_bus.mcp_server.toolbox import Toolbox, failure
 from acmi_bus.schemas import limits
 
 
@@ -68,14 +69,11 @@ class Endpoint:
 
     async def _post_modern(self, exchange: HttpExchange, body: bytes) -> None:
         message = _message_in(body)
-        is_plain = len(exchange.headers) == len(exchange.scope["headers"])  # none is repeated
-        if (
-            is_plain
-            and accepts_json(Request(exchange.scope))
-            and (call := tool_call(message, None, exchange.headers))
-        ):
+        repeats_a_header = len(exchange.headers) != len(exchange.scope["headers"])
+        is_usual = not repeats_a_header and _accepts_json(exchange.headers.get("accept", ""))
+        if is_usual and (call := tool_call(message, None, exchange.headers)):
             return await exchange.reply_json(200, await self._run(exchange, call))
-        with _waiting(exchange) if _tool(message) and jsonrpc.waits(message) else nullcontext():
+        with _waiting(exchange) if _tool_named_in(message) and jsonrpc.waits(message) else nullcontext():
             await self.modern.handle_request(exchange.scope, exchange.receive, exchange.send)
 
     async def _answer(self, exchange: HttpExchange, message: Any, revision: str) -> bytes | None:
@@ -83,7 +81,7 @@ class Endpoint:
             return await self._run(exchange, call)
         if isinstance(request := jsonrpc.validate(message), types.JSONRPCRequest):
             return await answer_alone(self._server, request, revision, Request(exchange.scope))
-        self._notice(exchange, message)
+        self._take_notification(exchange, message)
         return None
 
     async def _answer_batch(self, exchange: HttpExchange, messages: list[Any], revision: str) -> bytes | None:
@@ -117,7 +115,7 @@ class Endpoint:
         finally:
             self._open_waits.pop(name, None)
 
-    def _notice(self, exchange: HttpExchange, message: Any) -> None:
+    def _take_notification(self, exchange: HttpExchange, message: Any) -> None:
         """A cancellation ends a wait that this replica holds. A write always runs to its end."""
         if (request_id := jsonrpc.cancelled_by(message)) is None or not exchange.headers.get(SESSION_HEADER):
             return
@@ -132,11 +130,9 @@ async def refuse(exchange: HttpExchange, refusal: Refusal) -> None:
         if refusal.status == 503 and exchange.method == "POST":
             request = _message_in(exchange.body or await exchange.read_body(limits.DOCUMENT_BYTES))
     request_id = jsonrpc.id_of(request)
-    if request_id is not None and (tool := _tool(request)):
-        failure = {"ok": False, "error": refusal.reason, "code": refusal.code}
-        text = to_json(failure | {"tool": ascii(tool[:100])[1:-1]})
+    if request_id is not None and (tool := _tool_named_in(request)):
         call = ToolCall(request_id, tool, {}, None, names_its_revision(request))
-        return await exchange.reply_json(200, call.reply(Answer(text.decode(), True)))
+        return await exchange.reply_json(200, call.reply(failure(Unavailable(refusal.reason), tool)))
     code = types.INTERNAL_ERROR if refusal.code == "unavailable" else types.INVALID_REQUEST
     error = types.ErrorData(code=code, message=refusal.reason, data={"code": refusal.code})
     await exchange.reply_json(refusal.status, jsonrpc.reply(request_id, error=error), refusal.headers)
@@ -152,13 +148,18 @@ def _waiting(exchange: HttpExchange) -> Iterator[None]:
         watching.cancel()
 
 
+@lru_cache(maxsize=64)
+def _accepts_json(accept: str) -> bool:
+    return accepts_json(Request({"type": "http", "headers": [(b"accept", accept.encode("latin-1"))]}))
+
+
 def _message_in(body: bytes) -> Any:
     with suppress(Unreadable):
         return jsonrpc.decode(body)
     return None
 
 
-def _tool(message: Any) -> str | None:
+def _tool_named_in(message: Any) -> str | None:
     match message:
         case {"method": "tools/call", "params": {"name": str(name)}}:
             return name

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
 import anyio
@@ -17,15 +17,10 @@ from acmi_bus.bus.access.verifier import Kind
 from acmi_bus.mcp_server.http.addresses import Addresses
 from acmi_bus.mcp_server.http.browser_sessions import KEY_HEADER, BrowserSessions
 from acmi_bus.mcp_server.http.exchange import HttpExchange, Refusal
-from acmi_bus.mcp_server.http.rate_limiter import RateLimiter
-from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas import ids
 
 logger = logging.getLogger(__name__)
 
-MAX_OPEN_PER_TOKEN = 2_000
-MAX_HELD_BYTES_PER_TOKEN = 8 * limits.REQUEST_BYTES
-_MAX_OPEN = 20_000
-_BYTES_PER_REQUEST = 16_384  # a larger one counts as several
 _RECHECK_S = 1.0
 _REMEMBERED_CALLERS = 2_048
 _PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"})
@@ -46,19 +41,15 @@ _NO_KEY = f"{KEY_HEADER}: is not the key that this session began with; sign out,
 
 
 class Gate:
-    def __init__(self, home: Bus, tenants: Tenants, addresses: Addresses, requests_per_second: int) -> None:
+    def __init__(self, home: Bus, tenants: Tenants, addresses: Addresses) -> None:
         self.verifier = home.verifier
         self.addresses = addresses
         self.sessions = BrowserSessions(self.verifier.grants, addresses)
-        self.exchanges: set[HttpExchange] = set()
         self._home = home
         self._local_person = _local_person(home)
         self._tenants = tenants
         # A handle builds its capabilities and rules on first use, which is too slow to do for every request.
-        self._handle = lru_cache(_REMEMBERED_CALLERS)(Bus.as_caller)
-        self._rate_limiter = RateLimiter(requests_per_second)
-        self._open: Counter[str] = Counter()
-        self._held_bytes: Counter[str] = Counter()
+        self._handle = lru_cache(_REMEMBERED_CALLERS)(_handle)
 
     def check_host(self, exchange: HttpExchange) -> None:
         if not self.addresses.allows_host(exchange.host):
@@ -99,12 +90,11 @@ class Gate:
             person = self._local_person if for_page and not is_agent else None
             bus, caller = self._home, Caller(agent, exchange.headers.get("mcp-session-id", ""), person=person)
         exchange.may_write = caller.person is not None and not caller.read_only
-        caller = replace(caller, read_only=caller.read_only or for_page, is_client=True)
-        exchange.bus = self._handle(bus, caller)
+        exchange.bus = self._handle(bus, caller, read_only=caller.read_only or for_page, is_client=True)
         if window := _header(exchange, "X-Acmi-Window", ids.agent):
             exchange.bus = self._handle(bus, (await exchange.bus.as_window(window)).caller)
         if project := _header(exchange, "X-Acmi-Project", ids.label):
-            exchange.bus = self._handle(bus, replace(exchange.bus.caller, project=ids.project(project)))
+            exchange.bus = self._handle(bus, exchange.bus.caller, project=ids.project(project))
 
     async def allow_write(self, exchange: HttpExchange) -> None:
         """Lets a page's bus write, for a person on the server's own page."""
@@ -118,40 +108,7 @@ class Gate:
                 raise Refusal(403, "forbidden", _NO_KEY)
         exchange.bus = exchange.bus.as_caller(replace(exchange.bus.caller, read_only=False))
 
-    @contextmanager
-    def admitted(self, exchange: HttpExchange) -> Iterator[None]:
-        account = exchange.account
-        if exchange.token:
-            self._rate_limiter.take(account)
-        if len(self.exchanges) >= _MAX_OPEN or (exchange.token and self._open[account] >= MAX_OPEN_PER_TOKEN):
-            raise Refusal.for_now(429, "too many requests are open at once")
-        self.exchanges.add(exchange)
-        self._open[account] += 1
-        exchange.on_received = partial(self._hold, account)
-        try:
-            with exchange.cancel_scope:
-                yield
-        finally:
-            self.exchanges.remove(exchange)
-            self._open[account] -= 1
-            self._held_bytes[account] -= exchange.received_bytes
-            exchange.on_received = lambda size: None  # a refusal may yet read the body, to name the call
-            if not self._open[account]:
-                del self._open[account], self._held_bytes[account]
-            if exchange.token and (
-                extra := exchange.received_bytes // _BYTES_PER_REQUEST + exchange.extra_requests
-            ):
-                self._rate_limiter.charge(account, extra)
-        if exchange.interruption is not None and not exchange.has_ended:
-            raise exchange.interruption
-
-    def _hold(self, account: str, size: int) -> None:
-        """The rate is charged only when a request ends, so it does not bound those that are open together."""
-        self._held_bytes[account] += size
-        if self._held_bytes[account] > MAX_HELD_BYTES_PER_TOKEN:
-            raise Refusal.for_now(429, "too many large requests are open at once")
-
-    async def recheck_open_requests(self) -> None:
+    async def recheck(self, open_requests: Collection[HttpExchange]) -> None:
         """Until cancelled. It asks Redis only after a change to the credentials."""
         checks_left = 0
 
@@ -163,7 +120,7 @@ class Gate:
             tasks.start_soon(self.verifier.follow, note_change)
             while True:
                 await asyncio.sleep(_RECHECK_S)
-                exchanges = set(self.exchanges)
+                exchanges = set(open_requests)
                 for exchange in exchanges:
                     if exchange.token and exchange.token.expired:
                         exchange.interrupt(self._challenge(exchange))
@@ -171,13 +128,13 @@ class Gate:
                 try:
                     if is_due and exchanges:
                         await self.verifier.revision()
-                        await asyncio.gather(*map(self._recheck, exchanges))
+                        await asyncio.gather(*map(self._recheck_one, exchanges))
                     await self.sessions.finish_ending()
                 except BusError as error:
                     logger.info("could not look for revoked tokens: %s", error)
                     note_change()
 
-    async def _recheck(self, exchange: HttpExchange) -> None:
+    async def _recheck_one(self, exchange: HttpExchange) -> None:
         credential = exchange.credential
         if not await (self.verifier.verify(*credential) if credential else self.is_open_to(exchange)):
             exchange.interrupt(self._challenge(exchange))
@@ -200,6 +157,10 @@ class Gate:
         ):
             return "cookie", cookie
         return None
+
+
+def _handle(bus: Bus, caller: Caller, **changes: Any) -> Bus:
+    return bus.as_caller(replace(caller, **changes))
 
 
 def _local_person(home: Bus) -> str | None:

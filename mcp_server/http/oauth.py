@@ -35,8 +35,6 @@ from acmi_bus.mcp_server.http.oauth_clients import (
     is_safe_redirect,
 )
 
-Client = OAuthClientInformationFull
-
 _SERVER_METADATA = "/.well-known/oauth-authorization-server"
 _RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 _SDK_PATHS = {"/register", "/token", "/revoke"}
@@ -47,7 +45,7 @@ PATHS = CROSS_ORIGIN_PATHS | {"/consent"}
 
 
 def oauth_routes(verifier: Verifier, clients: ClientDirectory, issuer: str) -> list[Route]:
-    scopes, reading = [READ, WRITE], ["GET", "OPTIONS"]
+    scopes, read_methods = [READ, WRITE], ["GET", "OPTIONS"]
     # Parsed by the SDK's model, the URL gains no trailing slash, which clients would compare.
     issuer_url = AuthSettings.model_validate({"issuer_url": issuer, "resource_server_url": None}).issuer_url
     registration = ClientRegistrationOptions(enabled=True, valid_scopes=scopes, default_scopes=scopes)
@@ -57,13 +55,17 @@ def oauth_routes(verifier: Verifier, clients: ClientDirectory, issuer: str) -> l
     server.client_id_metadata_document_supported = clients.fetches_documents
     resource_url = AnyHttpUrl(f"{issuer}/mcp")
     (resource,) = create_protected_resource_routes(resource_url, [issuer_url], scopes, "acmi-bus")
-    of_the_sdk = create_auth_routes(_Provider(verifier.grants, clients), *options)
+    sdk_routes = create_auth_routes(_Provider(verifier.grants, clients), *options)
     consent = Consent(verifier, clients, issuer)
     return [
-        *(route for route in of_the_sdk if route.path in _SDK_PATHS),
+        *(route for route in sdk_routes if route.path in _SDK_PATHS),
         resource,
-        Route(_RESOURCE_METADATA, resource.endpoint, methods=reading),
-        Route(_SERVER_METADATA, cors_middleware(MetadataHandler(server).handle, reading), methods=reading),
+        Route(_RESOURCE_METADATA, resource.endpoint, methods=read_methods),
+        Route(
+            _SERVER_METADATA,
+            cors_middleware(MetadataHandler(server).handle, read_methods),
+            methods=read_methods,
+        ),
         Route("/authorize", consent.authorize, methods=["GET", "POST"]),
         Route("/consent", consent.consent, methods=["GET", "POST"]),
     ]
@@ -78,10 +80,10 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         self._grants = grants
         self._clients = clients
 
-    async def get_client(self, client_id: str) -> Client | None:
+    async def get_client(self, client_id: str) -> OAuthClientInformationFull | None:
         return await self._clients.stored(client_id)
 
-    async def register_client(self, client_info: Client) -> None:
+    async def register_client(self, client_info: OAuthClientInformationFull) -> None:
         if not all(map(is_safe_redirect, client_info.redirect_uris or ())):
             raise RegistrationError("invalid_redirect_uri", SAFE_REDIRECTS)
         record = client_info.model_dump_json(exclude_none=True)
@@ -89,17 +91,19 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
             raise RegistrationError("invalid_client_metadata", f"is limited to {CLIENT_BYTES:,} bytes")
         await self._clients.register(client_info.client_id, record)
 
-    async def authorize(self, client: Client, params: AuthorizationParams) -> str:
+    async def authorize(self, client: OAuthClientInformationFull, params: AuthorizationParams) -> str:
         """The SDK's handler leaves `iss` out of its errors, so `Consent` serves /authorize instead."""
         raise NotImplementedError
 
     async def load_authorization_code(
-        self, client: Client, authorization_code: str
+        self, client: OAuthClientInformationFull, authorization_code: str
     ) -> AuthorizationCode | None:
         found = await self._load("code", authorization_code)
         return AuthorizationCode.model_validate({"code": authorization_code, **found}) if found else None
 
-    async def load_refresh_token(self, client: Client, refresh_token: str) -> RefreshToken | None:
+    async def load_refresh_token(
+        self, client: OAuthClientInformationFull, refresh_token: str
+    ) -> RefreshToken | None:
         found = await self._load("refresh", refresh_token)
         return RefreshToken.model_validate({"token": refresh_token, **found}) if found else None
 
@@ -108,13 +112,13 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         return AccessToken.model_validate({"token": token, **found}) if found else None
 
     async def exchange_authorization_code(
-        self, client: Client, authorization_code: AuthorizationCode
+        self, client: OAuthClientInformationFull, authorization_code: AuthorizationCode
     ) -> OAuthToken:
         voucher = await self._grants.spend("code", authorization_code.code)
         return await self._issue(client, voucher, authorization_code.scopes)
 
     async def exchange_refresh_token(
-        self, client: Client, refresh_token: RefreshToken, scopes: list[str]
+        self, client: OAuthClientInformationFull, refresh_token: RefreshToken, scopes: list[str]
     ) -> OAuthToken:
         return await self._issue(client, await self._grants.spend("refresh", refresh_token.token), scopes)
 
@@ -127,7 +131,9 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         expires_at = -(-(voucher.token.expires_at or 0) // 1000)
         return {"scopes": _scopes(voucher.token.read_only), "expires_at": expires_at, **voucher.details}
 
-    async def _issue(self, client: Client, voucher: Voucher | None, scopes: list[str]) -> OAuthToken:
+    async def _issue(
+        self, client: OAuthClientInformationFull, voucher: Voucher | None, scopes: list[str]
+    ) -> OAuthToken:
         if voucher is None:
             raise TokenError("invalid_grant", "this was already used, so its grant is revoked; connect again")
         await self._clients.approve(client, voucher.token.id)

@@ -69,11 +69,8 @@ def _document_url(client_id: str) -> httpx2.URL:
     try:
         if _DOCUMENT_URL.fullmatch(client_id):
             parts = urlsplit(client_id)
-            if (
-                parts.port != 0
-                and parts.path != "/"
-                and {".", ".."}.isdisjoint(unquote(parts.path).split("/"))
-            ):
+            has_dot_segment = {".", ".."} & set(unquote(parts.path).split("/"))
+            if parts.port != 0 and parts.path != "/" and not has_dot_segment:
                 return httpx2.URL(client_id)
     except ValueError, httpx2.InvalidURL:
         pass

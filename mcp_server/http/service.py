@@ -11,6 +11,7 @@ from starlette.routing import BaseRoute
 
 from acmi_bus.bus import Bus, InvalidArgument, Tenants
 from acmi_bus.mcp_server.http.addresses import BACKLOG, Addresses
+from acmi_bus.mcp_server.http.admission import Admission
 from acmi_bus.mcp_server.http.app import App
 from acmi_bus.mcp_server.http.connection import BoundedConnection
 from acmi_bus.mcp_server.http.endpoint import Endpoint
@@ -49,14 +50,14 @@ async def serve_http(
         raise InvalidArgument("must be 1 or more", field="--rate-limit")
     _allow_many_connections()
     async with Tenants(bus) as tenants:
-        gate = Gate(bus, tenants, addresses, requests_per_second)
+        gate, admission = Gate(bus, tenants, addresses), Admission(requests_per_second)
         streams = Streams(gate.verifier.watchlists)
         endpoint = Endpoint(Toolbox(configured_tools()), streams)
         clients = ClientDirectory(gate.verifier.clients, fetches_documents=with_client_documents)
-        app = App(bus, gate, endpoint if with_mcp else None, routes, clients)
+        app = App(bus, gate, admission, endpoint if with_mcp else None, routes, clients)
         async with endpoint.modern.run(), anyio.create_task_group() as tasks:
             tasks.start_soon(tenants.follow, work)
-            tasks.start_soon(gate.recheck_open_requests)
+            tasks.start_soon(gate.recheck, admission.exchanges)
             tasks.start_soon(streams.follow_watchlists)
             on_ready()  # the sockets already queue connections
             await _serve(app, addresses)

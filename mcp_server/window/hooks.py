@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from acmi_bus.bus import BusError, Forbidden, outlast_outages
 from acmi_bus.mcp_server.window import notice
-from acmi_bus.mcp_server.window.dialects import DIALECTS, HookEvent
+from acmi_bus.mcp_server.window.dialects import DIALECTS
 from acmi_bus.mcp_server.window.edit_check import check_edit
+from acmi_bus.mcp_server.window.hook_event import HookEvent, log_failure
 from acmi_bus.mcp_server.window.hook_socket import IDLE_S, WAKE
 from acmi_bus.mcp_server.window.ledger import Ledger, Session, digest, open_ledger
 from acmi_bus.mcp_server.window.session_mail import SessionMail
@@ -24,10 +25,9 @@ from acmi_bus.mcp_server.window.window import Window
 logger = logging.getLogger(__name__)
 
 _DEADLINE_S = 12  # hosts are told to wait 15
-_VISIT_S = 9  # sooner, so that a bus which does not answer counts as down
-# A bus that is down must not slow every tool call, so for a minute after a failure it gets little time.
-_IMPATIENT_S, _IMPATIENCE_LASTS_S = 0.25, 60
-_WAITER_LOOKS_S = 5
+_BUS_TIMEOUT_S = 9  # sooner, so that a bus which does not answer counts as down
+_HURRIED_S = 0.25  # after a failure, so that a bus which is down does not slow every tool call
+_WAITER_POLL_S = 5
 _WARNINGS = 3  # of edits made side by side
 
 
@@ -42,7 +42,7 @@ class Hooks:
         self.window = window
         self._is_resident = is_resident
         self._has_briefed = False
-        self._shown_news: dict[str, int] = {}  # by session: the window's count of news when it had seen all
+        self._news_seen: dict[str, int] = {}  # by session: `window.news` when it had been shown all mail
         self._warnings: list[str] = []
         self._unasked = UnaskedRecall(window, self._session)
         self._waiters: dict[str, asyncio.Task[str]] = {}
@@ -57,11 +57,7 @@ class Hooks:
                 reply = await self._reply(event)
             return HookAnswer(json.dumps(reply) if reply else "")
         except Exception as error:
-            # Said once a session, where the host's debug log shows it; some hosts show stderr to the user.
-            level = logging.WARNING if event.moment == "start" else logging.INFO
-            logger.log(
-                level, "the hook did nothing: %s", error if isinstance(error, BusError) else repr(error)
-            )
+            log_failure(event.moment, error)
             return HookAnswer()
 
     async def _reply(self, event: HookEvent) -> dict[str, Any] | None:
@@ -76,11 +72,11 @@ class Hooks:
             case "compacting":
                 async with self._session(event) as (_, session):
                     session.briefed_as = None
-                    self._shown_news.pop(event.session, None)
-                async with self._visit(event):
+                    self._news_seen.pop(event.session, None)
+                async with self._using_bus(event):
                     await self.window.leave_last_words()
             case "compacted":
-                async with self._visit(event):
+                async with self._using_bus(event):
                     await self.window.leave_last_words(event.text("compact_summary"))
         return None
 
@@ -94,8 +90,8 @@ class Hooks:
             waiter.cancel()
         await self._unasked.search(event)
         text, news = "", window.news
-        if is_start or self._shown_news.get(event.session) != news:
-            async with self._visit(event) as (mail, session):
+        if is_start or self._news_seen.get(event.session) != news:
+            async with self._using_bus(event) as (mail, session):
                 session.waiter, news = "", window.news
                 if is_start or session.briefed_as != window.lease:
                     text = await mail.briefing(with_last_words=not self._has_briefed)
@@ -105,7 +101,7 @@ class Hooks:
                         room=notice.ROOM - sum(map(DIALECTS[event.host].length, self._warnings))
                     )
             if self._is_resident and not mail.has_more:
-                self._shown_news[event.session] = news
+                self._news_seen[event.session] = news
         warnings, self._warnings = self._warnings, []
         text = "\n\n".join(filter(None, [*warnings, text]))
         return "\n\n".join(filter(None, [text, await self._unasked.text(event, beside=text)]))
@@ -113,7 +109,7 @@ class Hooks:
     async def _refusal(self, event: HookEvent) -> str:
         if not (files := event.edited_files()):
             return ""
-        async with self._visit(event):
+        async with self._using_bus(event):
             verdict = await check_edit(self.window, files)
         # Shown by the hook after the edit, since not every host takes context before one.
         if verdict.warning:
@@ -128,8 +124,8 @@ class Hooks:
         async with self._session(event) as (_, session):
             is_second, session.was_interrupted = session.was_interrupted, False
         user_stopped_it = event.fields.get("status", "completed") != "completed"
-        if not (is_second or user_stopped_it) and self._shown_news.get(event.session) != window.news:
-            async with self._visit(event) as (mail, session):
+        if not (is_second or user_stopped_it) and self._news_seen.get(event.session) != window.news:
+            async with self._using_bus(event) as (mail, session):
                 session.was_interrupted = bool(text := await mail.interruption())
         if event.host == "codex" and self._is_resident and not text:
             self._start_waiter(event, self._nudge_codex(event))
@@ -139,7 +135,7 @@ class Hooks:
         if self._is_resident:
             self.window.note_activity(is_busy=is_busy)
         else:
-            async with self._visit(event):
+            async with self._using_bus(event):
                 with suppress(Forbidden):  # a read-only token can still be told of its mail
                     await self.window.ask("window_renew")
 
@@ -164,15 +160,15 @@ class Hooks:
             session.waiter = name
 
         async def look() -> str:
-            async with self._visit(event, patient=True) as (mail, session):
+            async with self._using_bus(event, is_background=True) as (mail, session):
                 return await mail.interruption(shows=shows) if session.waiter == name else ""
 
-        seen = window.direct_news if self._shown_news.get(event.session) == window.news else -1
+        seen = window.direct_news if self._news_seen.get(event.session) == window.news else -1
         while session.waiter == name:
             window.watch_mail()
             with suppress(TimeoutError):
                 await asyncio.wait_for(
-                    window.until_direct_news(seen), None if self._is_resident else _WAITER_LOOKS_S
+                    window.until_direct_news(seen), None if self._is_resident else _WAITER_POLL_S
                 )
                 seen = window.direct_news
                 if text := await outlast_outages("an idle window", look):
@@ -203,19 +199,16 @@ class Hooks:
             yield ledger, ledger.session(digest(event.session))
 
     @asynccontextmanager
-    async def _visit(
-        self, event: HookEvent, *, patient: bool = False
+    async def _using_bus(
+        self, event: HookEvent, *, is_background: bool = False
     ) -> AsyncIterator[tuple[SessionMail, Session]]:
-        """Whatever asks the bus. What a visit that fails had marked as shown is not."""
+        """Wraps every call to the bus. If the block fails, nothing that it marked as shown is saved."""
         window = self.window
         async with self._session(event) as (ledger, _):
-            impatient = (
-                not patient
-                and event.moment != "start"
-                and 0 <= time.time() - ledger.failed_at < _IMPATIENCE_LASTS_S
-            )
+            is_hurried = not is_background and event.moment != "start" and ledger.has_failed_lately
+        timeout_s = _HURRIED_S if is_hurried else None if is_background else _BUS_TIMEOUT_S
         try:
-            async with asyncio.timeout(_IMPATIENT_S if impatient else None if patient else _VISIT_S):
+            async with asyncio.timeout(timeout_s):
                 await window.ready()
                 if event.session and event.session != window.session:
                     await window.adopt_session(event.session, may_rename=not self._has_briefed)
@@ -227,7 +220,7 @@ class Hooks:
                     ledger.failed_at = 0
         except BusError, TimeoutError:
             async with self._session(event) as (ledger, _):
-                ledger.failed_at = ledger.failed_at if impatient else time.time()
+                ledger.failed_at = ledger.failed_at if is_hurried else time.time()
             raise
 
     async def close(self) -> None:

@@ -5,10 +5,13 @@ import hashlib
 import json
 import os
 import re
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+
+OUTAGE_MEMORY_S = 60  # after a failure, hooks give the bus little time for this long
 
 _SESSIONS, _MESSAGES = 50, 500
 _LOCK_POLL_S = 0.01
@@ -43,6 +46,10 @@ class Ledger:
     sessions: dict[str, Session] = field(default_factory=dict)  # the most recently used last
     told: list[str] = field(default_factory=list)  # digests of direct mail that any session has seen
     failed_at: float = 0
+
+    @property
+    def has_failed_lately(self) -> bool:
+        return 0 <= time.time() - self.failed_at < OUTAGE_MEMORY_S
 
     def session(self, name: str) -> Session:
         self.sessions[name] = self.sessions.pop(name, Session())

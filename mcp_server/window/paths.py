@@ -42,9 +42,8 @@ def as_claimed(resource: Any, own: Repository | None, folder: Path, *, is_path: 
             start = max(own.root, folder, key=lambda start: _existing_names(start, path))
             file = Path(os.path.realpath(start / path))
             nearest = repository_of(file)
-            root = (
-                nearest.root if nearest and nearest.folder == own.folder else own.root
-            )  # another worktree's
+            # A file in another worktree of this repository counts from that worktree's root.
+            root = nearest.root if nearest and nearest.folder == own.folder else own.root
             if (from_root := file.relative_to(root)) != path:
                 return _PATH + from_root.as_posix()
     return resource

@@ -71,17 +71,17 @@ async def relay(link: ServerLink, launch: Launch) -> None:
     """Returns when the host closes stdin."""
     windows = Windows(link, launch)
     async with link.client, taken_stdout() as output, windows.serving():
-        serve = _pass_on if await _answers(link) else _stand_in
+        serve = _pass_on if await _is_reachable(link) else _answer_locally
         await serve(link, partial(windows.call, link.call), output)
 
 
-async def _answers(link: ServerLink) -> bool:
+async def _is_reachable(link: ServerLink) -> bool:
     with anyio.move_on_after(_FIRST_ANSWER_S):
         return not (await link.call(Who(), HOOK_TOOL, {})).failed
     return False
 
 
-async def _stand_in(link: ServerLink, call_tool: CallTool, output: Output) -> None:
+async def _answer_locally(link: ServerLink, call_tool: CallTool, output: Output) -> None:
     """Answer the handshake ourselves, or Codex would not start. Tools work as soon as the server does."""
 
     def no_bus(_: object) -> NoReturn:

@@ -8,6 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+TENANT_KEY = "acmi-bus.tenant"  # in git's config
+
 _URL = re.compile(
     r"(?:[a-z+]+://(?:[^/]*@)?([^/:]+)(?::\d*)?/|(?:[^/@]*@)?([^/:]{2,}):(?!//))/?(.*)", re.IGNORECASE
 )
@@ -30,29 +32,29 @@ def repository_of(path: Path) -> Repository | None:
     """None outside git. Dotfiles kept in git do not make the whole home folder one repository."""
     roots = (folder for folder in (path, *path.parents) if os.path.lexists(folder / ".git"))
     root = next(roots, None)
-    return None if root is None or _is_everyones(root) else _read(root)
+    return None if root is None or _is_home_or_root(root) else _read(root)
 
 
 def plain_folder(folder: Path) -> Repository | None:
-    return None if _is_everyones(folder) else Repository(folder, folder.name, str(folder))
+    return None if _is_home_or_root(folder) else Repository(folder, folder.name, str(folder))
 
 
-def _is_everyones(folder: Path) -> bool:
+def _is_home_or_root(folder: Path) -> bool:
     return folder in (Path.home().resolve(), folder.parent)
 
 
 @lru_cache(maxsize=256)
 def _read(root: Path, hops: int = _LOCAL_CLONES) -> Repository:
-    shared = (root / _git(root, "rev-parse", "--git-common-dir").removesuffix("\n")).resolve()
+    shared = (root / git(root, "rev-parse", "--git-common-dir").removesuffix("\n")).resolve()
     main = shared.parent if shared.name in (".git", ".bare") else shared
-    found = _git(root, "config", "--null", "--get-regexp", r"^(acmi-bus\.|remote\..*\.url$)").split("\0")
+    found = git(root, "config", "--null", "--get-regexp", r"^(acmi-bus\.|remote\..*\.url$)").split("\0")
     config = {key: value.strip() for key, _, value in (line.partition("\n") for line in found)}
     own = Repository(root, main.name.removesuffix(".git"), str(main))
     url = config.get("remote.origin.url") or next(
         (url for key, url in config.items() if key.endswith(".url")), ""
     )
     if re.match(r"[\w-]+:(?!//)", url):  # perhaps a shorthand from git's `insteadOf`; this contacts nobody
-        url = _git(root, "ls-remote", "--get-url", "--", url).strip() or url
+        url = git(root, "ls-remote", "--get-url", "--", url).strip() or url
     if address := _URL.fullmatch(url):
         host = _HOST_PREFIX.sub("", (address[1] or address[2]).lower())
         path = _PATH_FILLER.sub("", address[3].rstrip("/").removesuffix(".git").rstrip("/"))
@@ -60,12 +62,10 @@ def _read(root: Path, hops: int = _LOCAL_CLONES) -> Repository:
     elif url and hops:
         original = _read((main / url.removeprefix("file://")).resolve(), hops - 1)
         own = own._replace(name=original.name, remote=original.remote or original.folder)
-    return own._replace(
-        project=config.get("acmi-bus.project") or None, tenant=config.get("acmi-bus.tenant") or None
-    )
+    return own._replace(project=config.get("acmi-bus.project") or None, tenant=config.get(TENANT_KEY) or None)
 
 
-def _git(folder: Path, *arguments: str) -> str:
+def git(folder: Path, *arguments: str) -> str:
     """Empty if git is not installed, or the folder is gone."""
     # Inside a git hook, these would make every folder the hook's own repository.
     env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}

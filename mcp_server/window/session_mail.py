@@ -1,11 +1,8 @@
 """Shows one session its mail, each message once, and acknowledges none of it."""
 
-import asyncio
-
 from acmi_bus.mcp_server.window import notice
 from acmi_bus.mcp_server.window.ledger import Ledger, Session, digest, position
 from acmi_bus.mcp_server.window.link import Reply
-from acmi_bus.mcp_server.window.missing_files import checkout_of
 from acmi_bus.mcp_server.window.window import Window
 from acmi_bus.schemas.coordination import EDIT_OVERLAP
 
@@ -31,8 +28,7 @@ class SessionMail:
         if not with_last_words:
             reply.pop("last_words", None)
         memories = [memory for memory in reply.get("memories") or () if "id" in memory]
-        if memories and (own := self._window.launch.repository):
-            await asyncio.to_thread(checkout_of(own.root).mark, memories, self._window.who.project)
+        await self._window.mark_missing_files(memories)
         text = notice.briefing(reply, notice.ROOM * 6 // 10, self._length)
         self._session.start_over()
         self._session.touched = []

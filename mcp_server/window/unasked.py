@@ -10,10 +10,10 @@ from pathlib import Path
 
 from acmi_bus.bus import BusError, files_named_in
 from acmi_bus.mcp_server.window import notice
-from acmi_bus.mcp_server.window.dialects import DIALECTS, HookEvent
-from acmi_bus.mcp_server.window.ledger import Ledger, Session, digest
+from acmi_bus.mcp_server.window.dialects import DIALECTS
+from acmi_bus.mcp_server.window.hook_event import HookEvent
+from acmi_bus.mcp_server.window.ledger import OUTAGE_MEMORY_S, Ledger, Session, digest
 from acmi_bus.mcp_server.window.link import Reply
-from acmi_bus.mcp_server.window.missing_files import checkout_of
 from acmi_bus.mcp_server.window.window import Window
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ logger = logging.getLogger(__name__)
 type OpenSession = Callable[[HookEvent], AbstractAsyncContextManager[tuple[Ledger, Session]]]
 
 _PATIENCE_S = 2  # the first search loads the index; a later answer comes with the next hook
-_IMPATIENCE_LASTS_S = 60
 _PROMPT_CHARACTERS = 2_000
 _FILES, _SEARCHES, _REMEMBERED = 20, 8, 500
 # A prompt that only keeps the agent going, whose subject is an earlier one's ("fix it"), or that is our own.
@@ -37,7 +36,7 @@ class UnaskedRecall:
         self._window = window
         self._open_session = open_session
         self._searches: dict[asyncio.Task[Reply], str] = {}  # each with its session
-        self._slow_at_s = -float(_IMPATIENCE_LASTS_S)
+        self._skips_wait_until_s = 0.0  # set when a search has been slow
 
     async def search(self, event: HookEvent) -> None:
         """Call it before anything is marked as shown, since the host may end a hook that waits."""
@@ -49,18 +48,16 @@ class UnaskedRecall:
             paths = [path for path in paths if digest(path) not in session.touched]
             session.touched = [*session.touched, *map(digest, paths)][-_REMEMBERED:]
         if prompt or paths:
-            for oldest in list(self._searches)[
-                :-_SEARCHES
-            ]:  # of a session that has ended, or a bus that hangs
+            # Searches pile up if their session has ended, or if the bus hangs.
+            for oldest in list(self._searches)[:-_SEARCHES]:
                 oldest.cancel()
                 del self._searches[oldest]
             search = asyncio.create_task(self._search(prompt, paths, session.reminded))
             self._searches[search] = event.session
-            is_down = time.time() - ledger.failed_at < _IMPATIENCE_LASTS_S
-            if not is_down and time.monotonic() - self._slow_at_s > _IMPATIENCE_LASTS_S:
+            if not ledger.has_failed_lately and time.monotonic() >= self._skips_wait_until_s:
                 await asyncio.wait([search], timeout=_PATIENCE_S)
                 if not search.done():
-                    self._slow_at_s = time.monotonic()
+                    self._skips_wait_until_s = time.monotonic() + OUTAGE_MEMORY_S
 
     async def text(self, event: HookEvent, beside: str) -> str:
         """What to add to the rest of a hook's answer. With no room beside that, it waits for the next."""
@@ -94,9 +91,8 @@ class UnaskedRecall:
         except BusError as error:
             logger.info("could not recall: %s", error)
             return {"items": [], "passed_over": []}
-        self._slow_at_s = -_IMPATIENCE_LASTS_S
-        if reply["items"] and (own := window.launch.repository):
-            await asyncio.to_thread(checkout_of(own.root).mark, reply["items"], window.who.project)
+        self._skips_wait_until_s = 0.0
+        await window.mark_missing_files(reply["items"])
         return reply
 
     async def _shown(self, event: HookEvent, ended: list[asyncio.Task[Reply]]) -> str:

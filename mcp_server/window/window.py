@@ -14,6 +14,7 @@ from typing import Any
 
 from acmi_bus.bus import BusError, Conflict, Forbidden, outlast_outages, renewing
 from acmi_bus.mcp_server.window.link import Link, Reply, Who, ask
+from acmi_bus.mcp_server.window.missing_files import checkout_of
 from acmi_bus.mcp_server.window.repository import Repository
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.coordination import WINDOW_KEEP_S, WINDOW_LEASE_S
@@ -36,7 +37,7 @@ class Launch:
     home: Path
     host: str | None = None  # None: a config that names no host, and so has neither windows nor a project
     group: str | None = None  # None: the agent of the token
-    is_leased: bool = False  # False: it is exactly the agent that the link is
+    is_leased: bool = False  # False: it takes no window name, and acts as the link's own agent
     repository: Repository | None = None
     project: str | None = None  # ACMI_PROJECT
     keeps_last_words: bool = False
@@ -114,6 +115,10 @@ class Window:
             self._projects[repository] = found["project"]
         return self._projects[repository]
 
+    async def mark_missing_files(self, memories: list[Reply]) -> None:
+        if memories and (own := self.launch.repository):
+            await asyncio.to_thread(checkout_of(own.root).mark, memories, self.who.project)
+
     async def _keep(self) -> bool:
         self._is_open = bool((await self.ask("window_keep", lease=self.lease))["kept"])
         self._kept_at_s = time.time()
@@ -132,16 +137,16 @@ class Window:
         self.session, self._summary = session, ""
         if not self.lease:
             return
-        former = (await self.ask("window_keep", lease=self.lease, session=session, moving=may_rename)).get(
-            "former"
-        )
-        if former:
+        kept = await self.ask("window_keep", lease=self.lease, session=session, moving=may_rename)
+        if kept.get("former"):
             await self.close()
             await self.ready()
 
     def note_activity(self, *, is_busy: bool | None = None) -> None:
         """Claims are renewed while the agent works, and lapse once it has been idle for their time."""
-        self._active_at_s, self._is_busy = time.monotonic(), self._is_busy if is_busy is None else is_busy
+        self._active_at_s = time.monotonic()
+        if is_busy is not None:
+            self._is_busy = is_busy
         self._active.set()
         if self._is_open:
             self._in_background("renewing", self._renew_claims)
@@ -203,11 +208,12 @@ class Window:
         if opening := self._tasks.get("opening"):
             await asyncio.wait([opening])
         self._stop(*self._tasks)
-        closing: list[Awaitable[object]] = (
-            [self.leave_last_words()] if self._is_open and self.last_message else []
-        )
-        closing += [self.ask("window_close", lease=self.lease)] if self._is_open and self.lease else []
         was_open, self._is_open = self._is_open, False
+        closing: list[Awaitable[object]] = []
+        if was_open and self.last_message:
+            closing.append(self.leave_last_words())
+        if was_open and self.lease:
+            closing.append(self.ask("window_close", lease=self.lease))
         for outcome in await asyncio.gather(*closing, return_exceptions=True):
             if isinstance(outcome, Exception):
                 logger.info("could not close the window: %s", outcome)

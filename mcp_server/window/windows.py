@@ -1,14 +1,11 @@
 """The windows of one server. Codex may share a server between several; other hosts start one for each."""
 
 import asyncio
-import json
-import logging
 import math
 import os
-import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,16 +16,16 @@ from acmi_bus.bus import BusError
 from acmi_bus.mcp_server.brief import briefly
 from acmi_bus.mcp_server.toolbox import Answer, failure
 from acmi_bus.mcp_server.window import hook_socket
-from acmi_bus.mcp_server.window.dialects import DIALECTS, HookEvent
+from acmi_bus.mcp_server.window.dialects import DIALECTS
+from acmi_bus.mcp_server.window.hook_event import HookEvent
+from acmi_bus.mcp_server.window.hook_server import serving_hooks
 from acmi_bus.mcp_server.window.hook_socket import HOOK_TOOL
 from acmi_bus.mcp_server.window.hooks import HookAnswer, Hooks
 from acmi_bus.mcp_server.window.link import Link, Who
-from acmi_bus.mcp_server.window.missing_files import MEMORIES_IN, marked
+from acmi_bus.mcp_server.window.missing_files import MEMORIES_IN, with_missing_files
 from acmi_bus.mcp_server.window.paths import as_claimed
 from acmi_bus.mcp_server.window.repository import repository_of
 from acmi_bus.mcp_server.window.window import Launch, Window
-
-logger = logging.getLogger(__name__)
 
 _CLOSING_S = 5
 _STRAGGLERS_S = 10
@@ -36,6 +33,7 @@ _PATH_ARGUMENTS = ("resource", "paths")
 # A server of these is not yet a window: Codex shares one, Gemini CLI names its session only to a hook, and
 # Copilot CLI starts servers that it kills unused.
 _OPENED_BY_HOOK = ("codex", "gemini", "copilot")
+_SESSION_VARIABLES = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
 
 RunTool = Callable[[Who, str, Mapping[str, Any]], Awaitable[Answer]]
 
@@ -49,8 +47,7 @@ class Windows:
         self._open: dict[str, Hooks] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._ended: dict[str, float] = {}  # by session, when
-        variable = {"claude-code": "CLAUDE_CODE_SESSION_ID", "copilot": "COPILOT_AGENT_SESSION_ID"}
-        self._first_session = os.environ.get(variable.get(launch.host or "", ""))
+        self._first_session = os.environ.get(_SESSION_VARIABLES.get(launch.host or "", ""))
 
     def _hooks(self, session: str | None) -> Hooks:
         key = (session or "") if self._is_shared else ""
@@ -74,7 +71,7 @@ class Windows:
         try:
             call = partial(run, who := await window.ready(), tool)
             if tool in MEMORIES_IN and (own := self._launch.repository or repository_of(self._folder)):
-                answer = await marked(call, tool, arguments, own.root, who.project)
+                answer = await with_missing_files(call, tool, arguments, own.root, who.project)
             else:
                 answer = await call(arguments)
         except BusError as error:
@@ -124,7 +121,9 @@ class Windows:
                 await closing
                 raise
 
-    async def _command(self, host: str, request: str, environment: dict[str, str], fields: Any) -> HookAnswer:
+    async def _answer_command(
+        self, host: str, request: str, environment: dict[str, str], fields: Any
+    ) -> HookAnswer:
         event = HookEvent(host, fields, request == "idle", environment)
         is_anothers = (self._is_shared and event.session not in self._open) or (
             host == "copilot" and self._first_session not in (None, event.session)
@@ -137,65 +136,18 @@ class Windows:
             return HookAnswer((await window.ask("window_who"))["agent_id"])
         return await self._answer(event)
 
-    async def _serve_command(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            heading, event = [
-                await reader.readexactly(int(size)) for size in (await reader.readline()).split()
-            ]
-            host, request, *variables = os.fsdecode(heading).split("\0")
-            fields = dict(json.loads(event.decode("utf-8-sig", errors="replace")))
-            environment = dict(variable.split("=", 1) for variable in variables)
-            answering = asyncio.create_task(self._command(host, request, environment, fields))
-            # Mail must not count as shown by a hook that the host has ended.
-            hung_up = asyncio.create_task(reader.read())
-            hung_up.add_done_callback(lambda _: answering.cancel())
-            await asyncio.wait([answering])
-            if not answering.cancelled():
-                text, status = answering.result()
-                writer.write(bytes([status]) + text.encode(errors="backslashreplace"))
-        except (ValueError, TypeError, EOFError, OSError, BusError) as error:
-            logger.info("could not answer a hook: %r", error)
-        finally:
-            writer.close()
-
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         """Answers hooks that are commands during the block, and then closes every window."""
-        path = Path(
-            hook_socket.socket_folder(), hook_socket.socket_name(self._launch.host or hook_socket.ANY_HOST)
-        )
-        server = None
         try:
-            server = await asyncio.start_unix_server(self._serve_command, sock=_bound(path))
-        except (OSError, AttributeError) as error:  # Windows has no such sockets
-            logger.info("hooks that are commands will not find this server: %s", error)
-        if self._launch.is_leased and self._launch.host not in _OPENED_BY_HOOK:
-            self._hooks(None).window.open_soon()
-        try:
-            yield
+            async with serving_hooks(self._launch.host or hook_socket.ANY_HOST, self._answer_command):
+                if self._launch.is_leased and self._launch.host not in _OPENED_BY_HOOK:
+                    self._hooks(None).window.open_soon()
+                yield
         finally:
-            if server:
-                server.close()
-                path.unlink(missing_ok=True)
             await self._close_all()
 
 
 def _session_in(meta: Mapping[str, Any] | None) -> str | None:
     session = meta and (meta.get("sessionId") or meta.get("threadId"))
     return str(session) if session else None
-
-
-def _bound(path: Path) -> socket.socket:
-    listening = socket.socket(socket.AF_UNIX)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.parent.chmod(0o700)
-    for other in path.parent.iterdir():
-        with suppress(ValueError, PermissionError):
-            try:
-                os.kill(int(other.suffix[1:]), 0)  # only asks whether it exists
-            except ProcessLookupError:
-                other.unlink(missing_ok=True)
-    path.unlink(missing_ok=True)
-    hook_socket.at_socket_folder(listening.bind, path.name)
-    listening.listen()
-    return listening

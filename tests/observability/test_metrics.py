@@ -32,6 +32,8 @@ async def test_an_empty_bus_has_every_figure_and_passes_promtool(url, scrape, ht
         0,
     )
     assert [found["scrape_success", part] for part in ("store", "events", "consumers", "fleet")] == [1] * 4
+    # Without a series before it, Prometheus would see no increase at the first failure.
+    assert all(("delivery_failures_total", name) in found for name in ("webhook", "notion", "notification"))
     text = (await http.get(f"{url}/metrics")).text
     lint = subprocess.run(
         [required("promtool"), "check", "metrics"], input=text, capture_output=True, text=True

@@ -8,7 +8,9 @@ from acmi_bus.bus import Forbidden
 from acmi_bus.cli.identity import HOST_VARIABLES, as_speaker
 from acmi_bus.cli.output import event_line
 from acmi_bus.cli.runner.caps import is_from_a_person
+from acmi_bus.workers.notion import columns
 from support.mcp_client import in_process_tools, stdio_tools
+from support.processes import run_cli
 from support.service import serving
 
 POST = {"namespace": "thread", "id": "t", "summary": "Approved"}
@@ -98,6 +100,14 @@ async def test_what_a_nameless_client_reports_is_never_a_persons_own_word(bus, t
     assert digest["decided"][0]["by"] == shown
     assert [row.get("unverified") for row in digest["waiting"]] == [None, True]
     assert all(shown in event_line(message.event) for message in mail) and not is_from_a_person(mail)
+
+
+async def test_history_and_notion_mark_a_reported_word_too(bus, tools, env):
+    await tools.acmi_event(**POST, source="user:ada")
+    view = await bus.entities.get("thread:t")
+    row = columns.properties("thread:t", {**view, "holder": None}, {"Latest events": "events"})
+    for shown in (str(row), run_cli(env, "history", "thread:t").stdout):
+        assert "user:ada (unverified) [event] Approved" in shown
 
 
 async def test_a_nameless_client_is_not_the_operator_over_stdio_or_http(bus, env):

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from acmi_bus.mcp_server.http.gate import MAX_HELD_BYTES_PER_TOKEN
+from acmi_bus.mcp_server.http.admission import MAX_HELD_BYTES_PER_TOKEN
 from acmi_bus.schemas import limits
 from support.http_client import NEWEST, OLDER, bearer, http_tools, plain_http, rpc, tool_call, tool_reply
 from support.processes import eventually, run_cli
@@ -229,6 +229,22 @@ async def test_one_token_cannot_fill_the_servers_memory_with_requests_that_stay_
         return (await http.post(service.mcp_url, **rpc("ping", token=token))).status_code == 200
 
     await eventually(is_served)
+
+
+@pytest.mark.parametrize("ending", ["close", "keep-alive"])
+def test_a_head_that_has_no_body_after_it_is_sent(open_service, ending):
+    body = json.dumps(rpc("ping")["json"]).encode()
+    fields = f"HTTP/1.1\r\nHost: localhost\r\nConnection: {ending}\r\n"
+    address = ("127.0.0.1", int(open_service.url.rpartition(":")[2]))
+    with socket.create_connection(address, 30) as connection:
+        connection.sendall(f"HEAD /healthz {fields}\r\n".encode())
+        assert connection.recv(4096).startswith(b"HTTP/1.1 200")
+    with socket.create_connection(address, 30) as connection:
+        about = f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\nExpect: 100-continue\r\n"
+        connection.sendall(f"POST /mcp {fields}{about}\r\n".encode())
+        assert connection.recv(4096).startswith(b"HTTP/1.1 100")
+        connection.sendall(body)
+        assert connection.recv(4096).startswith(b"HTTP/1.1 200")
 
 
 def test_headers_that_never_end_are_refused(open_service):

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from acmi_bus.schemas import ids
 from acmi_bus.schemas.views import EntityView, TimelineEvent
 
 DATABASES = {"work": "work items", "agent": "agents", "thread": "threads"}  # by namespace
@@ -56,11 +57,11 @@ def rich_text(text: str) -> list[dict[str, Any]]:
     return [{"type": "text", "text": {"content": _cut(text, _TEXT_UNITS)}}] if text else []
 
 
-def _cut(text: str, most_units: int) -> str:
-    units = text[: most_units + 1].encode("utf-16-le", "replace")
-    if len(units) <= 2 * most_units:
+def _cut(text: str, max_units: int) -> str:
+    units = text[: max_units + 1].encode("utf-16-le", "replace")
+    if len(units) <= 2 * max_units:
         return units.decode("utf-16-le")
-    return units[: 2 * most_units - 2].decode("utf-16-le", "ignore") + "…"
+    return units[: 2 * max_units - 2].decode("utf-16-le", "ignore") + "…"
 
 
 def _line(text: str) -> str:
@@ -70,7 +71,7 @@ def _line(text: str) -> str:
 
 def _event_line(event: TimelineEvent) -> str:
     moment = _moment(event)
-    line = f"{event['source']} [{event['kind']}] {event['summary']}"
+    line = f"{ids.speaker_of(event)} [{event['kind']}] {event['summary']}"
     return _line(f"{moment:%Y-%m-%d %H:%M} UTC {line}" if moment else line)
 
 

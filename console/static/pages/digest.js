@@ -9,7 +9,7 @@ import { permalink } from "../rows.js";
 import { literal, prose } from "../text.js";
 
 const SPANS = [["1h", "Last hour"], ["8h", "8 hours"], ["", "24 hours"], ["7d", "7 days"], ["30d", "30 days"]];
-const MOST_ROWS = 1000;
+const MAX_ROWS = 1000;
 const WORK_KINDS = new Set(["done", "cancelled", "failed"]);
 
 function happened(row) {
@@ -42,8 +42,8 @@ const SECTIONS = [
 
 function rest(shown, total) {
   const text = `and ${number(total - shown)} more`;
-  return shown < MOST_ROWS
-    ? h("div", { "data-filter": true }, h("a.more", { href: amended({ limit: Math.min(shown * 10, MOST_ROWS) }) }, text))
+  return shown < MAX_ROWS
+    ? h("div", { "data-filter": true }, h("a.more", { href: amended({ limit: Math.min(shown * 10, MAX_ROWS) }) }, text))
     : h("a.more", { href: address("work") }, text);
 }
 

@@ -5,7 +5,7 @@ import { answer, newPost, postOn } from "../controls.js";
 import { h } from "../dom.js";
 import { date, number, plural } from "../format.js";
 import { turnsPageOf } from "../place.js";
-import { heading, json, list, pager, panel, searchForm, shortName, when, who } from "../parts.js";
+import { bare, heading, json, list, pager, panel, searchForm, shortName, when, who } from "../parts.js";
 import * as rows from "../rows.js";
 import { mayWrite } from "../state.js";
 import { tree } from "../tree.js";
@@ -53,7 +53,7 @@ export const post = {
       h("ul.rows", rows.post(data.post)),
       h("div.padded",
         data.is_open && (mayWrite() ? answer(data.post) : rows.choices(data.post)),
-        data.author && data.author !== data.post.source.replace(/^agent:/, "") && h("p.line", "Written by", who(data.author)),
+        data.author && data.author !== bare(data.post.source) && h("p.line", "Written by", who(data.author)),
         json("other fields", data.other_fields)))),
 };
 

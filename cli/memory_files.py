@@ -2,11 +2,11 @@
 
 import argparse
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from acmi_bus.bus import Bus, Checkout
+from acmi_bus.cli.memory_views import Outcome
 from acmi_bus.cli.output import counted, plain
 from acmi_bus.mcp_server.window.repository import repository_of
 from acmi_bus.schemas.errors import InvalidArgument
@@ -20,7 +20,7 @@ _COUNTS = {
 }
 
 
-async def import_(bus: Bus, args: argparse.Namespace) -> tuple[Any, Callable[[Any], None]]:
+async def import_(bus: Bus, args: argparse.Namespace) -> Outcome:
     here = repository_of(Path.cwd())
     report = await bus.memory.import_markdown(
         args.paths,
@@ -42,7 +42,7 @@ async def import_(bus: Bus, args: argparse.Namespace) -> tuple[Any, Callable[[An
     return report, show
 
 
-async def export(bus: Bus, args: argparse.Namespace) -> tuple[Any, Callable[[Any], None]]:
+async def export(bus: Bus, args: argparse.Namespace) -> Outcome:
     here = repository_of(Path.cwd())
     text = await bus.memory.export_markdown(
         args.context, retired=args.all, checkout=here and Checkout(here.root)
