@@ -143,3 +143,26 @@ async def test_a_bootstrap_leaves_out_the_paths_that_a_peer_holds_in_other_proje
     briefing = await bus.in_project("shop").sessions.bootstrap("coder")
 
     assert briefing.peers == [{"agent_id": "script", "claims": ["path:shop.py"]}]
+
+
+async def test_many_files_are_checked_as_each_is_alone_but_in_few_commands(bus, server):
+    shop = bus.as_agent("checker").in_project("shop")
+    for path, project in [("src/Auth", "shop"), ("web/*.ts", None), ("docs/a/b.md", "shop"), ("lib", "blog")]:
+        await bus.claims.acquire(f"path:{path}", agent="other", project=project)
+    near = [
+        "src/auth/a.py",
+        "src/b.py",
+        "src/",
+        "web/a.ts",
+        "web/a.md",
+        "docs/",
+        "docs/a/b.md",
+        "lib/c.py",
+        "./",
+    ]
+    alone = {path: claim for one in near for path, claim in (await shop.claims.blocking([one])).items()}
+    assert list(alone) == ["src/auth/a.py", "src/", "web/a.ts", "docs/", "docs/a/b.md", "./"]
+
+    before = server.client.info("stats")["total_commands_processed"]
+    assert await shop.claims.blocking([*near, *(f"vendor/{n}/x.py" for n in range(500))]) == alone
+    assert server.client.info("stats")["total_commands_processed"] - before < 200

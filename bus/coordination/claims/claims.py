@@ -181,16 +181,17 @@ class ResourceClaims(Capability):
         agent = self._caller.named(agent) if agent else self._caller.agent
         job = self._caller.job_of(agent)
 
-        async def claim_on(path: str) -> ClaimRow | None:
-            file = resources.of_file(path)
+        async def claim_on(path: str, file: str) -> ClaimRow | None:
             snapshot = await self._search.rivals(file, self._caller.project)
             others = (claim for claim in live_in(snapshot) if not claim.is_of(agent, job))
             return next(
                 (c.row() for c in others if path.endswith("/") or resources.covers(c.resource, path)), None
             )
 
-        found = await asyncio.gather(*map(claim_on, paths))
-        return {path: claim for path, claim in zip(paths, found, strict=True) if claim}
+        files = {path: resources.of_file(path) for path in paths}
+        files = await self._search.near_a_claim(files, self._caller.project)
+        found = await asyncio.gather(*map(claim_on, files, files.values()))
+        return {path: claim for path, claim in zip(files, found, strict=True) if claim}
 
     async def release(
         self,

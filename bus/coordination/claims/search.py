@@ -24,6 +24,9 @@ from acmi_bus.schemas.errors import Conflict, Fenced, InvalidArgument, TooLarge
 from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.times import iso
 
+_MANY_FILES = 4
+_ROWS_FOR_A_FILE = 10  # about as many can be read in the time of one file's own search
+
 
 def _may_meet(project: str | None, other: str | None) -> bool:
     return len({ids.project_in(project), ids.project_in(other)} - {None}) < 2
@@ -54,6 +57,23 @@ class ClaimSearch(Capability):
         ]
         # A decision must rest on the earlier of the two reads.
         return Snapshot(await self._get(read_holdings(names), fresh=False), snapshot.mark, snapshot.now_ms)
+
+    async def near_a_claim(self, files: dict[str, str], project: str | None) -> dict[str, str]:
+        """Those of these files' resources that may have rivals. For many, one read rules out most."""
+        count = min(len(files) * _ROWS_FOR_A_FILE, limits.SCANNED_ROWS)
+        if (
+            len(files) < _MANY_FILES
+            or len(rows := await self._get(rows_between(PATHS, "", None, count))) == count
+        ):
+            return files
+        claims = [row.split("\t")[1:] for row in rows]
+        chains = [resources.fixed_folders(other) for other, its in claims if _may_meet(project, its)]
+        claimed, above = {chain[-1] for chain in chains}, {folder for chain in chains for folder in chain}
+        return {
+            path: file
+            for path, file in files.items()
+            if (folders := resources.fixed_folders(file))[-1] in above or not claimed.isdisjoint(folders)
+        }
 
     async def own(
         self, resource: str | None, agent: str | None, project: str | None, fence: str | None
