@@ -19,7 +19,7 @@ _UNCLAIMED_MS = 2 * HOUR_MS
 
 
 class Credit(Capability, DocumentRule):
-    """They are those shown to its holder under the claim; with no claim, lately to whoever finishes it."""
+    """Credits what the item's holder recalled under the claim, or else what its finisher lately did."""
 
     key_prefix = KEY_PREFIX
 

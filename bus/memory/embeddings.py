@@ -35,7 +35,7 @@ class Embeddings:
         return None, {"mode": "lexical", "pendingEmbeddings": self._static.pending(index), **progress}
 
     def start_in_background(self, index: Index, semantic: Semantic) -> None:
-        """Start on what is missing. This comes after a recall's reply, which it would slow down."""
+        """Embed what has no vector yet. Call it once a recall has its reply, or it would slow that down."""
         if self._larger and semantic and semantic != STATIC_MODEL:
             self._larger.start(index)
         elif self._static and semantic:

@@ -46,12 +46,12 @@ class IndexUpdater:
         self._now_ms = engine.views.now_ms
         self._weights: dict[str, float] = {}
         self._revision = 0  # counts the changes to the index and the weights
-        self._is_quiet = False
+        self._is_quiet = False  # the last check found no change
 
     async def using[T](self, plan: Callable[[Index, dict[str, float]], Awaitable[Read[T]]]) -> T:
-        """Run the read that `plan` makes of the current index and weights. It may be asked twice.
+        """Run the read that `plan` makes of the current index and weights. It may be called twice.
 
-        While memories rarely change it is asked at once, and the check for changes joins its read.
+        If the last check found no change, `plan` gets the index as it is, and the next check joins its read.
         """
         if self._is_quiet and (index := self._index) is not None:
             asked_after, revision = self._mark, self._revision

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
 from acmi_bus.schemas.errors import InvalidArgument
-from acmi_bus.schemas.times import DATE, LATEST_MS, Moment, check_milliseconds, iso, moment_ms
+from acmi_bus.schemas.times import LATEST_MS, Moment, check_milliseconds, iso, moment_ms, until_ms
 
 _COUNTS = {"couple of": 2, "few": 3} | {
     word: count
@@ -21,7 +21,7 @@ _PHRASE = re.compile(
 )
 _UNIT_MINUTES = {"minute": 1, "hour": 60, "day": 1_440, "week": 10_080, "month": 43_200}
 # The words of "what did we get done" and "any news", which name no subject.
-_ASKING = frozenset(
+_SUBJECTLESS = frozenset(
     """a about accomplish accomplished achieve achieved activity add added all an and any anyone anything are
     at been change changed changes decide decided decisions did discover discovered do doing done during
     earlier else everyone everything far find finish finished fleet for found from get give go going got had
@@ -73,13 +73,13 @@ def named_in(query: str, now_ms: int) -> Period | None:
         return Period(
             max(0, now_ms - 60_000 * minutes * (int(count) if count.isdigit() else _COUNTS.get(count, 1)))
         )
-    until_ms = int(end.timestamp() * 1000) - 1 if end and not phrase["since"] else LATEST_MS
-    return Period(int(start.timestamp() * 1000), until_ms)
+    last_ms = int(end.timestamp() * 1000) - 1 if end and not phrase["since"] else LATEST_MS
+    return Period(int(start.timestamp() * 1000), last_ms)
 
 
 def has_subject(query: str) -> bool:
     """False if it asks only what happened."""
-    return not _ASKING.issuperset(re.findall(r"\w+", _PHRASE.sub("", query).lower()))
+    return not _SUBJECTLESS.issuperset(re.findall(r"\w+", _PHRASE.sub("", query).lower()))
 
 
 def _start_of(unit: str, day: datetime) -> datetime:
@@ -91,5 +91,4 @@ def _bounds(moment: Moment, field: str, now_ms: int) -> Period:
         return named
     at_ms = moment_ms(moment, field, now_ms, words="today, yesterday, last week")
     check_milliseconds(at_ms, field)  # a memory's own `createdAt` is in seconds
-    is_day = isinstance(moment, str) and DATE.fullmatch(moment)
-    return Period(at_ms, at_ms + 60_000 * _UNIT_MINUTES["day"] - 1 if is_day else at_ms)
+    return Period(at_ms, until_ms(moment, now_ms))

@@ -41,10 +41,10 @@ class Record(TypedDict):
     standing: Sequence[Any]  # a Standing
     signs: NotRequired[Sequence[Sequence[str]]]  # its statement's Signs, which the view adds
     project: NotRequired[str]
-    masked: NotRequired[int]  # how many secrets its events hold, and it does not
-    first_context: NotRequired[str | None]  # once it has been moved: its run stays the same
+    masked: NotRequired[int]  # secrets that are hidden here, but are still in its events
+    first_context: NotRequired[str | None]  # if its context was changed, since its run stays the same
     restated_ms: NotRequired[int]  # when it was last stored again
-    helped_ms: NotRequired[int]  # when work that it was recalled for last got done
+    helped_ms: NotRequired[int]  # when work for which it was recalled was last finished
     links: NotRequired[list[str]]  # the targets of its latest edges
     held_back: NotRequired[bool]  # its inhibition comes from a suppression, and not only from feedback
     retired: NotRequired[Sequence[str]]  # why, and by which memory

@@ -69,7 +69,7 @@ class Retrieval(Capability):
             hits = search.select(weights, scope.limit, scope.token_budget, direct=direct)
         metadata = _metadata(index, scope, search.matched) | mode
         if period and not scope.period:
-            # The words may belong to the subject, as in "who is on call today", so they exclude nothing.
+            # A time word may be part of the subject, as in "who is on call today", so it only reorders.
             timely, _ = await self.search(index, query, scope._replace(period=period), semantic)
             first = [hit for hit in timely.select(weights, scope.limit, None, direct=direct) if hit.strong]
             hits = list({hit.memory_id: hit for hit in [*first, *hits]}.values())

@@ -7,7 +7,7 @@ from acmi_bus.bus.memory import statements
 from acmi_bus.bus.memory.records import Record, imported_from
 from acmi_bus.bus.memory.spelling import same_context
 
-_JUDGED = 20  # of a reply, and of the newer memories under one sign
+_JUDGED = 20  # at most so many of a reply are compared, each with so many newer ones under a sign
 
 
 def are_rivals(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:

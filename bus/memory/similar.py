@@ -46,7 +46,8 @@ class RecentStores:
         # Since `unbroken_after` the log has had nothing but these stores, so no such memory has changed.
         self.memories: dict[str, Mapping[str, Any]] = {}
         self.unbroken_after = 0
-        self._last = 0, 0  # a position, and the count of failures, after which it may be used again
+        # The last store's position, and the count of Redis's failures: a failover can reuse a position.
+        self._last = 0, 0
 
     def add(self, memory: WrittenMemory) -> None:
         position, failures = memory["position"], self._store.failures

@@ -1,4 +1,4 @@
-"""One process's picture of all memories: a column for each header field, postings, and runs.
+"""One process's index of all memories: a column for each header field, postings, and runs.
 
 A memory is a row, and rows are in the order of the log. Row 0 is no memory: it stands for "none".
 """
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from acmi_bus.bus.memory.index.activation import HIDING_INHIBITION, INHIBITION_HALF_LIFE_MS
 from acmi_bus.bus.memory.index.arrays import Floats, Ints, Mask, grown
 from acmi_bus.bus.memory.index.entry import HEADER, HEADER_FIELDS, TERM_BYTES, context_hash
-from acmi_bus.bus.memory.index.evidence import length_doubt
+from acmi_bus.bus.memory.index.evidence import share_power
 from acmi_bus.bus.memory.index.postings import MAX_ROWS, Postings
 from acmi_bus.bus.memory.index.runs import Features, Runs
 from acmi_bus.bus.memory.periods import Period
@@ -49,7 +49,7 @@ class Index:
         self.runs = Runs()
         self.now_ms = 0
         self._columns: dict[str, NDArray[Any]] = {name: np.zeros(1, code) for name, code in HEADER_FIELDS}
-        self._columns |= {name: np.zeros(1, np.float32) for name in ("prior", "doubt")}
+        self._columns |= {name: np.zeros(1, np.float32) for name in ("prior", "share_power")}
         self._columns["visible"] = np.zeros(1, bool)
         self._filled = self._columns  # the same, without their spare rows
         self._admitted: dict[tuple[Any, ...], Mask] = {}  # by their bounds, until a row changes
@@ -130,7 +130,7 @@ class Index:
         self._filled = {name: column[:size] for name, column in self._columns.items()}
         for name, _ in HEADER_FIELDS:
             self._columns[name][first:size] = headers[name][order]
-        self["doubt"][first:] = length_doubt(self["length"][first:])
+        self["share_power"][first:] = share_power(self["length"][first:])
         self._total_length += int(headers["length"].sum())
         self.ids += map(ids.__getitem__, order.tolist())
         self.rows.update(zip(self.ids[first:], range(first, size), strict=True))

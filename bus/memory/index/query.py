@@ -59,7 +59,7 @@ class Query:
                 emphasis[term] = _STAND_IN_WEIGHT
         rarest = self._rarity(1)
         asked = len(unknown) * rarest + sum([found[term] for term in found if term in emphasis])
-        # In words that only one memory holds. Terms tell that only for English: Chinese has several a word.
+        # How much it asks, where a word that one memory holds is 1. Only in English is a term about a word.
         self.size = asked / rarest if found and self.is_english else 0.0
         self.terms = [
             Term(

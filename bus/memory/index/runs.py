@@ -74,8 +74,8 @@ class Runs:
         return strips
 
     def traits(self, rows: Ints) -> Floats:
-        """From 0 to 1 for each row's run: proven cohesion, that which ranking assumes, and conversation."""
-        return self._traits[self._run_of[rows]].T
+        """Of each row's run, from 0 to 1: its measured and its assumed cohesion, and how conversational."""
+        return self._traits.take(self._run_of[rows], axis=0).T
 
     def any_conversation(self) -> bool:
         return bool(np.count_nonzero(self._traits[:, 2]))
@@ -101,8 +101,8 @@ def _traits(sums: Floats) -> Floats:
     error = np.sqrt(np.maximum(0, squares - gain**2 / count))
     lift = (gain - _STANDARD_ERRORS * error) / (distant + 1e-6)
     proven = np.minimum(1, np.maximum(0, lift / _FULL_LIFT)) * measured
-    talk = proven * np.interp(questions / count, _ASKING_SHARES, (0, 1))
-    return np.array((proven, np.where(measured, proven, _UNMEASURED_COHESION), talk))
+    conversation = proven * np.interp(questions / count, _ASKING_SHARES, (0, 1))
+    return np.array((proven, np.where(measured, proven, _UNMEASURED_COHESION), conversation))
 
 
 def _overlap(sketches: tuple[NDArray[np.uint64], ...], first: Ints, second: Ints) -> Floats:

@@ -59,8 +59,7 @@ _LEXICAL, _SEMANTIC, _NEIGHBORS, _LINKS, _STRUCTURE, _ACTIVATION, _CONFIDENCE, _
 # By a term's details in a row: how often the row holds it, and whether it does at all.
 _COUNTS = np.array([(details & COUNT_MASK) + 1 for details in range(ABSENT)] + [0], np.float32)
 _HELD = np.minimum(_COUNTS, 1)
-_ANSWERED = 0.5  # a question that matches this well brings in the memory that follows it
-_USUAL_WORDS = 20
+_ANSWERED = 0.5  # of the best BM25; a question that matches so well brings in the next memory
 _SUBSTANTIAL_WORDS = 40
 _ASKS_FOR_TIME = re.compile(
     r"\s*(?:since |until )?when\b|.*?\b(?:how long|(?:what|which) (?:year|month|week|day|date|time))\b", re.I
@@ -86,7 +85,7 @@ class _Candidates:
     rows: Ints
     parts: Floats  # a line for each of _PARTS
     evidence: Floats
-    related: Mask
+    related: Mask  # whether a row may be returned at all
 
 
 class Search:
@@ -109,13 +108,14 @@ class Search:
         self._terms = [term.hashed for term in terms]
         self._weights = np.array([term.weight for term in terms], np.float32)
         self._shares = np.array([term.share for term in terms], np.float32)
+        # A cheap score for every row, from which the shortlist is drawn.
         self._rough = self._query.postings.sums({term.hashed: term.weight for term in terms}, len(index.ids))
         self._rough *= index["prior"]
         self._rough *= self.admitted
         self.matched: Mask = self._rough > 0
         self._best_bm25 = 0.0
         self._meaning: Meaning | None = None
-        self._trust = 0.0
+        self._trust = 0.0  # in meaning, from 0 to 1
 
     def add_meaning(self, meaning: Meaning) -> None:
         self._meaning = meaning
@@ -127,7 +127,7 @@ class Search:
         """The best rows that fit. With `direct`, only those that match the query themselves."""
         count = max(SHORTLIST, 2 * limit)
         hits = fill(self._index, lambda among: self._rank(weights, count, among, direct), limit, token_budget)
-        # Words alone are too poor a judge to leave anything out.
+        # A reply with little evidence is cut short. With no meaning to go by, `_trust` is 0 and none is.
         if max([hit.evidence for hit in hits], default=0) >= evidence.SLIGHT_SHARE * self._trust:
             return hits
         return [hit for hit in hits if hit.evidence >= evidence.NEGLIGIBLE_SHARE][: evidence.SLIGHT_ITEMS]
@@ -150,11 +150,12 @@ class Search:
         seeds, exhaustive = self._shortlist(count, among)
         if not len(seeds):
             return Ranked(seeds, (), np.zeros((0, 0)), np.zeros(0), exhaustive=True)
-        _, cohesion, talk = index.runs.traits(seeds)
+        _, cohesion, conversation = index.runs.traits(seeds)
+        # Surrounding rows matter only in a cohesive run, or where a matching question has an answer.
         found = None if np.count_nonzero(cohesion) else self._alone(seeds, self._matches(seeds))
         if found is None or np.count_nonzero(found.parts[_LEXICAL][index["asks"][seeds]] >= _ANSWERED):
             found = self._with_surroundings(
-                Surroundings(index, seeds, self.admitted, PASSAGE if talk.any() else NEAR), direct
+                Surroundings(index, seeds, self.admitted, PASSAGE if conversation.any() else NEAR), direct
             )
         keep = found.related if among is None else found.related & among[found.rows]
         rows, parts = found.rows[keep], found.parts.compress(keep, axis=1)
@@ -171,9 +172,8 @@ class Search:
         if self._own is None:
             return ranked.ordered()
         own, strong = self._own[rows], ranked.evidence >= 1
-        if np.count_nonzero(
-            strong > own
-        ):  # a vague likeness must not crowd out a strong match that is unscoped
+        # The context's own come first, but a vague likeness must not crowd out a strong unscoped match.
+        if np.count_nonzero(strong & ~own):
             own &= strong | (parts[_LEXICAL] > 0)
         return ranked.ordered(first=own)
 
@@ -191,7 +191,7 @@ class Search:
         likeness = self._trust * self._meaning.likeness(rows) if self._meaning else np.zeros(len(rows), "f")
         found = evidence.evidence(
             _HELD.take(details).dot(self._shares),
-            index["doubt"][rows],
+            index["share_power"][rows],
             likeness,
             asked=query.size,
             memories=query.population,
@@ -223,7 +223,7 @@ class Search:
         seen = self._matches(around.seen)
         mine = seen.at(around.own)
         found = self._alone(rows, mine)
-        proven, cohesion, talk = index.runs.traits(rows)
+        proven, cohesion, conversation = index.runs.traits(rows)
         near = around.supplied(seen.gains, NEAR).sum(axis=1)
         asked = (seen.gains * (seen.details & IN_QUESTION > 0)).sum(axis=1)[around.before]
         neighbors = WORTH["near"] * cohesion * near + WORTH["answer"] * np.maximum(cohesion, 0.5) * asked
@@ -231,20 +231,22 @@ class Search:
             worth, share, *_ = self._meaning.calibration
             neighbors += worth * share * cohesion * around.supplied(seen.likeness, NEAR)
             question = (seen.likeness * index["asks"][around.seen])[around.before]
-            neighbors += WORTH["similar_answer"] * worth * talk * question
-        if talk.any():
-            neighbors += WORTH["passage"] * talk * around.supplied(seen.gains, PASSAGE).sum(axis=1)
+            neighbors += WORTH["similar_answer"] * worth * conversation * question
+        if conversation.any():
+            neighbors += WORTH["passage"] * conversation * around.supplied(seen.gains, PASSAGE).sum(axis=1)
             words = np.minimum(index["length"][rows], _SUBSTANTIAL_WORDS)
             labelled = (mine.details & IN_LABEL).any(axis=1)
-            substance = np.log((1 + words) / (1 + _USUAL_WORDS))
-            found.parts[_STRUCTURE] += talk * (WORTH["label"] * labelled + WORTH["substance"] * substance)
-            found.evidence += SPEAKER_EVIDENCE * talk * labelled
+            substance = np.log((1 + words) / (1 + evidence.USUAL_WORDS))
+            found.parts[_STRUCTURE] += conversation * (
+                WORTH["label"] * labelled + WORTH["substance"] * substance
+            )
+            found.evidence += SPEAKER_EVIDENCE * conversation * labelled
             coverage = _HELD.take(mine.details).sum(axis=1) / max(1, len(self._shares))
-            found.parts[_LEXICAL] += WORTH["coverage"] * talk * coverage
+            found.parts[_LEXICAL] += WORTH["coverage"] * conversation * coverage
         found.parts[_NEIGHBORS] = neighbors
         # An answer has the evidence of its question, and a turn that of the exchange around it.
         answers = index["asks"][around.seen][around.before] & (asked >= _ANSWERED)
-        found.evidence += np.maximum(talk, answers) * around.supplied(seen.evidence, NEAR)
+        found.evidence += np.maximum(conversation, answers) * around.supplied(seen.evidence, NEAR)
         if not direct:
             found.related |= (proven * near > 0) | answers
         return found

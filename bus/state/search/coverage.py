@@ -12,17 +12,19 @@ FORGOTTEN = "acmi-bus:forgotten"  # hash: sorted set -> how many of its members 
 
 def is_all_logged(timeline: str) -> Read[bool]:
     """Whether a timeline has as many events as were posted to it or adopted from it."""
-    sizes = [
-        reads.number("ZCARD", timeline).or_else(-1),
-        FeedSet(keys.FEEDS).read_head(ids.entity_of(timeline)).then(lambda head: head.size),
-        reads.number("HLEN", digests_key(timeline)),
-    ]
+    in_set = reads.number("ZCARD", timeline).or_else(-1)
+    posted = FeedSet(keys.FEEDS).read_head(ids.entity_of(timeline)).then(lambda head: head.size)
+    adopted = reads.number("HLEN", digests_key(timeline))
     # Archived posts have left the set but not the feed. Adopted members have left their digests too.
     archived = summary_of(timeline).then(lambda index: index.size - index.adopted if index else 0)
-    bridged = reads.position(BRIDGED, timeline)  # these are in both the feed and the digests
-    return each([*sizes, archived, bridged, reads.position(FORGOTTEN, timeline)]).then(
-        lambda found: found[4] >= 0 and found[0] + found[3] + found[4] + found[5] == found[1] + found[2]
-    )
+    bridged, forgotten = (reads.position(key, timeline) for key in (BRIDGED, FORGOTTEN))
+    return each([in_set, archived, forgotten, posted, adopted, bridged]).then(_adds_up)
+
+
+def _adds_up(counts: list[int]) -> bool:
+    in_set, archived, forgotten, posted, adopted, bridged = counts
+    # A bridged post counts as both posted and adopted. `bridged` is -1 once others have removed a member.
+    return bridged >= 0 and in_set + archived + forgotten == posted + adopted - bridged
 
 
 def is_all_posted(timeline: str) -> Read[bool]:
