@@ -102,35 +102,42 @@ def _take_tenant_from_git() -> None:
         os.environ["ACMI_TENANT_ID"] = found.tenant
 
 
+def _configure(command: argparse.ArgumentParser, name: str) -> None:
+    with without_collection():
+        module = importlib.import_module(f"acmi_bus.cli.commands.{'import_' if name == 'import' else name}")
+    module.configure(command)
+    if name in ("mcp", "hook"):
+        command.add_argument("--settings", metavar="FILE", help="a JSON file of further settings")
+    command.set_defaults(run=module.run)
+
+
 def dispatch(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="acmi-bus", description="Shared state, messaging and memory for a fleet of AI agents."
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, summary in COMMANDS.items():
+    chosen = words[0] if words and words[0] in COMMANDS else None
+    for name in [chosen] if chosen else COMMANDS:  # only help and a misspelt command need them all
+        summary = COMMANDS[name]
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if words[:1] == [name]:
-            module_name = "import_" if name == "import" else name
-            with without_collection():
-                module = importlib.import_module(f"acmi_bus.cli.commands.{module_name}")
-            module.configure(command)
-            if name in ("mcp", "hook"):
-                command.add_argument("--settings", metavar="FILE", help="a JSON file of further settings")
-            command.set_defaults(run=module.run)
+    if chosen:
+        _configure(command, chosen)
     # To a host, a hook's status 2 means "block this turn"; a mistake of ours must never say that.
-    usage_status = 1 if words[:1] == ["hook"] else 2
+    usage_status = 1 if chosen == "hook" else 2
     try:
         args = parser.parse_args(words or ["--help"])
+        if not chosen:  # as with `acmi-bus -- status`
+            parser.error("the command must come first")
     except SystemExit as stop:
         raise SystemExit(stop.code and usage_status) from None
     try:
         os.environ.update(settings_file.named_by(os.environ, getattr(args, "settings", None)))
     except ValueError as error:  # going on without the file would use another store
         print(f"acmi-bus: {error}", file=sys.stderr)
-        return 0 if words[0] == "hook" else 1
+        return 0 if chosen == "hook" else 1
 
-    if words[0] not in _WITHOUT_REPOSITORY:
+    if chosen not in _WITHOUT_REPOSITORY:
         _take_tenant_from_git()
 
     from acmi_bus.cli.process import run_command
@@ -145,7 +152,7 @@ def dispatch(words: list[str]) -> int:
 
         show_error(
             error,
-            partial(_option_for, commands.choices[words[0]], words),
+            partial(_option_for, command, words),
             as_json=getattr(args, "json", False),
         )
         return usage_status if error.code == "invalid_argument" else 1

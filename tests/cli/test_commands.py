@@ -16,6 +16,13 @@ def test_every_command_has_help(command, capsys):
     assert (stop.value.code, f"usage: acmi-bus {command}" in capsys.readouterr().out) == (0, True)
 
 
+@pytest.mark.parametrize("words", [["--"], ["--", "status"], ["stats"]])
+def test_a_line_that_does_not_start_with_a_command_gets_the_usage(words, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(words)
+    assert (stop.value.code, capsys.readouterr().err.startswith("usage: acmi-bus")) == (2, True)
+
+
 def test_post_get_chain_inbox_and_status_agree(env):
     first = cli_json(
         env,
