@@ -142,6 +142,16 @@ def reads(n: int, made: Any) -> Iterator[Feature]:
         tool("acmi_cat", keys=_THREADS),
         ["tail", *_THREADS, "-n", "50", "--no-follow"],
     )
+    yield Feature(
+        "A thread, in a project that has no post on it",
+        lambda bus: bus.in_project("quiet").timeline.search(["thread:t1"]),
+        tool("acmi_cat", keys=["thread:t1"], project="quiet"),
+    )
+    yield Feature(
+        "Search for a word that only other projects use",
+        lambda bus: bus.in_project("quiet").search("documentation"),
+        tool("acmi_cat", query="documentation", project="quiet"),
+    )
     yield get("Get an entity", "t0")
     yield get("Get an entity of 100 KB events", "large")
     yield Feature(

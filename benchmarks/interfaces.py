@@ -2,6 +2,9 @@
 
 Each row gives p50 in ms through the SDK, the blocking SDK, MCP over stdio, MCP over HTTP and the CLI (a new
 process a call). A dash means that the interface does not offer the feature. Every caller is in a project.
+
+Other benchmarks time the console's pages (`observability`), hooks (`hook`), the search that builds the index
+(`search`), and verify, rebuild, import and purge (`custody`).
 """
 
 import asyncio
@@ -23,7 +26,7 @@ from benchmarks.used_store import AGENT, PERSON, PROJECT, fill
 from tests.support.processes import running
 from tests.support.service import serving
 
-_ENOUGH_S = 0.8  # of samples for one figure, so a slow call is repeated less
+_ENOUGH_S = 1  # of samples for one figure, so a slow call is repeated less
 _REFUSED = 3  # the status of `claim check` for a claimed file
 _NUMBERS = count(1)
 
@@ -115,7 +118,7 @@ def workplace() -> Iterator[dict[str, str]]:
 
 
 async def run(report: Report) -> None:
-    for events in (1_000, report.size(200_000, 5_000)):
+    for events in (1_000,) if report.quick else (1_000, 200_000):
         with workplace() as env:
             await fill(Settings.from_env(env), events)
             await time_store(report, env, f"{events:,} events")
