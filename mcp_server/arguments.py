@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic_core import from_json
 
+from acmi_bus.mcp_server.flat_schema import flat_schema
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument, TooLarge, quoted
 from acmi_bus.schemas.values import TOO_DEEP, check_json
@@ -65,7 +66,6 @@ _UNUSED: dict[str, Any] = {"limit": 0} | dict.fromkeys(
     ),
     "",
 )
-_ADVERTISED = ("type", "description", "enum", "items")
 
 
 def _spelling(name: str) -> str:
@@ -115,15 +115,13 @@ class Arguments:
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        """Hosts reject unions and references, so each property has exactly one type."""
-        generated = self._adapter.json_schema()
-        properties = {name: _flat(schema) for name, schema in generated["properties"].items()}
+        properties = {name: flat_schema(self._types[python]) for name, python in self._python_names.items()}
         for name, schema in properties.items():
             default = self._defaults.get(self._python_names[name])
             if default and name != "max_bytes":
                 schema["default"] = default
-        required = {"required": generated["required"]} if "required" in generated else {}
-        return {"type": "object", "properties": properties, **required}
+        required = [name for name, python in self._python_names.items() if python in self._required]
+        return {"type": "object", "properties": properties} | ({"required": required} if required else {})
 
     @cached_property
     def advertised(self) -> dict[str, Any]:
@@ -180,12 +178,6 @@ def _check_length(items: Sized, field: str) -> None:
     """Before any is looked at: a request has room for millions, and no other call runs meanwhile."""
     if len(items) > limits.ARGUMENT_ITEMS:
         raise TooLarge(f"has {len(items):,} items, over the limit of {limits.ARGUMENT_ITEMS:,}", field=field)
-
-
-def _flat(schema: dict[str, Any]) -> dict[str, Any]:
-    first_choice = schema.get("anyOf", [{}])[0] | schema
-    flat = {name: value for name, value in first_choice.items() if name in _ADVERTISED}
-    return flat | {"items": _flat(flat["items"])} if "items" in flat else flat
 
 
 def _as_type(value: Any, kind: str, name: str) -> Any:

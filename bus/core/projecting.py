@@ -4,6 +4,8 @@ Leases are kept only while many events come. A writer projects a lone event itse
 could, so after a lull the workers only look whether it has.
 """
 
+import time
+
 import anyio
 
 from acmi_bus.bus.core import keys
@@ -17,7 +19,7 @@ WORKER = "worker"  # the name under which one is present
 
 _LEASE_S = 6.0
 _STANDBY_S = 1.0
-_QUIET_S = 0.001
+_QUIET_S = 0.002
 _FLOOD_BATCHES = 8
 _GATHER_S = 0.01
 _TURNS_PER_LEASE = 3
@@ -57,15 +59,16 @@ async def _project_until_busy(engine: Engine, projector: Projector) -> bool:
 
 async def _project_for(engine: Engine, projector: Projector, seconds: float) -> int:
     """Returns how far the log grew meanwhile."""
-    deadline_s, quick_batches = anyio.current_time() + seconds, 0
+    # Not the loop's clock, which in uvloop counts whole milliseconds.
+    deadline_s, quick_batches = time.monotonic() + seconds, 0
     position, at_head = await projector.advance()
     first = position
-    while (now_s := anyio.current_time()) < deadline_s:
+    while (now_s := time.monotonic()) < deadline_s:
         news = None
         if at_head:
             if (news := await engine.log.news(position, deadline_s - now_s)) is None:
                 break
-            quick_batches = quick_batches + 1 if anyio.current_time() - now_s <= _QUIET_S else 0
+            quick_batches = quick_batches + 1 if time.monotonic() - now_s <= _QUIET_S else 0
             if quick_batches > _FLOOD_BATCHES:
                 await anyio.sleep(_GATHER_S)  # under a flood, a commit for each event would only waste Redis
                 news = None
