@@ -82,7 +82,7 @@ class Vault:
                 await asyncio.sleep(1)
             changed()
 
-    async def reserve(self, token_id: str, what: str, name: str, lifetime_s: int, most: int) -> None:
+    async def reserve(self, token_id: str, what: str, name: str, lifetime_s: int, limit: int) -> None:
         """Count something that a token has stored here, so that even a read-only one cannot fill Redis."""
         ledger, now_s = key(f"ledger:{token_id}:{digest(what)[:8]}"), time.time()
         *_, held = await self.store.pipeline(
@@ -94,9 +94,9 @@ class Vault:
                 ("ZCARD", ledger),
             ]
         )
-        if held > most:
+        if held > limit:
             await self.store.call("ZREM", ledger, member)
-            raise TooLarge(f"this token already has {most:,} {what}; ask the operator for another token")
+            raise TooLarge(f"this token already has {limit:,} {what}; ask the operator for another token")
 
     async def require_tokens(self) -> None:
         """From now on, and for good, a server admits nobody without one."""

@@ -166,10 +166,10 @@ class Delivery(Capability):
             return await self._save(state, reached, state.failure_with(str(error), None))
         earlier = state.failure
         attempts = 1 + (earlier.attempts if earlier and earlier.position == entry.position else 0)
-        most, name, reason = self._retries.attempts, self._progress.name, _kind_of(error)
+        limit, name, reason = self._retries.attempts, self._progress.name, _kind_of(error)
         self._count = _FEWEST_READ
         # With no room left the consumer waits at this event: nothing is dropped to make room.
-        if most is not None and attempts >= most and state.parked < MAX_PARKED:
+        if limit is not None and attempts >= limit and state.parked < MAX_PARKED:
             logger.error(
                 "consumer %s parked event %d after %d attempts: %s",
                 *(name, entry.position, attempts, reason),

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.consumers import keys
-from acmi_bus.bus.consumers.progress import WRITE, Progress
+from acmi_bus.bus.consumers.progress import Progress
+from acmi_bus.bus.consumers.upkeep import even_if_full
 from acmi_bus.bus.core import Engine, Entry
 from acmi_bus.bus.redis import Argument, Script, reads, together
 
@@ -69,7 +70,7 @@ class NotionState:
         prefix = self._store.prefix
         if commands:
             await self._store.pipeline(
-                [WRITE([f"{prefix}{key!s}"], [name, *rest]) for name, key, *rest in commands]
+                [even_if_full(name, f"{prefix}{key!s}", *rest) for name, key, *rest in commands]
             )
 
     async def note_changes(self, changes: Sequence[tuple[str, Entry]]) -> None:

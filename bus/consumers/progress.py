@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypedDict
@@ -10,20 +9,19 @@ from typing import Literal, NamedTuple, TypedDict
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.consumers import keys
+from acmi_bus.bus.consumers.upkeep import even_if_full, wake
 from acmi_bus.bus.core import Engine, Mark
 from acmi_bus.bus.core.log import LOG_FUNCTIONS, mark_at
-from acmi_bus.bus.core.projector import wake_channel
 from acmi_bus.bus.redis import Argument, Script, reads
-from acmi_bus.schemas.errors import Conflict, InvalidArgument, TooLarge, Unavailable, quoted
+from acmi_bus.schemas.errors import Conflict, InvalidArgument, TooLarge, quoted
 
 _LOAD = Script(__file__, "load.lua", LOG_FUNCTIONS)
 _SAVE = Script(__file__, "save.lua", LOG_FUNCTIONS)
 _CREATE = Script(__file__, "create.lua")
 REPLACE = Script(__file__, "replace.lua")
-WRITE = Script(__file__, "write.lua")
 
 MAX_CONSUMERS = 1_000
-MAX_WEBHOOKS = 100
+MAX_WEBHOOKS = 100  # and as many notifiers
 
 Start = Literal["beginning", "now"] | int  # a number is the last position to pass over
 
@@ -122,8 +120,8 @@ class Progress:
             raise Conflict(f"{self.name!r} exists; remove it first, or choose another name", field="name")
         if refusal:
             kind = registry.removeprefix("acmi-bus:")
-            most = f"{MAX_WEBHOOKS} {kind}" if refusal == b"webhooks" else f"{MAX_CONSUMERS:,} consumers"
-            raise TooLarge(f"there are {most}, which is the limit; remove one first", field="name")
+            limit = f"{MAX_WEBHOOKS} {kind}" if refusal == b"webhooks" else f"{MAX_CONSUMERS:,} consumers"
+            raise TooLarge(f"there are {limit}, which is the limit; remove one first", field="name")
 
     async def reset(self, trail: list[Mark]) -> None:
         await self._store.call(*REPLACE([self._consumers], [self.name, _encode(trail)]))
@@ -159,7 +157,7 @@ class Progress:
 
     async def park(self, note: Parked) -> None:
         """An event that the checkpoint has passed already."""
-        await self._store.call(*WRITE([self._parked], ["HSET", note["position"], to_json(note)]))
+        await self._store.call(*even_if_full("HSET", self._parked, note["position"], to_json(note)))
 
     async def unpark(self, positions: Sequence[int]) -> None:
         if positions:
@@ -169,7 +167,7 @@ class Progress:
 
     async def ask_retry(self, positions: Sequence[int]) -> None:
         if positions:
-            await self._store.pipeline([WRITE([self._retries], ["ZADD", at, at]) for at in positions])
+            await self._store.pipeline([even_if_full("ZADD", self._retries, at, at) for at in positions])
 
     async def keep_parked(self, note: Parked) -> None:
         at = note["position"]
@@ -183,9 +181,7 @@ class Progress:
         )
 
     async def wake(self, *others: str) -> None:
-        channel = wake_channel(self._store, self._store.prefix)
-        with suppress(Unavailable):  # runners also look by themselves, and an ACL may forbid it
-            await self._store.call("PUBLISH", channel, "\n".join((self.wake_name, *others)))
+        await wake(self._store, self.wake_name, *others)
 
 
 def _encode(trail: list[Mark], failure: Failure | None = None) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pydantic_core import from_json, to_json
 
-from acmi_bus.bus.consumers.progress import WRITE
+from acmi_bus.bus.consumers.upkeep import even_if_full
 from acmi_bus.bus.core import Engine, keys
 from acmi_bus.bus.core.archive import Damaged
 from acmi_bus.bus.core.log import LOG_FUNCTIONS, Log
@@ -14,12 +14,13 @@ from acmi_bus.bus.core.sealing import Sealer
 from acmi_bus.bus.core.segments import LONGEST_HEADING, PAGE_STAMPS, Segment
 from acmi_bus.bus.core.trimmed import IndexDamaged
 from acmi_bus.bus.custody.trimming import trim_timelines
-from acmi_bus.bus.custody.workspace import OnProgress, Workspace, scan
-from acmi_bus.bus.redis import Argument, Script, reads
+from acmi_bus.bus.custody.workspace import OnProgress, Workspace, fenced_script
+from acmi_bus.bus.legacy.key_names import scan
+from acmi_bus.bus.redis import reads
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable, quoted
 from acmi_bus.schemas.times import span_ms
 
-_STRAY = Script(__file__, "stray.lua", LOG_FUNCTIONS)
+_STRAY = fenced_script(__file__, "stray.lua", LOG_FUNCTIONS)
 
 _DAMAGE = "acmi-bus:custody:damage"  # the ranges that the last check found; no export holds it
 
@@ -81,8 +82,9 @@ async def damage(space: Workspace) -> list[Damaged]:
         space.report("checking the archive", part.last, max(sealed, part.last))
     if (ranges := [(one.first, one.last) for one in found]) != await known_damage(space.engine):
         with suppress(Unavailable):  # a full disk must not hide the damage from the caller
-            note: list[Argument] = ["SET", to_json(ranges)] if ranges else ["DEL"]
-            await space.store.call(*WRITE([space.store.prefix + _DAMAGE], note))
+            key = space.store.prefix + _DAMAGE
+            note = ("SET", key, to_json(ranges)) if ranges else ("DEL", key)
+            await space.store.call(*even_if_full(*note))
     return found
 
 

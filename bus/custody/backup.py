@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from redis.exceptions import NoPermissionError
-
 from acmi_bus.bus.access import vault
 from acmi_bus.bus.consumers import keys as consumer_keys
 from acmi_bus.bus.core import Engine, Handle, keys
@@ -21,9 +19,10 @@ from acmi_bus.bus.custody.pieces import KeyReader, Piece
 from acmi_bus.bus.custody.rows import Deletions, read_rows
 from acmi_bus.bus.custody.spool import Spool
 from acmi_bus.bus.custody.unlogged import Unlogged
-from acmi_bus.bus.custody.workspace import OnProgress, key_bytes, scan
+from acmi_bus.bus.custody.workspace import OnProgress
+from acmi_bus.bus.legacy.key_names import printable, scan
+from acmi_bus.bus.legacy.layout import is_forbidden
 from acmi_bus.bus.legacy.sharing import BRIDGE
-from acmi_bus.bus.redis import reads
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, Unavailable
 
 _NAMED = 10
@@ -60,7 +59,7 @@ async def export(engine: Engine, file: File, report: OnProgress, *, overwrite: b
     others = (await Census.of(engine)).tenants - {engine.settings.tenant}
     with writing(file) as stream, Spool.open() as spool:
         job = _Export(stream, report)
-        unlogged = Unlogged(engine, spool, report, job.lacks)
+        unlogged = Unlogged(engine, spool, report, job.leave_out)
         await unlogged.read_ahead(with_state=False)
         deletions = await Deletions.of(engine, report)
         contents, events = Contents(needs_tokens=await _has_had_tokens(engine)), deletions.last.position
@@ -75,7 +74,7 @@ async def export(engine: Engine, file: File, report: OnProgress, *, overwrite: b
     job.exported.left_out[:0] = [
         *([_tenants_in_words(others)] if others else []),
         *(["tokens"] if contents.needs_tokens else []),
-        *sorted(map(_printable, state)),
+        *sorted(map(printable, state)),
     ]
     return job.exported
 
@@ -102,7 +101,7 @@ async def export_all(
                 await job.write_whole_tenant(its_engine, writer, include)
         if contents.needs_tokens:  # last, so that what is revoked meanwhile stays revoked
             stream.write(writer.credentials())
-            reader = KeyReader(credentials.store, "", job.lacks)
+            reader = KeyReader(credentials.store, "", job.leave_out)
             async for names in scan(credentials.store, "", vault.key("*")):
                 wanted = [name for name in names if census.role_of(name) is Role.CREDENTIAL]
                 async for piece in reader.read([name for name in wanted if name != vault.REVISION]):
@@ -124,16 +123,16 @@ class _Export:
         self._stream = stream
         self._report = report
 
-    def lacks(self, what: str) -> None:
+    def leave_out(self, what: str) -> None:
         left_out = self.exported.left_out
         if len(left_out) <= _MAX_PROBLEMS:
-            left_out.append(_printable(what) if len(left_out) < _MAX_PROBLEMS else "more of the like")
+            left_out.append(printable(what) if len(left_out) < _MAX_PROBLEMS else "more of the like")
 
     async def write_whole_tenant(self, engine: Engine, writer: BackupWriter, include: Sequence[str]) -> None:
         tenant = engine.settings.tenant
         await Bridge(Handle(engine, Caller())).try_to_catch_up()
         with Spool.open() as spool:
-            unlogged = Unlogged(engine, spool, self._report, self.lacks)
+            unlogged = Unlogged(engine, spool, self._report, self.leave_out)
             await unlogged.read_ahead(with_state=True, include=() if tenant else include)
             deletions = await Deletions.of(engine, self._report)
             self._stream.write(writer.tenant(Tenant(tenant, deletions.last.position)))
@@ -163,11 +162,6 @@ class _Export:
             self._stream.write(writer.piece(piece))
             self.exported.keys += piece.is_first
             self._report("exporting other keys", self.exported.keys, 0)
-
-
-def is_forbidden(error: Unavailable) -> bool:
-    """An ACL may keep this Redis user to its own tenant's keys."""
-    return isinstance(error.__cause__, NoPermissionError)
 
 
 async def _has_had_tokens(engine: Engine) -> bool:
@@ -216,8 +210,4 @@ def _tenants_in_words(tenants: set[str | None]) -> str:
 
 def _some(names: Sequence[str]) -> str:
     more = ", and more" * (len(names) > _NAMED)
-    return _printable(", ".join(name[:80] for name in names[:_NAMED])) + more
-
-
-def _printable(text: str) -> str:
-    return reads.text(key_bytes(text))
+    return printable(", ".join(name[:80] for name in names[:_NAMED])) + more

@@ -11,22 +11,18 @@ from pathlib import Path
 from typing import IO, Any
 
 from acmi_bus.bus.core import Mark, keys
-from acmi_bus.bus.core.chunks import chunks
 from acmi_bus.bus.core.log import BATCH_ENTRIES
 from acmi_bus.bus.custody import census
 from acmi_bus.bus.custody.backup_format import BackupReader, Contents, Credentials, Tenant
 from acmi_bus.bus.custody.census import Role
 from acmi_bus.bus.custody.pieces import Piece
-from acmi_bus.bus.custody.rows import Row, fields_of
+from acmi_bus.bus.custody.rows import Row, copy_chunks, fields_of
 from acmi_bus.bus.custody.spool import Spool
 from acmi_bus.bus.custody.workspace import OnProgress
-from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument, quoted
 
 File = str | os.PathLike[str] | IO[bytes]
 
-_BATCH_BYTES = 2 * limits.MIB
-_BATCH_ROWS = 900  # each is three arguments of a request
 _PIECES_PER_REPORT = BATCH_ENTRIES
 
 
@@ -130,7 +126,7 @@ class _Checker:
 
     async def _take_rows(self, found: Iterator[Row]) -> None:
         section, events = self._section, self._reader.events
-        for rows in chunks(found, lambda row: len(row.stored), _BATCH_ROWS, _BATCH_BYTES):
+        for rows in copy_chunks(found):
             section.last = rows[-1].mark
             section.keys_start = section.end = self._keep(fields_of(rows))
             self._report("checking the file", section.last.position, events)

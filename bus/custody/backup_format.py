@@ -20,7 +20,7 @@ from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.custody.pieces import MAX_ROW_PARTS, WRITES, Piece
 from acmi_bus.bus.custody.rows import Row
-from acmi_bus.bus.custody.workspace import key_bytes, key_name
+from acmi_bus.bus.legacy.key_names import key_bytes, key_name
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.catalog import EVENT_TYPES
 from acmi_bus.schemas.errors import InvalidArgument, quoted

@@ -20,8 +20,7 @@ from redis.crc import key_slot
 from acmi_bus.bus.access import vault
 from acmi_bus.bus.consumers import keys as consumer_keys
 from acmi_bus.bus.core import Engine, keys, trimmed
-from acmi_bus.bus.custody.workspace import key_name, scan
-from acmi_bus.bus.legacy.sharing import TIMELINE_SLOTS
+from acmi_bus.bus.legacy.key_names import key_name, scan
 from acmi_bus.bus.redis import Store
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import Unavailable
@@ -78,12 +77,8 @@ def role_of(name: str, views: Collection[str] = ()) -> Role:
     return Role.SHORT_LIVED if family in _SHORT_LIVED else Role.STATE
 
 
-def is_timeline(name: str) -> bool:
-    return ids.split_key(name)[1] in TIMELINE_SLOTS
-
-
 def is_list(name: str) -> bool:
-    return name.startswith("acmi:") and name.endswith(":list") and name.count(":") == 2
+    return name.startswith("acmi:") and ids.is_list_key(name)
 
 
 def is_shared(name: str) -> bool:

@@ -3,7 +3,6 @@
 -- KEYS: lock, the copy.
 -- ARGV: holder, the copy's length so far, the next position, then at, stamp and event of each entry.
 -- Reply: 0 if earlier entries are missing from the copy.
-if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return redis.error_reply('ERR custody lock lost') end
 local surplus, position = redis.call('XLEN', KEYS[2]) - ARGV[2], tonumber(ARGV[3])
 if surplus < 0 then return 0 end
 if surplus > 0 then return 1 end -- a resend

@@ -2,7 +2,6 @@
 -- KEYS: lock, the copy's catalog, the log's (3), the segment, then its pages of stamps.
 -- ARGV: holder, then what `store_segment` takes.
 -- Reply: 0 if the tenant has a log of its own by now.
-if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return redis.error_reply('ERR custody lock lost') end
 local _, head = find_log(KEYS[3])
 if head > 0 then return 0 end
 store_segment(KEYS[2], 6, 2)

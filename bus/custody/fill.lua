@@ -6,7 +6,6 @@
 -- Reply: 0 if an earlier step is missing.
 local lock, key, copy, staged = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local number, action, kind, expires_at, name = tonumber(ARGV[2]), ARGV[3], ARGV[4], ARGV[5], ARGV[6]
-if redis.call('HGET', lock, 'holder') ~= ARGV[1] then return redis.error_reply('ERR custody lock lost') end
 local done = tonumber(redis.call('HGET', lock, staged) or 0)
 if number ~= done + 1 then return number <= done and 1 or 0 end
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from acmi_bus.bus.coordination.work.items import KEY_PREFIX as WORK_KEYS
 from acmi_bus.bus.coordination.work.items import document_keys
 from acmi_bus.bus.core import Engine
-from acmi_bus.bus.custody.workspace import scan
+from acmi_bus.bus.legacy.key_names import scan
 from acmi_bus.bus.legacy.layout import LayoutCheck, has_keys
 from acmi_bus.bus.redis import Store
 from acmi_bus.schemas import ids, limits

@@ -15,13 +15,12 @@ from acmi_bus.bus.custody import archiving, snapshots
 from acmi_bus.bus.custody.backup_file import File, Section, check
 from acmi_bus.bus.custody.rows import LOST, read_rows
 from acmi_bus.bus.custody.spool import Spool
-from acmi_bus.bus.custody.workspace import Workspace
-from acmi_bus.bus.redis import Script
+from acmi_bus.bus.custody.workspace import Workspace, fenced_script
 from acmi_bus.bus.redis.backups import BackupFolder
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import InvalidArgument, Unavailable
 
-_MEND_SEGMENT = Script(__file__, "mend_segment.lua", SEGMENT_FUNCTIONS)
+_MEND_SEGMENT = fenced_script(__file__, "mend_segment.lua", SEGMENT_FUNCTIONS)
 
 
 async def mend(space: Workspace, file: File) -> list[tuple[int, int]]:

@@ -10,19 +10,21 @@ from pydantic_core import to_json
 
 from acmi_bus.bus.core import Change, Handle, keys
 from acmi_bus.bus.core.chunks import slices
-from acmi_bus.bus.custody import layouts, opaque
+from acmi_bus.bus.custody import layouts, opaque, pieces
 from acmi_bus.bus.custody.bridge.bridge import Bridge
 from acmi_bus.bus.custody.bridge.ledger import role_in
+from acmi_bus.bus.custody.census import MIRROR_STATE
 from acmi_bus.bus.custody.layouts import slot_of
-from acmi_bus.bus.custody.provenance import Provenance, digest
+from acmi_bus.bus.custody.provenance import Provenance
 from acmi_bus.bus.custody.replay import catch_up
-from acmi_bus.bus.custody.workspace import OnProgress, Workspace, key_bytes, scan
+from acmi_bus.bus.custody.workspace import OnProgress, Workspace
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import Adoption, document_state, value_adopted
-from acmi_bus.bus.legacy.foreign import Member
+from acmi_bus.bus.legacy.foreign import Member, digest
+from acmi_bus.bus.legacy.key_names import TIMELINE_SLOTS, key_bytes, printable, scan
 from acmi_bus.bus.legacy.layout import LayoutCheck, has_keys
 from acmi_bus.bus.legacy.members import is_ours
-from acmi_bus.bus.legacy.sharing import DUE, TIMELINE_SLOTS, Sharing
+from acmi_bus.bus.legacy.sharing import DUE, Sharing
 from acmi_bus.bus.redis import Store, reads, together
 from acmi_bus.bus.redis.settings import Settings
 from acmi_bus.bus.state.entities import sorted_key
@@ -88,7 +90,9 @@ async def adopt(handle: Handle, options: AdoptOptions, report: OnProgress) -> Mi
         if not options.dry_run:
             space = await stack.enter_async_context(Workspace.open(engine, report))
         migration = Migration(prefix, options.dry_run)
-        await _Mover(handle, space, source, migration, await Provenance.of(engine.log, report), options).run()
+        await _Migrator(
+            handle, space, source, migration, await Provenance.of(engine.log, report), options
+        ).run()
         if not migration.keys and prefix != "acmi:" and await has_keys(source, "acmi:"):
             nested = await layouts.nested_tenants(source, "acmi:")
             migration.other_prefixes += [f"acmi:{tenant}" for tenant in nested] or ["acmi:"]
@@ -115,7 +119,7 @@ async def _are_same(one: Store, other: Store) -> bool:
 
 
 @dataclass
-class _Mover:
+class _Migrator:
     _handle: Handle
     _space: Workspace
     _source: Store
@@ -148,8 +152,8 @@ class _Mover:
         migration.other_prefixes = sorted(migration.prefix + tenant for tenant in nested)
         lists = set()
         async for names in scan(self._source, migration.prefix):
-            own = [name for name in names if not layouts.is_nested(name, nested)]
-            found = [f"acmi:{name}" for name in own if not name.startswith("notion-sync:")]
+            own = [f"acmi:{name}" for name in names if not layouts.is_nested(name, nested)]
+            found = [key for key in own if not key.startswith(MIRROR_STATE)]
             lists |= {key for key in found if slot_of(key) == "list"}
             await self._move_all([key for key in found if key not in lists])
         await self._move_all(sorted(lists))  # last, when only the ids that have no keys are left to adopt
@@ -185,18 +189,18 @@ class _Mover:
         if slot is None:
             if kind == "set" and slot_of(context := key.removesuffix(":active_threads") + ":active_context"):
                 await self._active_threads(key, context)
-            return await self._keep(key, kind, f"a {kind} that is none of ACMI's keys")
+            return await self._keep_outside_log(key, kind, f"a {kind} that is none of ACMI's keys")
         if kind not in _TYPES[slot]:
-            return await self._keep(key, kind, f"a {kind}, where ACMI has a {_TYPES[slot][0]}")
+            return await self._keep_outside_log(key, kind, f"a {kind}, where ACMI has a {_TYPES[slot][0]}")
         if expires:
-            return await self._keep(key, kind, "it expires, and what is in the log does not")
+            return await self._keep_outside_log(key, kind, "it expires, and what is in the log does not")
         if not self._may_convert and (reason := await self._needs_converting(key, kind, slot)):
             return self._note(key, "waiting", reason)
         try:
             is_document = slot in ids.DOCUMENT_SLOTS
             events = await (self._document(key, kind) if is_document else self._members(key, slot))
         except TooLarge:
-            return await self._keep(
+            return await self._keep_outside_log(
                 key, kind, f"it holds a value too large for the log, which takes {_LARGEST_MB} MB"
             )
         self._migration.events += events
@@ -247,12 +251,12 @@ class _Mover:
     async def _members(self, key: str, slot: str) -> int:
         dry_run = self._migration.dry_run
         if slot in TIMELINE_SLOTS and self._in_place and not dry_run:
-            return await self._adoption.collection(key, leaving=self._news_ms)
+            return await self._adoption.collection(key, except_scores=self._news_ms)
         if slot in TIMELINE_SLOTS and not dry_run and await self._holds_only_foreign(key):
             events = await self._adoption.collection(key)  # first, as before any append
             self._migration.events += events
         read = foreign.timeline if slot in TIMELINE_SLOTS else foreign.members
-        found = self._wanted(key, slot, read(self._source, self._origin(key)))
+        found = self._new_members(key, slot, read(self._source, self._origin(key)))
         found = self._unlisted(key, found) if slot == "list" else found
         return await self._adoption.members(key, found, dry_run=dry_run)
 
@@ -261,7 +265,9 @@ class _Mover:
         exists, owned = await self._views.get(together(reads.test("EXISTS", key), is_owned))
         return exists and not owned
 
-    async def _wanted(self, key: str, slot: str, members: AsyncIterator[Member]) -> AsyncIterator[Member]:
+    async def _new_members(
+        self, key: str, slot: str, members: AsyncIterator[Member]
+    ) -> AsyncIterator[Member]:
         """Without what the bus wrote itself, and without what it has deleted."""
         deleted_at = None if self._in_place else self._provenance.deleted_at.get(key)
         own, skipped = self._provenance.own.get(key, {}), 0
@@ -303,14 +309,14 @@ class _Mover:
                 name = thread if ":" in thread else f"thread:{thread}"
                 yield Member(to_json({"role": role, "joined_at": joined_at}), field=name.encode())
 
-        wanted = self._wanted(context, "active_context", subscriptions())
+        wanted = self._new_members(context, "active_context", subscriptions())
         events = await self._adoption.members(context, wanted, dry_run=self._migration.dry_run)
         self._migration.events += events
 
-    async def _keep(self, key: str, kind: str, reason: str) -> None:
+    async def _keep_outside_log(self, key: str, kind: str, reason: str) -> None:
         if self._in_place:
             return self._note(key, "kept", reason)
-        if kind not in opaque.TYPES:
+        if kind not in pieces.WRITES:
             return self._note(key, "skipped", f"a {kind}, which only its Redis module can copy")
         if key in self._provenance.deleted_at:
             return self._note(key, "skipped", "it was deleted here")
@@ -321,9 +327,8 @@ class _Mover:
             == await opaque.fingerprint(self._source, origin, kind)
         ):
             return self._note(key, "kept", reason)
-        if kind_here != "none" and (
-            slot_of(key) or not self._options.prefer_source
-        ):  # a view is never replaced
+        may_replace = self._options.prefer_source and not slot_of(key)  # a view is never replaced
+        if kind_here != "none" and not may_replace:
             return self._note(key, "conflict", "the key here holds something else")
         if not self._migration.dry_run:
             await opaque.copy(self._space, self._source, origin, kind, place)
@@ -336,4 +341,4 @@ class _Mover:
         return key_bytes(self._space.store.prefix + key)
 
     def _note(self, key: str, outcome: str, reason: str) -> None:
-        self._migration.notes.append(Note(reads.text(key_bytes(key)), outcome, reason))
+        self._migration.notes.append(Note(printable(key), outcome, reason))

@@ -12,14 +12,15 @@ from acmi_bus.bus.core import keys
 from acmi_bus.bus.core.chunks import chunks, slices
 from acmi_bus.bus.core.log import LOG_FUNCTIONS
 from acmi_bus.bus.custody import census
-from acmi_bus.bus.custody.workspace import Workspace, key_bytes
+from acmi_bus.bus.custody.workspace import Workspace, fenced_script
 from acmi_bus.bus.legacy.foreign import Row
+from acmi_bus.bus.legacy.key_names import is_timeline, key_bytes
 from acmi_bus.bus.redis import Argument, Command, Script, Store
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Unavailable, quoted
 
 _PAGE = Script(__file__, "page.lua", LOG_FUNCTIONS)
-_FILL = Script(__file__, "fill.lua")
+_FILL = fenced_script(__file__, "fill.lua")
 
 WRITES = {
     "string": "APPEND",
@@ -51,7 +52,7 @@ class Piece(NamedTuple):
     is_first: bool = True
 
 
-def _size(parts: Iterable[Argument]) -> int:
+def size_of(parts: Iterable[Argument]) -> int:
     return sum(len(part) for part in parts if isinstance(part, bytes | str))
 
 
@@ -60,11 +61,11 @@ async def _all_rows(name: str, kind: str, rows: list[Row]) -> list[Row]:
 
 
 class KeyReader:
-    def __init__(self, store: Store, prefix: str, lacks: Callable[[str], None]) -> None:
-        """`lacks` is told, in words, of anything that cannot be copied."""
+    def __init__(self, store: Store, prefix: str, left_out: Callable[[str], None]) -> None:
+        """`left_out` is told, in words, of anything that cannot be copied."""
         self._store = store
         self._prefix = prefix
-        self._lacks = lacks
+        self._left_out = left_out
 
     async def read(self, names: Sequence[str], keep: Keep = _all_rows) -> AsyncIterator[Piece]:
         """In the order given. Small keys share a round trip, and each is read at one instant."""
@@ -74,7 +75,7 @@ class KeyReader:
                 is_first = True
                 async for kind, expires_at, found in self._pages(name, page):
                     kept = await keep(name, kind, found) if found else []
-                    for rows in chunks(kept, _size, _ROWS_PER_PIECE, limits.MIB):
+                    for rows in chunks(kept, size_of, _ROWS_PER_PIECE, limits.MIB):
                         yield Piece(name, kind, rows, expires_at, is_first)
                         is_first = False
 
@@ -84,19 +85,21 @@ class KeyReader:
         first_kind, _, _, first_rows, first_size, groups = page
         kind = first_kind.decode()
         if kind not in (*WRITES, "none"):
-            self._lacks(f"{quoted(name)}, a {kind}, which only its Redis module can copy")
+            self._left_out(f"{quoted(name)}, a {kind}, which only its Redis module can copy")
         elif kind == "stream" and not first_rows:
-            self._lacks(f"the empty stream {quoted(name)}")
+            self._left_out(f"the empty stream {quoted(name)}")
         elif groups:
-            self._lacks(f"the consumer groups of the stream {quoted(name)}")
+            self._left_out(f"the consumer groups of the stream {quoted(name)}")
         while True:
             its_kind, expires_at, cursor, found, size, _ = page
             if (its_kind, size) != (first_kind, first_size):
-                self._lacks(f"the end of {quoted(name)}, which was replaced while it was read")
+                self._left_out(f"the end of {quoted(name)}, which was replaced while it was read")
                 return
-            rows = [tuple(row) for row in found if len(row) <= MAX_ROW_PARTS and _size(row) <= _MAX_ROW_BYTES]
+            rows = [
+                tuple(row) for row in found if len(row) <= MAX_ROW_PARTS and size_of(row) <= _MAX_ROW_BYTES
+            ]
             if len(rows) < len(found):
-                self._lacks(f"a member of {quoted(name)} that is too large to restore")
+                self._left_out(f"a member of {quoted(name)} that is too large to restore")
             yield kind, expires_at, rows
             if not cursor:
                 return
@@ -104,23 +107,23 @@ class KeyReader:
 
     def _page(self, name: str, cursor: bytes, *, whole: bool = False) -> Command:
         bounds = (1, _SMALL_KEY_BYTES) if whole else (_STEPS_PER_PAGE, limits.MIB)
-        flags = (int(census.is_timeline(name)), int(whole))
+        flags = (int(is_timeline(name)), int(whole))
         read_keys: list[Argument] = [key_bytes(self._prefix + name), self._store.prefix + keys.DOCUMENTS]
         return _PAGE(read_keys, [key_bytes(name), cursor, *bounds, *flags])
 
 
-def arguments_of(piece: Piece) -> Iterator[Row]:
-    """For the command that writes its type, once each."""
-    if piece.kind in ("string", "stream"):
-        yield from piece.rows
+def arguments_of(kind: str, rows: list[Row]) -> Iterator[Row]:
+    """Of each call of the command that writes this type."""
+    if kind in ("string", "stream"):
+        yield from rows
         return
-    rows = [row[::-1] for row in piece.rows] if piece.kind == "zset" else piece.rows
-    for some in chunks(rows, _size, _REQUEST_ARGUMENTS // 2, _REQUEST_BYTES):
+    in_order = [row[::-1] for row in rows] if kind == "zset" else rows
+    for some in chunks(in_order, size_of, _REQUEST_ARGUMENTS // 2, _REQUEST_BYTES):
         yield tuple(part for row in some for part in row)
 
 
 class KeyWriter:
-    """A key appears whole, and never in the place of one that exists. So all of it can be done again.
+    """A key appears whole, and never in the place of one that exists. So an import can be repeated.
 
     In a key that the log shares, members join ours, and any other value replaces the view.
     """
@@ -137,7 +140,7 @@ class KeyWriter:
         size_bytes = arguments = 0
         for step in self._all_steps(pieces):
             batch.append(step)
-            size_bytes, arguments = size_bytes + _size(step), arguments + len(step)
+            size_bytes, arguments = size_bytes + size_of(step), arguments + len(step)
             if size_bytes >= _REQUEST_BYTES or arguments >= _REQUEST_ARGUMENTS:
                 await self._send(batch)
                 batch, size_bytes, arguments = [], 0, 0
@@ -153,8 +156,8 @@ class KeyWriter:
             if unplaced and piece.is_first:
                 yield self._step(unplaced, "place")
             unplaced = None if _is_merged(piece) else piece
-            for parts in arguments_of(piece):
-                if _size(parts) <= _REQUEST_BYTES and len(parts) <= _REQUEST_ARGUMENTS:
+            for parts in arguments_of(piece.kind, piece.rows):
+                if size_of(parts) <= _REQUEST_BYTES and len(parts) <= _REQUEST_ARGUMENTS:
                     yield self._step(piece, "write", WRITES[piece.kind], *parts)
                     continue
                 joined = b"".join(parts)

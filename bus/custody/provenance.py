@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from acmi_bus.bus.core.log import Log
 from acmi_bus.bus.custody.rows import heading, read_rows
 from acmi_bus.bus.custody.workspace import OnProgress
 from acmi_bus.bus.legacy.adoption import adopted_bytes
+from acmi_bus.bus.legacy.foreign import digest
 from acmi_bus.schemas.events import (
     Forgotten,
     KeyDeleted,
@@ -25,10 +25,6 @@ from acmi_bus.schemas.events import (
 
 _NOTED = (ValueAdopted, WorkSessionAdded, Subscribed, Unsubscribed, MemberRemoved, KeyDeleted, Forgotten)
 _HEADINGS = tuple(heading(event) for event in _NOTED)
-
-
-def digest(value: bytes) -> bytes:
-    return hashlib.blake2b(value, digest_size=12).digest()
 
 
 class AdoptedValue(NamedTuple):

@@ -9,8 +9,9 @@ from acmi_bus.bus.core import Engine, keys
 from acmi_bus.bus.custody import reconciliation, snapshots
 from acmi_bus.bus.custody.rewriting import rewrite_log
 from acmi_bus.bus.custody.rows import Deletions, read_rows
-from acmi_bus.bus.custody.workspace import OnProgress, Workspace, key_name
+from acmi_bus.bus.custody.workspace import OnProgress, Workspace
 from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.key_names import key_name
 from acmi_bus.bus.redis import Store
 from acmi_bus.bus.redis.safety import idle_info
 from acmi_bus.bus.redis.topology import Embedded
@@ -76,11 +77,11 @@ async def _survey(engine: Engine, deletions: Deletions, report: OnProgress) -> P
 async def deleted_aside(store: Store, deletions: Deletions) -> set[bytes]:
     """What was set aside from a key before that key was deleted."""
     names = set()
-    async for member in foreign.members(store, store.prefix + keys.ASIDE):
-        if member.field and (parts := _ASIDE_FIELD.fullmatch(key_name(member.field))):
+    async for name, _ in foreign.fields(store, store.prefix + keys.ASIDE):
+        if parts := _ASIDE_FIELD.fullmatch(key_name(name)):
             floor = deletions.floors.get(parts["key"].removeprefix(store.prefix), 0)
             if int(parts["position"]) < floor:
-                names.add(member.field)
+                names.add(name)
     return names
 
 

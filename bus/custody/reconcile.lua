@@ -19,7 +19,6 @@ local function position(checkpoints, group)
   return string.match(redis.call('HGET', checkpoints, group) or '0', '^%d+')
 end
 
-if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return redis.error_reply('ERR custody lock lost') end
 if mending then
   if redis.call('SISMEMBER', pending, name) == 0 then return {'', 0, '', '0'} end -- a resend
 elseif position(KEYS[2], ARGV[7]) ~= position(KEYS[3], ARGV[7])

@@ -19,25 +19,28 @@ from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.log import HEAD, LOG_FUNCTIONS
 from acmi_bus.bus.core.progress import logged_progress
 from acmi_bus.bus.core.projector import REBUILDING, UPGRADING
+from acmi_bus.bus.custody.census import MIRROR_STATE
 from acmi_bus.bus.custody.replay import Replay, catch_up, live_checkpoints
-from acmi_bus.bus.custody.workspace import Workspace, key_bytes, key_name, scan
+from acmi_bus.bus.custody.workspace import Workspace, fenced_script
+from acmi_bus.bus.legacy.key_names import key_bytes, key_name, printable, scan
 from acmi_bus.bus.legacy.sharing import Sharing
 from acmi_bus.bus.overview.measures import COUNTS
-from acmi_bus.bus.redis import Argument, Command, Script, reads, together
+from acmi_bus.bus.redis import Argument, Command, reads, together
 from acmi_bus.schemas.errors import Conflict, Unavailable
 from acmi_bus.schemas.events import MemberAdopted, ValueAdopted
 
 logger = logging.getLogger(__name__)
 
-_RECONCILE = Script(__file__, "reconcile.lua", LOG_FUNCTIONS)
-_FREEZE = Script(__file__, "freeze.lua")
-_THAW = Script(__file__, "thaw.lua", LOG_FUNCTIONS)
+_RECONCILE = fenced_script(__file__, "reconcile.lua", LOG_FUNCTIONS)
+_FREEZE = fenced_script(__file__, "freeze.lua")
+_THAW = fenced_script(__file__, "thaw.lua", LOG_FUNCTIONS)
 
 _PENDING = "pending"  # in the scratch prefix: the keys to mend
 _BOOKKEEPING = (keys.CHECKPOINTS, keys.FAMILIES, keys.ASIDE)
 _FIRST_PAGE, _LATER_PAGE, _MEMBERS_PER_ROUND_TRIP = 32, 250, 4_000
 _ROUND_TRIP_S = 0.025
-_LISTED = 1_000
+_KEYS_AT_ONCE = 1_000
+_MAX_DIFFERENCES = 1_000
 _ROUNDS = 3
 VIEWS_LOST = "the views are missing"
 _LOG_LOST = "the log has lost events that the views still hold"
@@ -59,12 +62,12 @@ class Comparison:
 
     def note(self, name: str, problem: str) -> None:
         self.difference_count += 1
-        if len(self.differences) < _LISTED:
-            self.differences.append(Difference(reads.text(key_bytes(name)), problem))
+        if len(self.differences) < _MAX_DIFFERENCES:
+            self.differences.append(Difference(printable(name), problem))
 
 
 @dataclass(slots=True)
-class _Walk:
+class _KeyScan:
     name: str
     side: bytes = b"replayed"
     cursor: bytes = b"0"
@@ -78,7 +81,7 @@ async def verify(space: Workspace, *, spare_shared: bool = False) -> Comparison:
     if problem := await _checkpoint_problem(space):
         comparison.note(keys.CHECKPOINTS, problem)
     else:
-        await _Round(space, comparison, spare_shared).compare()
+        await _Reconciler(space, comparison, spare_shared).compare()
     comparison.differences.sort()
     return comparison
 
@@ -94,15 +97,15 @@ async def rebuild(space: Workspace, *, force: bool = False, spare_shared: bool =
     comparison = Comparison()
     if problem := await _checkpoint_problem(space):
         comparison.note(keys.CHECKPOINTS, problem)
-        await _Round(space, comparison, spare_shared).replace_all()
+        await _Reconciler(space, comparison, spare_shared).replace_all()
     else:
         for _ in range(_ROUNDS):
             # Events applied to a damaged view can spread the damage, so look again if any came.
-            if await _Round(space, comparison, spare_shared).repair():
+            if await _Reconciler(space, comparison, spare_shared).repair():
                 break
             await space.sweep()
         else:
-            await _Round(space, Comparison(), spare_shared).replace_all()
+            await _Reconciler(space, Comparison(), spare_shared).replace_all()
     comparison.position = await catch_up(space)
     comparison.differences.sort()
     return comparison
@@ -119,7 +122,7 @@ async def upgrade(engine: Engine) -> None:
                     await notice_earlier_adoption(engine)
                     logger.warning("upgrading the views from the log; this happens once")
                     with logged_progress("upgrading the views") as space.report:
-                        await _Round(space, Comparison(), spare_shared=True).replace_all(upgrading=True)
+                        await _Reconciler(space, Comparison(), spare_shared=True).replace_all(upgrading=True)
 
 
 async def _is_outdated(space: Workspace) -> bool:
@@ -157,15 +160,17 @@ async def _checkpoint_problem(space: Workspace) -> str | None:
     return VIEWS_LOST if head and not kept and not engine.views.owes_writes else None
 
 
-class _Round:
+class _Reconciler:
+    """One replay of the log, which is compared with the live views or takes their place."""
+
     def __init__(self, space: Workspace, comparison: Comparison, spare_shared: bool = False) -> None:
         self._space = space
         self._spare_shared = spare_shared
         self._store = space.store
         self._comparison = comparison
         self._replay = Replay(space, sparing=spare_shared)
-        self._right: set[str] = set()  # views that need no comparing by their bytes
-        self._room = _LATER_PAGE  # members a round trip
+        self._known_equal: set[str] = set()  # views that need no comparing by their bytes
+        self._members_per_trip = _LATER_PAGE
         self._groups = [group.name for group in space.engine.groups]
         live, scratch = space.store.prefix, self._replay.prefix
         self._pending = scratch + _PENDING
@@ -175,12 +180,12 @@ class _Round:
         space, comparison = self._space, self._comparison
         comparison.position = await catch_up(space)
         comparison.keys = comparison.foreign_keys = 0
-        self._right = await self._replay.begin()
+        self._known_equal = await self._replay.begin()
         async for names in self._view_names():
             for walk in await self._walk(names, "compare"):
                 comparison.foreign_keys += walk.foreign
                 spared = self._spare_shared and walk.name.startswith("acmi:") and walk.problem != "stale"
-                if walk.problem and not spared and await self._mark([walk.name]):
+                if walk.problem and not spared and await self._mark_for_mending([walk.name]):
                     comparison.note(walk.name, walk.problem)
             comparison.keys += len(names)
             space.report("comparing", comparison.keys, 0)
@@ -198,12 +203,12 @@ class _Round:
         head = await self._space.engine.log.head()
         # Stop where the views stood, so that deletions past there still reach what others wrote.
         stood = [checkpoint.position or head for checkpoint in await live_checkpoints(self._space)]
-        self._right = await self._replay.begin(stood, keeps_sets=not upgrading)
+        self._known_equal = await self._replay.begin(stood, keeps_sets=not upgrading)
         await self._freeze(UPGRADING if upgrading else REBUILDING)
         async for names in self._view_names():
             spares = upgrading or self._spare_shared
             if names := [name for name in names if not (spares and name.startswith("acmi:"))]:
-                self._comparison.keys += await self._mark(names)
+                self._comparison.keys += await self._mark_for_mending(names)
         await self._mend()
 
     async def _freeze(self, version: int = REBUILDING) -> None:
@@ -218,7 +223,7 @@ class _Round:
         last = await store.call("SISMEMBER", self._pending, keys.DOCUMENTS)
         while names := [
             name
-            for name in map(key_name, await store.call("SRANDMEMBER", self._pending, _LISTED))
+            for name in map(key_name, await store.call("SRANDMEMBER", self._pending, _KEYS_AT_ONCE))
             if name != keys.DOCUMENTS
         ]:
             done += len(await self._walk(names, "mend"))
@@ -231,8 +236,8 @@ class _Round:
         if not await store.call(*space.script(_THAW, thaw_keys, [secrets.token_hex(4), *versions])):
             raise Unavailable("Redis lost part of the rebuild, as in a failover; rebuild again")
 
-    async def _mark(self, names: Sequence[str]) -> int:
-        parts = slices(list(map(key_bytes, names)), _LISTED)
+    async def _mark_for_mending(self, names: Sequence[str]) -> int:
+        parts = slices(list(map(key_bytes, names)), _KEYS_AT_ONCE)
         return sum(
             await self._store.pipeline([self._space.fenced("SADD", self._pending, *some) for some in parts])
         )
@@ -240,8 +245,10 @@ class _Round:
     async def _view_names(self) -> AsyncIterator[list[str]]:
         store, scratch = self._store, self._replay.prefix
         async for names in scan(store, scratch, "acmi*"):
-            for some in slices(names, _LISTED):
-                if views := [name for name in some if name not in _BOOKKEEPING and name not in self._right]:
+            for some in slices(names, _KEYS_AT_ONCE):
+                if views := [
+                    name for name in some if name not in _BOOKKEEPING and name not in self._known_equal
+                ]:
                     yield views
         listed = await store.call("SUNION", store.prefix + keys.FAMILIES, scratch + keys.FAMILIES)
         families = {*map(key_name, listed), trimmed.FAMILY}
@@ -251,11 +258,11 @@ class _Round:
             if extra := [name for name, seen in zip(names, replayed, strict=True) if not seen]:
                 yield extra
 
-    async def _walk(self, names: Sequence[str], mode: str) -> list[_Walk]:
-        walks = list(map(_Walk, names))
+    async def _walk(self, names: Sequence[str], mode: str) -> list[_KeyScan]:
+        walks = list(map(_KeyScan, names))
         waiting = deque(walks)
         while waiting:
-            batch, room = [], self._room
+            batch, room = [], self._members_per_trip
             while waiting and room > 0:
                 batch.append(waiting.popleft())
                 room -= batch[-1].page
@@ -268,15 +275,15 @@ class _Round:
                     waiting.append(walk)
         return walks
 
-    async def _pages(self, walks: Sequence[_Walk], mode: str) -> list[Any]:
+    async def _pages(self, walks: Sequence[_KeyScan], mode: str) -> list[Any]:
         commands = [self._page(walk, mode) for walk in walks]
         started_s = time.monotonic()
         replies = await self._store.pipeline(commands)
         # Other clients wait behind a round trip, and its values may be of any size.
         if time.monotonic() - started_s > _ROUND_TRIP_S:
-            self._room = max(self._room // 2, _FIRST_PAGE)
+            self._members_per_trip = max(self._members_per_trip // 2, _FIRST_PAGE)
         else:
-            self._room = min(self._room + _LATER_PAGE, _MEMBERS_PER_ROUND_TRIP)
+            self._members_per_trip = min(self._members_per_trip + _LATER_PAGE, _MEMBERS_PER_ROUND_TRIP)
         if moved := [index for index, reply in enumerate(replies) if reply[0] == b"moved"]:
             async with self._replay.level_with_live():
                 again = await self._store.pipeline([commands[index] for index in moved])
@@ -291,7 +298,7 @@ class _Round:
         if await _checkpoint_problem(self._space) or any(map(int.__lt__, live, self._replay.positions)):
             raise Unavailable("the views went back while they were compared, as in a failover; run it again")
 
-    def _page(self, walk: _Walk, mode: str) -> Command:
+    def _page(self, walk: _KeyScan, mode: str) -> Command:
         live, scratch, name = self._store.prefix, self._replay.prefix, key_bytes(walk.name)
         compared = [live.encode() + name, scratch.encode() + name]
         script_keys: list[Argument] = [*self._places, live + keys.ASIDE, live + keys.DOCUMENTS, *compared]
@@ -301,5 +308,5 @@ class _Round:
 
 def _may_be_view(name: str, families: set[str]) -> bool:
     if name.startswith("acmi:"):
-        return not name.startswith("acmi:notion-sync:")
+        return not name.startswith(MIRROR_STATE)
     return keys.family(name) in families or name in (keys.DOCUMENTS, keys.PARKED, keys.OVERFLOW)

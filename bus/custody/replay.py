@@ -84,7 +84,7 @@ class Replay:
 
     @asynccontextmanager
     async def level_with_live(self) -> AsyncIterator[None]:
-        """Stop the live views, with the replay at the same positions. Then let them run for as long."""
+        """Stop the live views, with the replay at the same positions. Afterwards, pause for as long."""
         space, hold = self._space, self._space.store.prefix + keys.HOLD
         await self.approach_live()
         started_s = time.monotonic()

@@ -14,9 +14,10 @@ from acmi_bus.bus.core.trimmed import FAMILY, Decoded, Index, IndexDamaged, Inde
 from acmi_bus.bus.core.trimmed_format import IndexRow, Summary
 from acmi_bus.bus.custody.rows import heading, read_rows
 from acmi_bus.bus.custody.trimming import Candidate, Trimmer
-from acmi_bus.bus.custody.workspace import Workspace, key_bytes, scan
-from acmi_bus.bus.legacy import members
-from acmi_bus.bus.legacy.adoption import original_bytes
+from acmi_bus.bus.custody.workspace import Workspace
+from acmi_bus.bus.legacy import foreign, members
+from acmi_bus.bus.legacy.adoption import original_bytes, original_of
+from acmi_bus.bus.legacy.key_names import key_bytes, scan
 from acmi_bus.bus.redis import reads
 from acmi_bus.schemas.events import MemberAdopted, MemberRemoved
 
@@ -169,12 +170,12 @@ async def _taken_back(space: Workspace) -> dict[int, _Undoing]:
     latest: dict[bytes, int] = {}
     taken_back = {}
     async for rows in read_rows(log, 0, await log.head()):
-        foreign = (row for row in rows if row.stored.startswith(headings) or b'"original":{' in row.stored)
-        for entry in (decode(*row) for row in foreign):
-            if "text" not in (original := entry.data.get("original", entry.data)):
+        theirs = (row for row in rows if row.stored.startswith(headings) or b'"original":{' in row.stored)
+        for entry in (decode(*row) for row in theirs):
+            if "text" not in (original := original_of(entry)):
                 continue
             member = original_bytes(original)
-            name = hashlib.blake2b(key_bytes(entry.data["key"]) + b"\n" + member, digest_size=12).digest()
+            name = foreign.digest(key_bytes(entry.data["key"]) + b"\n" + member)
             if earlier := latest.get(name) or members.position_in(member):
                 taken_back[earlier] = _Undoing(entry.position, entry.data["key"])
             latest[name] = entry.position

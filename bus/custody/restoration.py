@@ -13,19 +13,21 @@ from typing import Self
 
 from acmi_bus.bus.access import vault
 from acmi_bus.bus.consumers.destinations import REGISTRY_CHANGED
-from acmi_bus.bus.consumers.progress import WRITE, Progress
+from acmi_bus.bus.consumers.upkeep import even_if_full, wake
 from acmi_bus.bus.core import Engine, keys
 from acmi_bus.bus.custody import archiving, census
-from acmi_bus.bus.custody.backup import is_forbidden
 from acmi_bus.bus.custody.backup_file import Checked, File, Section, check
 from acmi_bus.bus.custody.census import Role
+from acmi_bus.bus.custody.log_copy import LogCopy
 from acmi_bus.bus.custody.pieces import WRITES, KeyWriter, Piece, arguments_of
 from acmi_bus.bus.custody.replay import catch_up
-from acmi_bus.bus.custody.rows import LOST, LogCopy
+from acmi_bus.bus.custody.rows import LOST
 from acmi_bus.bus.custody.spool import Spool
 from acmi_bus.bus.custody.trimming import trimmed_through
 from acmi_bus.bus.custody.unlogged import DESTINATIONS
-from acmi_bus.bus.custody.workspace import OnProgress, Workspace, key_bytes, scan
+from acmi_bus.bus.custody.workspace import OnProgress, Workspace
+from acmi_bus.bus.legacy.key_names import key_bytes, printable, scan
+from acmi_bus.bus.legacy.layout import is_forbidden
 from acmi_bus.bus.redis import Command, Store, reads
 from acmi_bus.schemas.errors import Conflict, Unavailable, quoted
 
@@ -39,9 +41,7 @@ class Imported(int):
     tenants: list[str | None]
     keys: int  # beside the log
     every_tenant: bool  # whether the file came from `export_all`
-    needs_tokens: (
-        bool  # the backup's store or this one had had a token, so a server now admits nobody without one
-    )
+    needs_tokens: bool  # either store has had a token, so a server now admits nobody without one
 
 
 class _Journal:
@@ -65,8 +65,7 @@ class _Journal:
         return ("HSET", self._key, f"{self._backup} {step}", value)
 
     async def note(self, step: str, value: int) -> None:
-        command, key, *arguments = self.noting(step, value)
-        await self._store.call(*WRITE([key], [command, *arguments]))  # on a full Redis too, like the rest
+        await self._store.call(*even_if_full(*self.noting(step, value)))
         self.has_notes = True
 
     async def remove(self) -> None:
@@ -164,7 +163,7 @@ class _Import:
             )
         if name := await self._first_existing(store, section):
             raise Conflict(
-                f"{who} has its own {quoted(reads.text(key_bytes(name)))}, which is in the backup too; "
+                f"{who} has its own {quoted(printable(name))}, which is in the backup too; "
                 f"stop whatever wrote it, and {self._elsewhere}"
             )
 
@@ -218,7 +217,7 @@ class _Import:
                 chosen(lambda name: census.role_of(name, views) is Role.STATE and not _comes_before_log(name))
             )
             await writer.write(chosen(DESTINATIONS.__contains__))
-            await Progress(engine, "").wake(REGISTRY_CHANGED)  # a worker may be waiting already
+            await wake(engine.store, REGISTRY_CHANGED)  # a worker may be waiting already
             if not await engine.log.confirm(section.last):
                 raise Unavailable(LOST)
             await self._journal.note(_step_of(section), _DONE)
@@ -261,4 +260,4 @@ def _writes_of(piece: Piece) -> Iterator[list[Command]]:
     key = key_bytes(piece.key)
     command = "SET" if piece.kind == "string" and piece.is_first else WRITES[piece.kind]
     expiry: list[Command] = [("PEXPIREAT", key, piece.expires_at)] if piece.expires_at else []
-    return ([(command, key, *arguments), *expiry] for arguments in arguments_of(piece))
+    return ([(command, key, *arguments), *expiry] for arguments in arguments_of(piece.kind, piece.rows))

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import logging
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 
 import anyio
 from pydantic_core import from_json, to_json
 
-from acmi_bus.bus.consumers.progress import WRITE
+from acmi_bus.bus.consumers.upkeep import even_if_full, wake
 from acmi_bus.bus.core import Capability, Handle, Part
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.lease import Lease, renewing
-from acmi_bus.bus.core.projector import wake_channel
 from acmi_bus.bus.custody import archiving, reconciliation, snapshots
 from acmi_bus.bus.custody.bridge.bridge import Bridge
 from acmi_bus.bus.custody.forgetting import job as forgetting
@@ -23,7 +21,7 @@ from acmi_bus.bus.legacy.sharing import Sharing
 from acmi_bus.bus.redis import reads, together
 from acmi_bus.bus.redis.topology import Embedded
 from acmi_bus.schemas import limits
-from acmi_bus.schemas.errors import BusError, Unavailable
+from acmi_bus.schemas.errors import BusError
 
 logger = logging.getLogger(__name__)
 
@@ -42,9 +40,7 @@ class RetentionRun:
     forget_after: str | None
     archived: int = 0
     forgotten: int = 0
-    held_back_by: list[str] = field(
-        default_factory=list
-    )  # consumers that had not had all that was old enough
+    held_back_by: list[str] = field(default_factory=list)  # consumers that lacked old events
     left_to_do: list[str] = field(default_factory=list)
     error: str | None = None
 
@@ -101,8 +97,7 @@ class Retention(Capability):
                 fields += (name, span.strip())
         if fields:
             await self._put(*fields)
-            with suppress(Unavailable):  # workers also look by themselves, and an ACL may forbid it
-                await store.call("PUBLISH", wake_channel(store, store.prefix), _CHANGED)
+            await wake(store, _CHANGED)
         return await self.get()
 
     async def until_due(self) -> None:
@@ -183,5 +178,4 @@ class Retention(Capability):
         return (await archiving.archive(self._engine, older_than, unreported, trimming=trimming)).events
 
     async def _put(self, *fields: str | bytes) -> None:
-        """Even on a full Redis."""
-        await self._engine.store.call(*WRITE([self._engine.store.prefix + RETENTION], ["HSET", *fields]))
+        await self._engine.store.call(*even_if_full("HSET", self._engine.store.prefix + RETENTION, *fields))

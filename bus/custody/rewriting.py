@@ -5,7 +5,8 @@ from collections.abc import Callable
 from acmi_bus.bus.core.entry import Mark, Row
 from acmi_bus.bus.core.sealing import Sealer
 from acmi_bus.bus.custody import archiving
-from acmi_bus.bus.custody.rows import LOST, StreamCopy, read_rows
+from acmi_bus.bus.custody.log_copy import StreamCopy
+from acmi_bus.bus.custody.rows import LOST, read_rows
 from acmi_bus.bus.custody.workspace import Workspace
 from acmi_bus.bus.redis.safety import server_facts
 from acmi_bus.schemas import limits

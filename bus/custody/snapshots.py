@@ -20,7 +20,8 @@ import anyio.to_thread
 from acmi_bus.bus.access import vault
 from acmi_bus.bus.core import Engine, Mark, keys
 from acmi_bus.bus.custody import archiving
-from acmi_bus.bus.custody.workspace import Workspace, scan
+from acmi_bus.bus.custody.workspace import Workspace
+from acmi_bus.bus.legacy.key_names import scan
 from acmi_bus.bus.redis import Store, files
 from acmi_bus.bus.redis.backups import Backup
 from acmi_bus.bus.redis.embedded import EmbeddedServer, Restored
@@ -45,7 +46,7 @@ async def back_up(engine: Engine) -> Backup | None:
     if not isinstance(topology := engine.store.topology, Embedded):
         raise InvalidArgument("a Redis URL is set, and only the embedded store keeps backups of its own")
     await engine.log.head()  # starts the store, which makes its folder
-    async with _turn(topology.server):
+    async with _folder_lock(topology.server):
         made = await _add(engine, topology.server)
         topology.schedule.note(CHORE, None)
         return made
@@ -67,7 +68,7 @@ async def replace_all(engine: Engine, floors: Mapping[str, int], *, has_erased: 
     """
     if not isinstance(topology := engine.store.topology, Embedded):
         return []
-    async with _turn(server := topology.server):
+    async with _folder_lock(server := topology.server):
         if not has_erased and are_replaced(engine, floors, _PURGE):
             return []
         return await _replace(engine, server, server.backups.all(), floors, _PURGE)
@@ -79,7 +80,7 @@ async def replace_superseded(
     """Returns those that were replaced, and what is left to do."""
     if not isinstance(topology := engine.store.topology, Embedded):
         return [], []
-    async with _turn(server := topology.server):
+    async with _folder_lock(server := topology.server):
         replaced = await superseded(engine)
         left = [
             f"delete {server.backups.path / backup.name} once you no longer need it; "
@@ -155,7 +156,7 @@ async def opened(engine: Engine, backup: Backup) -> AsyncIterator[Engine]:
     """An engine on a copy of a backup, which a second server holds during the block."""
     settings = engine.settings
     own = EmbeddedServer(settings.home)
-    async with _turn(own):
+    async with _folder_lock(own):
         home = own.backups.path / ".old-opened"  # so that it is swept away, even if we are killed
         server = EmbeddedServer(home, program=settings.store_program)
         other = Engine(replace(settings, home=home, starts_store=False), engine.registry)
@@ -176,7 +177,7 @@ async def tenants_of(store: Store) -> set[str]:
 
 
 @asynccontextmanager
-async def _turn(server: EmbeddedServer) -> AsyncIterator[None]:
+async def _folder_lock(server: EmbeddedServer) -> AsyncIterator[None]:
     files.make_private(server.backups.path)
     with files.explained(server.backups.path):
         for _ in range(_POLLS):

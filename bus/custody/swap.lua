@@ -6,7 +6,6 @@
 -- Reply: 1 if done, 0 if the log is in the way, -1 if a failover has taken part of either.
 local copy, heads, after, copied = KEYS[2], KEYS[4], tonumber(ARGV[2]), tonumber(ARGV[3])
 local MAX_ENTRIES, MAX_BYTES = 2000, 8 * 1024 * 1024
-if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return redis.error_reply('ERR custody lock lost') end
 if redis.call('HGET', KEYS[1], 'swapped') == copy then return 1 end -- a resend
 if redis.call('XLEN', copy) ~= copied - after or redis.call('ZCARD', KEYS[3]) ~= tonumber(ARGV[6]) then return -1 end
 

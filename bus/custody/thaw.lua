@@ -2,7 +2,6 @@
 -- Hand the mended views back, at the replay's checkpoints and under a new generation.
 -- KEYS: lock, checkpoints, replayed checkpoints, keys left to mend, heads, the log's.
 -- ARGV: holder, generation, then each group and its version. Reply: 0 if a key is still to be mended.
-if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return redis.error_reply('ERR custody lock lost') end
 if redis.call('EXISTS', KEYS[4]) == 1 then return 0 end
 for index = 3, #ARGV, 2 do
   local group = ARGV[index]

@@ -9,7 +9,6 @@ local set, index, dated, adopted = KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local rows, removed, fields = cjson.decode(ARGV[4]), cjson.decode(ARGV[5]), cjson.decode(ARGV[6])
 local before_members, before_values = 6, 6 + #rows
 
-if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return redis.error_reply('ERR custody lock lost') end
 if (redis.call('HGET', index, 'summary') or '') ~= ARGV[2] then return 0 end
 if redis.call('TYPE', set).ok ~= 'zset' then return 0 end
 for at, row in ipairs(rows) do

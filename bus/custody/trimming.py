@@ -6,7 +6,6 @@ Each step moves a few hundred members at once and leaves every read as it was, s
 import asyncio
 import math
 import time
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
@@ -19,29 +18,20 @@ from acmi_bus.bus.core.archive import Damaged
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.trimmed import KEPT, Decoded, Index, IndexDamaged, index_key, summary_of, until_still
-from acmi_bus.bus.core.trimmed_format import (
-    CHUNK_ROWS,
-    DIRECTORY,
-    SUMMARY,
-    Chunk,
-    IndexRow,
-    Summary,
-    pack_chunk,
-    pack_directory,
-    tag_of,
-)
-from acmi_bus.bus.custody.workspace import OnProgress, Workspace, key_name
+from acmi_bus.bus.core.trimmed_format import IndexRow, tag_of
+from acmi_bus.bus.custody.index_edits import RankFinder, with_rows
+from acmi_bus.bus.custody.workspace import OnProgress, Workspace, fenced_script
 from acmi_bus.bus.legacy import foreign, members
 from acmi_bus.bus.legacy.adoption import digests_key, member_digest
-from acmi_bus.bus.legacy.sharing import TIMELINE_SLOTS
+from acmi_bus.bus.legacy.key_names import is_timeline, key_name
 from acmi_bus.bus.redis import Argument, Script, Store, reads
 from acmi_bus.bus.state.sorted_sets import member_of
 from acmi_bus.bus.state.timelines import dated_key
-from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Unavailable
 
 _OLDEST = Script(__file__, "oldest.lua")
-_TRIM = Script(__file__, "trim.lua")
+_TRIM = fenced_script(__file__, "trim.lua")
 
 _MEMBERS_PER_STEP = 400
 _LARGEST_MEMBER = 2 * limits.MIB  # a larger one, which only another program can write, stays in its set
@@ -80,7 +70,7 @@ class Trimmer:
         async for found in self._store.scan(
             ("SSCAN", self._prefix + keys.OWNED), "COUNT", _KEYS_PER_ROUND_TRIP
         ):
-            names = [name for name in map(key_name, found) if ids.split_key(name)[1] in TIMELINE_SLOTS]
+            names = list(filter(is_timeline, map(key_name, found)))
             for some in slices(names, _KEYS_PER_ROUND_TRIP):
                 sizes = await self._store.pipeline(
                     [_OLDEST([self._prefix + name], [0, 0, 0]) for name in some]
@@ -139,19 +129,19 @@ class Trimmer:
 
     async def _dated_digests(self, key: str) -> dict[int, str]:
         if self._dated is None:
-            rows = foreign.members(self._store, self._prefix + dated_key(key))
-            self._dated = {int(row.value): reads.text(row.field or b"") async for row in rows}
+            rows = foreign.fields(self._store, self._prefix + dated_key(key))
+            self._dated = {int(position): reads.text(digest) async for digest, position in rows}
         return self._dated
 
     async def _move(self, key: str, chosen: Sequence[Candidate]) -> int | None:
         """None if the set has changed. A member that the index already has only leaves the set."""
         summary = await self._store.fetch(summary_of(key, self._under))
         index = await Index.open(self._store, key, summary, self._decoded, self._under)
-        order, dated = _Order(self._space, index), await self._dated_digests(key)
+        ranks, dated = RankFinder(self._space.engine.log, index), await self._dated_digests(key)
         leaving: list[Candidate] = []
         added: list[tuple[int, IndexRow]] = []
         for one in chosen:
-            rank, is_there = await order.place(float(one.score), one.member)
+            rank, is_there = await ranks.place(float(one.score), one.member)
             if is_there or one.position:
                 leaving.append(one)
             if one.position and not is_there:
@@ -160,7 +150,7 @@ class Trimmer:
                 added.append((rank, IndexRow(float(one.score), one.position, tag)))
         if not leaving:
             return 0
-        removed, fields = await _with_rows(index, added)
+        removed, fields = await with_rows(index, added)
         rows = [(one.score, dated.get(one.position, ""), one.adopted, str(one.position)) for one in leaving]
         places = [self._prefix + name for name in (key, index_key(key), dated_key(key), digests_key(key))]
         plan: list[Argument] = [
@@ -172,62 +162,6 @@ class Trimmer:
         ]
         step = self._space.script(_TRIM, places, [*plan, *(one.member for one in leaving), *fields.values()])
         return len(leaving) if await self._store.call(*step) else None
-
-
-class _Order:
-    """Finds the places of members, given in rising order, among an index's rows."""
-
-    def __init__(self, space: Workspace, index: Index) -> None:
-        self._log = space.engine.log
-        self._index = index
-        self._reached = 0
-        self._loaded = (0, b"")
-
-    async def place(self, score: float, member: bytes) -> tuple[int, bool]:
-        """The rank that it has or would have, and whether it has."""
-        ties = await self._index.ties(score)
-        low, high = max(ties.start, self._reached), ties.stop
-        middle = high - 1  # most follow all that is there
-        while low < high:
-            if (other := await self._compared(middle, member)) == member:
-                return middle, True
-            low, high = (middle + 1, high) if other < member else (low, middle)
-            middle = (low + high) // 2
-        self._reached = low
-        return low, False
-
-    async def _compared(self, rank: int, member: bytes) -> bytes:
-        """As much of the member at a rank as it takes to compare it with this one."""
-        (row,) = await self._index.rows(rank, rank + 1)
-        if not row.is_adopted and not member.startswith(start := members.start_of(row.position)):
-            return start
-        if self._loaded[0] != row.position:
-            entries = (await self._log.tail(row.position - 1, 1)).entries()
-            found = member_of(entries[0]) if entries else None
-            self._loaded = (row.position, found.member if found else b"")
-        return self._loaded[1]
-
-
-async def _with_rows(
-    index: Index, added: Sequence[tuple[int, IndexRow]]
-) -> tuple[list[str], dict[str, bytes]]:
-    """The fields to remove and to set, so that each row comes before the one that now has its rank."""
-    if not added:
-        return [], {}
-    by_chunk: dict[int, list[tuple[int, IndexRow]]] = defaultdict(list)
-    for rank, row in added:
-        by_chunk[max(min(bisect_right(index.starts, rank), len(index.chunks)) - 1, 0)].append((rank, row))
-    chunks: list[Chunk] = list(index.chunks)
-    removed, fields = list[str](), dict[str, bytes]()
-    for number, new in reversed(by_chunk.items()):
-        rows = (await index.columns(number)).rows() if index.chunks else []
-        for rank, row in reversed(new):
-            rows.insert(rank - index.starts[number], row)
-        packed = list(map(pack_chunk, slices(rows, math.ceil(len(rows) / math.ceil(len(rows) / CHUNK_ROWS)))))
-        removed += [chunk.name for chunk in chunks[number : number + 1]]
-        chunks[number : number + 1] = [chunk for chunk, _ in packed]
-        fields |= {chunk.name: stored for chunk, stored in packed}
-    return removed, fields | {DIRECTORY: pack_directory(chunks), SUMMARY: bytes(Summary.of(chunks))}
 
 
 class _CheckingTrimmer(Trimmer):

@@ -21,9 +21,10 @@ from acmi_bus.bus.custody.provenance import Provenance
 from acmi_bus.bus.custody.purge import deleted_aside
 from acmi_bus.bus.custody.replay import live_checkpoints
 from acmi_bus.bus.custody.spool import Spool
-from acmi_bus.bus.custody.workspace import OnProgress, Workspace, key_bytes, scan
+from acmi_bus.bus.custody.workspace import OnProgress, Workspace
 from acmi_bus.bus.legacy.adoption import are_adopted
-from acmi_bus.bus.legacy.foreign import Member, Row
+from acmi_bus.bus.legacy.foreign import Row, member_in
+from acmi_bus.bus.legacy.key_names import is_timeline, key_bytes, scan
 from acmi_bus.bus.redis import Script, reads
 from acmi_bus.bus.state.entities import sorted_key
 from acmi_bus.schemas import ids, limits
@@ -44,14 +45,14 @@ _SETTLING_S, _POLL_S = 2.0, 0.2  # a consumer saves its position about once a se
 
 class Unlogged:
     def __init__(
-        self, engine: Engine, spool: Spool, report: OnProgress, lacks: Callable[[str], None]
+        self, engine: Engine, spool: Spool, report: OnProgress, left_out: Callable[[str], None]
     ) -> None:
         self.passed_over: set[str] = set()  # the families of state that `read_ahead` did not read
         self._engine = engine
         self._store = engine.store
         self._spool = spool
         self._report = report
-        self._reader = KeyReader(engine.store, engine.store.prefix, lacks)
+        self._reader = KeyReader(engine.store, engine.store.prefix, left_out)
         self._provenance: Provenance | None = None
         self._views_at = 0
         self._settled_at_s = 0.0
@@ -79,7 +80,7 @@ class Unlogged:
         self._settled_at_s = time.monotonic() + _SETTLING_S
 
     def follow(self, rows: Sequence[log_rows.Row]) -> None:
-        """Show it the log. An event that the views lacked may delete or replace what was read from them."""
+        """Call it with each page of the log, whose later events may delete or replace what was read."""
         if not self._spool.size_bytes or rows[-1].position <= self._views_at:
             return
         for entry in (decode(*row) for row in rows if row.position > self._views_at):
@@ -150,21 +151,13 @@ class Unlogged:
             if census.is_list(name) and kind == "set":
                 known = reads.are_scored(sorted_key(name), [reads.text(row[0]) for row in some])
             else:
-                known = are_adopted(name, [_member(kind, row) for row in some])
+                known = are_adopted(name, [member_in(kind, row) for row in some])
             found = await self._store.fetch(known)
             unknown = [row for row, is_known in zip(some, found, strict=True) if not is_known]
-            if unknown and kind == "zset" and census.is_timeline(name):
+            if unknown and kind == "zset" and is_timeline(name):
                 # An adopted member that has just been archived has left the set, and its digest too.
                 place = key_bytes(self._store.prefix + name)
                 scores = await self._store.call("ZMSCORE", place, *(row[0] for row in unknown))
                 unknown = [row for row, score in zip(unknown, scores, strict=True) if score is not None]
             kept += unknown
         return kept
-
-
-def _member(kind: str, row: Row) -> Member:
-    return (
-        Member(row[1], field=row[0])
-        if kind == "hash"
-        else Member(row[0], reads.text(row[1]) if row[1:] else None)
-    )

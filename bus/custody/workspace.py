@@ -14,41 +14,29 @@ import anyio
 from acmi_bus.bus.core import Engine
 from acmi_bus.bus.core.lease import renewing
 from acmi_bus.bus.core.log import LOG_FUNCTIONS
-from acmi_bus.bus.legacy.layout import glob_escaped
-from acmi_bus.bus.redis import Argument, Command, Script, Store
+from acmi_bus.bus.legacy.key_names import key_bytes, scan
+from acmi_bus.bus.redis import Argument, Command, Script
 from acmi_bus.schemas.errors import Conflict, Unavailable
 
 OnProgress = Callable[[str, int, int], None]  # stage, done, total (0 when it is not known)
-
-_LOCK_SCRIPT = Script(__file__, "lock.lua", LOG_FUNCTIONS)
-_FENCED = Script(__file__, "fenced.lua")
 
 _LOCK = "acmi-bus:custody"  # hash: holder, expires_at
 _SCRATCH = "acmi-bus:scratch:"
 _LOCK_MS = 5_000
 _POLL_S = 0.05
-_KEYS_PER_SCAN = 1_000
+
+
+def fenced_script(module_file: str, name: str, uses: Script | None = None) -> Script:
+    """A script for `Workspace.script`. It fails, and does nothing, once another job has taken the lock."""
+    return Script(module_file, name, Script(__file__, "holder.lua", uses))
+
+
+_LOCK_SCRIPT = Script(__file__, "lock.lua", LOG_FUNCTIONS)
+_FENCED = fenced_script(__file__, "fenced.lua")
 
 
 def unreported(stage: str, done: int, total: int) -> None:
     pass
-
-
-def key_name(raw: bytes) -> str:
-    """Lossless, since another program's key may be any bytes."""
-    return raw.decode(errors="surrogateescape")
-
-
-def key_bytes(name: str) -> bytes:
-    return name.encode(errors="surrogateescape")
-
-
-async def scan(store: Store, prefix: str, pattern: str = "*") -> AsyncIterator[list[str]]:
-    """Keys under `prefix`, without it, a page at a time. One may come twice."""
-    match = glob_escaped(prefix) + pattern
-    async for found in store.scan(("SCAN",), "MATCH", match, "COUNT", _KEYS_PER_SCAN):
-        if found:
-            yield [key_name(key).removeprefix(prefix) for key in found]
 
 
 class Workspace:
@@ -93,10 +81,10 @@ class Workspace:
 
     def fenced(self, command: str, key: Argument, *arguments: Argument) -> Command:
         """Runs even on a full Redis, and fails once another job has taken over."""
-        return _FENCED([self.lock, key], [self.holder, command, *arguments])
+        return self.script(_FENCED, [key], [command, *arguments])
 
     def script(self, script: Script, keys: Sequence[Argument], arguments: Sequence[Argument] = ()) -> Command:
-        """For the scripts that check the lock themselves."""
+        """A call of a `fenced_script`."""
         return script([self.lock, *keys], [self.holder, *arguments])
 
     async def drop(self, prefix: str) -> None:

@@ -23,9 +23,10 @@ from acmi_bus.bus.core.entry import UNREADABLE, Row, decode, encode
 from acmi_bus.bus.core.segments import STAMP_BYTES, Block, Place, stamp_pages
 from acmi_bus.bus.custody import archiving, mending, snapshots
 from acmi_bus.bus.custody.replay import live_checkpoints
-from acmi_bus.bus.custody.workspace import Workspace, key_name
+from acmi_bus.bus.custody.workspace import Workspace
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import document_state, value_adopted
+from acmi_bus.bus.legacy.key_names import key_name
 from acmi_bus.bus.memory import keys as memory_keys
 from acmi_bus.bus.memory.records import ANONYMOUS, Record
 from acmi_bus.bus.overview.changes import changed_between
@@ -49,15 +50,15 @@ _GAP_ROWS, _GAP_BLOCKS = 256, 32  # of each block and segment that fills a gap i
 # Every other document is a rollup.
 _WRITES: dict[str, type[DocumentWritten]] = {"profile": ProfileWritten, "signals": SignalsWritten}
 
-type Stretch = tuple[int, int]  # the first and last position
+type Positions = tuple[int, int]  # the first and last position
 
 
 @dataclass(slots=True)
 class WrittenOff:
     """What a write-off has given up and saved, or would."""
 
-    damaged: list[Stretch] = field(default_factory=list)
-    lost: list[Stretch] = field(default_factory=list)  # the parts of those that cannot be read
+    damaged: list[Positions] = field(default_factory=list)
+    lost: list[Positions] = field(default_factory=list)  # the parts of those that cannot be read
     deletions: int = 0  # these three were among the lost events, and are made again from the views
     memories: int = 0
     documents: int = 0
@@ -77,7 +78,7 @@ async def write_off(space: Workspace, *, dry_run: bool) -> WrittenOff:
             if isinstance(part, range):
                 first = found.lost.pop()[0] if found.lost and found.lost[-1][1] + 1 == part[0] else part[0]
                 found.lost.append((first, part[-1]))
-    views = _Witness(Handle(space.engine, Caller()), found.lost)
+    views = _SurvivingViews(Handle(space.engine, Caller()), found.lost)
     deletions, memories = await views.deletions(), await views.memories()
     # A read of views that are half rebuilt or outdated would wait for the lock that we hold.
     versions = [checkpoint.version for checkpoint in await live_checkpoints(space)]
@@ -125,7 +126,7 @@ async def _salvage(space: Workspace, damaged: Damaged) -> AsyncIterator[Block | 
 
 
 def _readable(block: Block) -> Block | None:
-    """The checksum covers the stamps too, so where those are gone, the rows must speak for themselves."""
+    """The checksum covers the stamps too, so where those are gone, it is enough that the rows decode."""
     if block.is_intact:
         return block
     if _NEW_STAMP in block.stamps:
@@ -166,10 +167,10 @@ async def _time_near(space: Workspace, damaged: Damaged, damage: Sequence[Damage
     return await space.store.fetch(reads.CLOCK_MS)
 
 
-class _Witness(Capability):
+class _SurvivingViews(Capability):
     """What the views still know of lost events."""
 
-    def __init__(self, handle: Handle, lost: Sequence[Stretch]) -> None:
+    def __init__(self, handle: Handle, lost: Sequence[Positions]) -> None:
         super().__init__(handle)
         self._store = handle.engine.store
         self._lost = lost
@@ -224,9 +225,8 @@ class _Witness(Capability):
         return any(first <= position <= last for first, last in self._lost)
 
     async def _fields(self, key: str) -> AsyncIterator[tuple[str, bytes]]:
-        async for member in foreign.members(self._store, self._store.prefix + key):
-            if member.field:
-                yield key_name(member.field), member.value
+        async for name, value in foreign.fields(self._store, self._store.prefix + key):
+            yield key_name(name), value
 
 
 def _imported(record: Record) -> MemoryImported:

@@ -1,7 +1,6 @@
 """Brings what other programs wrote under ACMI's keys into the log, before the bus builds on it."""
 
 import base64
-import hashlib
 import time
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -18,11 +17,12 @@ from acmi_bus.bus.core.registry import AdoptionRule
 from acmi_bus.bus.core.trimmed import Trimmed, summary_of
 from acmi_bus.bus.core.trimmed_format import tag_of
 from acmi_bus.bus.legacy import foreign
-from acmi_bus.bus.legacy.conversion import make_sorted_set, oldest_first, writes_of
+from acmi_bus.bus.legacy.conversion import make_sorted_set, oldest_first, write_chunks
 from acmi_bus.bus.legacy.foreign import Member
+from acmi_bus.bus.legacy.key_names import is_timeline
 from acmi_bus.bus.legacy.members import is_ours
 from acmi_bus.bus.legacy.overtaken import written_again
-from acmi_bus.bus.legacy.sharing import SHARING_STATE, TIMELINE_SLOTS, Sharing
+from acmi_bus.bus.legacy.sharing import SHARING_STATE, Sharing
 from acmi_bus.bus.redis import OtherType, Read, Script, each, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import TooLarge, Unavailable
@@ -51,6 +51,12 @@ def digests_key(key: str) -> str:
 
 def adopted_bytes(entry: Entry) -> bytes:
     return original_bytes(entry.data)
+
+
+def original_of(entry: Entry) -> Mapping[str, Any]:
+    """Where an event keeps the `text` and `score` of another program's member, if it names one."""
+    original: Mapping[str, Any] = entry.data.get("original", entry.data)
+    return original
 
 
 def original_bytes(original: Mapping[str, Any]) -> bytes:
@@ -92,7 +98,7 @@ def subject_of(key: str) -> str:
 
 
 def member_digest(value: bytes, score: str | None, field: str | None = None) -> str:
-    return hashlib.blake2b(f"{score and float(score)} {field} ".encode() + value, digest_size=12).hexdigest()
+    return foreign.digest(f"{score and float(score)} {field} ".encode() + value).hex()
 
 
 def _field(member: Member) -> str | None:
@@ -104,15 +110,15 @@ def are_adopted(key: str, members: Sequence[Member]) -> Read[list[bool]]:
     return reads.fields(digests_key(key), digests, bool).then(lambda found: list(map(bool, found)))
 
 
-def _in_a_set(value: bytes) -> str | bytes:
-    """As other projections name it, or a draft would take it for two members."""
+def _set_member(value: bytes) -> str | bytes:
+    """As text if it can be, like other projections. A draft takes b"a" and "a" for two members."""
     with suppress(UnicodeDecodeError):
         return value.decode()
     return value
 
 
 @adopted_members.on(MemberAdopted)
-def _keep(view: Draft, entry: Entry) -> None:
+def _add(view: Draft, entry: Entry) -> None:
     key, value = entry.data["key"], adopted_bytes(entry)
     score, field = entry.data.get("score"), entry.data.get("field")
     view.put(digests_key(key), member_digest(value, score, field), entry.position)
@@ -124,7 +130,7 @@ def _keep(view: Draft, entry: Entry) -> None:
     elif field is not None:
         view.put(key, field, value)
     else:
-        view.add(key, _in_a_set(value))
+        view.add(key, _set_member(value))
 
 
 def note_bridged(view: Draft, entry: Entry) -> None:
@@ -140,7 +146,7 @@ def _remove(view: Draft, entry: Entry) -> None:
     key, value, score = entry.data["key"], adopted_bytes(entry), entry.data.get("score")
     view.remove(digests_key(key), member_digest(value, score))
     if score is None:
-        view.discard(key, _in_a_set(value))
+        view.discard(key, _set_member(value))
     else:
         view.unindex(key, value)
         view.put(BRIDGED, key, -1)
@@ -192,7 +198,7 @@ class Adoption(Capability, AdoptionRule):
     _trimmed = Part(Trimmed)
 
     @cached_property
-    def _nobody(self) -> Handle:
+    def _anonymous(self) -> Handle:
         """What another program wrote is not the work of whichever agent comes upon it."""
         self._caller.check_writer()
         return Handle(self._engine, Caller())
@@ -218,10 +224,10 @@ class Adoption(Capability, AdoptionRule):
                 return Change([adopted], [snapshot.unchanged(key)], result=ours)
             return Change([adopted, *ours], [snapshot.unchanged(key)])
 
-        receipt = await self._nobody.writer.write_now(decide)
+        receipt = await self._anonymous.writer.write_now(decide)
         if receipt.result:
-            await self._nobody.writer.write_now(Change(receipt.result))
-        return await self._noticing(len(receipt.entries))
+            await self._anonymous.writer.write_now(Change(receipt.result))
+        return await self._note_sharing(len(receipt.entries))
 
     async def deletion(self, key: str, kind: str) -> int:
         """Log that another program has deleted a key, unless it is there again with the type `kind`."""
@@ -232,7 +238,7 @@ class Adoption(Capability, AdoptionRule):
             found, is_logged = snapshot.value
             return await self._deletion(key, snapshot) if is_logged and found != kind else Change([])
 
-        return len((await self._nobody.writer.write_now(decide)).entries)
+        return len((await self._anonymous.writer.write_now(decide)).entries)
 
     async def _deletion(self, key: str, snapshot: Snapshot[Any]) -> Change:
         siblings = ids.siblings_of(key)
@@ -247,7 +253,7 @@ class Adoption(Capability, AdoptionRule):
             await self._engine.views.current()
         elif not written:
             await self._engine.views.show_own_writes()
-        elif not isinstance(stored[0], ValueAdopted):  # else this is the loop below, at work
+        elif not isinstance(stored[0], ValueAdopted):  # an adoption is the loop's own write
             deadline_s, store = time.monotonic() + self._engine.store.timeout_s, self._engine.store
             are_unshown = reads.fields(keys.UNSHOWN, written, lambda _: True)
             while unshown := list(compress(written, await self._get(are_unshown))):
@@ -258,21 +264,21 @@ class Adoption(Capability, AdoptionRule):
                         places = [store.prefix + name for name in (key, keys.DOCUMENTS, keys.UNSHOWN)]
                         await store.call(*_SHOWN(places, [key]))
 
-    async def collection(self, key: str, *, leaving: range = range(0)) -> int:
+    async def collection(self, key: str, *, except_scores: range = range(0)) -> int:
         """Adopt the members that the log lacks, but not those of these scores. Returns the events written."""
 
         def is_wanted(member: Member) -> bool:
-            is_left = leaving.start <= float(member.score or 0) < leaving.stop
+            is_left = except_scores.start <= float(member.score or 0) < except_scores.stop
             return not is_left and not is_ours(member.value) and can_be_logged(member)
 
-        store, is_timeline = self._engine.store, ids.split_key(key)[1] in TIMELINE_SLOTS
-        is_converted = is_timeline and await make_sorted_set(self._engine, store.prefix + key)
-        found = (foreign.timeline if is_timeline else foreign.members)(store, store.prefix + key)
+        store = self._engine.store
+        is_converted = is_timeline(key) and await make_sorted_set(self._engine, store.prefix + key)
+        found = (foreign.timeline if is_timeline(key) else foreign.members)(store, store.prefix + key)
         theirs = (member async for member in found if is_wanted(member))
         live = not is_converted and await self._sharing.is_followed()
-        return await self._noticing(await self.members(key, theirs, live=live))
+        return await self._note_sharing(await self.members(key, theirs, live=live))
 
-    async def _noticing(self, events: int) -> int:
+    async def _note_sharing(self, events: int) -> int:
         if events and not self._engine.log.is_shared:
             await self._sharing.notice()
         return events
@@ -280,7 +286,7 @@ class Adoption(Capability, AdoptionRule):
     async def members(
         self, key: str, members: AsyncIterable[Member], *, dry_run: bool = False, live: bool = False
     ) -> int:
-        """They are history, unless `live`: then posts are delivered."""
+        """Adopt those that the log lacks. Their posts are delivered only if `live`."""
         count, floor = 0, await self._get(reads.position(keys.FLOORS, key))
         async for chunk in oldest_first(members):
             if dry_run:
@@ -292,9 +298,9 @@ class Adoption(Capability, AdoptionRule):
     async def add(self, key: str, members: Sequence[Member], floor: int, *, live: bool) -> int:
         """Each once, in this order. `floor` is where the key had last been deleted when they were read."""
         count = 0
-        for chunk in writes_of(members):
+        for chunk in write_chunks(members):
             events: dict[Member, Event] = {}
-            may_be_known = live and len(chunk) > 1  # each write checks too; this only spares work
+            may_be_known = live and len(chunk) > 1  # the write checks again, so this only saves work
             for member in (await self._unknown(key, chunk, floor)).value if may_be_known else chunk:
                 post = await self._arrivals.arrival(key, member) if live else None
                 events[member] = post or member_adopted(key, member, live or None)
@@ -309,7 +315,7 @@ class Adoption(Capability, AdoptionRule):
 
     @property
     def _arrivals(self) -> ArrivalRule:
-        return self._nobody.rules(ArrivalRule)[0]
+        return self._anonymous.rules(ArrivalRule)[0]
 
     async def _unknown(self, key: str, members: Iterable[Member], floor: int) -> Snapshot[list[Member]]:
         distinct = list(dict.fromkeys(members))
@@ -334,13 +340,13 @@ class Adoption(Capability, AdoptionRule):
             once = Change([], [snapshot.unchanged(subject_of(key))], [subject_of(key)])
             return replace(Change.join([change, once]), adopt=())
 
-        return len((await self._nobody.writer.write_now(decide)).entries) if events else 0
+        return len((await self._anonymous.writer.write_now(decide)).entries) if events else 0
 
     async def _archived(self, key: str, members: Sequence[Member]) -> set[Member]:
         by_digest = {member_digest(member.value, member.score): member for member in members}
         wanted = {
             (float(member.score or 0), tag_of(name, adopted=True)) for name, member in by_digest.items()
         }
-        found = [entry.data.get("original", entry.data) async for entry in self._trimmed.tagged(key, wanted)]
+        found = [original_of(entry) async for entry in self._trimmed.tagged(key, wanted)]
         digests = {member_digest(original_bytes(one), one.get("score")) for one in found if "text" in one}
         return {by_digest[name] for name in digests & by_digest.keys()}

@@ -1,4 +1,4 @@
-"""Puts another program's members in the order and the portions of our writes, and in a sorted set."""
+"""Sorts another program's members into chunks for the log, and turns its timelines into sorted sets."""
 
 import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
@@ -21,11 +21,11 @@ _BYTES_PER_WRITE = limits.BATCH_BYTES // 20  # leaves room for JSON's escapes, a
 
 
 async def make_sorted_set(engine: Engine, key: str) -> bool:
-    """In one step, so that neither a crash nor a late push can leave part of a list behind."""
+    """False unless it was a list or a stream. One step replaces it, so no late push is lost."""
     store = engine.store
     for _ in range(_CONVERSION_ATTEMPTS):
-        outline = await store.call(*_CONVERT([key], []))
-        if outline is None:
+        fingerprint = await store.call(*_CONVERT([key], []))
+        if fingerprint is None:
             return False
         converted, count = f"{store.prefix}acmi-bus:converting:{secrets.token_hex(8)}", 0
         try:
@@ -38,7 +38,7 @@ async def make_sorted_set(engine: Engine, key: str) -> bool:
                 return True  # another process converted it while we read
             raise
         places = [key, converted, store.prefix + keys.ASIDE, *engine.log.keys_for()]
-        if await store.call(*_CONVERT(places, [outline, count])):
+        if await store.call(*_CONVERT(places, [fingerprint, count])):
             return True
     raise Conflict(f"another program keeps writing to {key} as a list or a stream; stop it and retry")
 
@@ -51,14 +51,14 @@ async def oldest_first(members: AsyncIterable[Member]) -> AsyncIterator[list[Mem
         run.append(member)
         size_bytes += len(member.value) + _MEMBER_OVERHEAD_BYTES
         if size_bytes > _RUN_BYTES:
-            for chunk in writes_of(sorted(run, key=_time_of)):
+            for chunk in write_chunks(sorted(run, key=_time_of)):
                 yield chunk
             run, size_bytes = [], 0
-    for chunk in writes_of(sorted(run, key=_time_of)):
+    for chunk in write_chunks(sorted(run, key=_time_of)):
         yield chunk
 
 
-def writes_of(members: Iterable[Member]) -> Iterator[list[Member]]:
+def write_chunks(members: Iterable[Member]) -> Iterator[list[Member]]:
     return chunks(members, lambda member: len(member.value), _MEMBERS_PER_WRITE, _BYTES_PER_WRITE)
 
 

@@ -1,17 +1,17 @@
 -- Put a sorted set in the place of a timeline that another program keeps as a list or a stream.
--- KEYS: the timeline, the sorted set, aside, the log's. ARGV: its outline before it was read, the members made of it.
--- Reply: 0 if it has changed since. With no ARGV, its outline, or nil if it is of neither type.
-local key, outline = KEYS[1], false
+-- KEYS: the timeline, the sorted set, aside, the log's. ARGV: its fingerprint before it was read, the members made of it.
+-- Reply: 0 if it has changed since. With no ARGV, its fingerprint, or nil if it is of neither type.
+local key, fingerprint = KEYS[1], false
 local kind = redis.call('TYPE', key).ok
 -- Both ends count, since a push to a capped one leaves its length as it was.
 if kind == 'list' then
-  outline = {redis.call('LLEN', key), redis.call('LINDEX', key, 0), redis.call('LINDEX', key, -1)}
+  fingerprint = {redis.call('LLEN', key), redis.call('LINDEX', key, 0), redis.call('LINDEX', key, -1)}
 elseif kind == 'stream' then
-  outline = {redis.call('XLEN', key), redis.call('XREVRANGE', key, '+', '-', 'COUNT', 1)}
+  fingerprint = {redis.call('XLEN', key), redis.call('XREVRANGE', key, '+', '-', 'COUNT', 1)}
 end
-outline = outline and redis.sha1hex(cjson.encode(outline))
-if #ARGV == 0 then return outline end
-if outline ~= ARGV[1] or redis.call('ZCARD', KEYS[2]) ~= tonumber(ARGV[2]) then
+fingerprint = fingerprint and redis.sha1hex(cjson.encode(fingerprint))
+if #ARGV == 0 then return fingerprint end
+if fingerprint ~= ARGV[1] or redis.call('ZCARD', KEYS[2]) ~= tonumber(ARGV[2]) then
   redis.call('UNLINK', KEYS[2])
   return 0
 end

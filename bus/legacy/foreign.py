@@ -29,6 +29,10 @@ class Member(NamedTuple):
     field: bytes | None = None
 
 
+def digest(value: bytes) -> bytes:
+    return hashlib.blake2b(value, digest_size=12).digest()
+
+
 def json_or_text(raw: bytes | None) -> Any:
     if raw is None:
         return None
@@ -103,16 +107,27 @@ async def members(store: Store, key: str) -> AsyncIterator[Member]:
     kind = (await store.call("TYPE", key)).decode()
     async for rows in stored_rows(store, key, kind):
         for row in rows:
-            if kind == "zset":
-                yield Member(row[0], text(row[1]))
-            elif kind == "hash":
-                yield Member(row[1], field=row[0])
-            elif kind == "stream":
-                stream_id = text(row[0])
-                event = {text(name): json_or_text(value) for name, value in pairs(row[1:])}
-                yield Member(to_json(event | {"stream_id": stream_id}), stream_id.partition("-")[0])
-            else:
-                yield Member(row[0])
+            yield member_in(kind, row)
+
+
+def member_in(kind: str, row: Row) -> Member:
+    """One of the `stored_rows` of a key of this type."""
+    if kind == "zset":
+        return Member(row[0], text(row[1]))
+    if kind == "hash":
+        return Member(row[1], field=row[0])
+    if kind == "stream":
+        stream_id = text(row[0])
+        event = {text(name): json_or_text(value) for name, value in pairs(row[1:])}
+        return Member(to_json(event | {"stream_id": stream_id}), stream_id.partition("-")[0])
+    return Member(row[0])
+
+
+async def fields(store: Store, key: str) -> AsyncIterator[tuple[bytes, bytes]]:
+    """Each field and value of a hash of any size; none if it has another type. `key` includes any prefix."""
+    async for member in members(store, key):
+        if member.field is not None:
+            yield member.field, member.value
 
 
 async def document(store: Store, key: str) -> bytes:
@@ -135,10 +150,10 @@ async def timeline(store: Store, key: str) -> AsyncIterator[Member]:
     async for member in members(store, key):
         value = member.value
         if member.score is None:  # a list may hold the same text twice; a sorted set would keep one
-            digest = hashlib.blake2b(value.rstrip(b" \t"), digest_size=12).digest()
-            if repeats := seen[digest]:
+            identity = digest(value.rstrip(b" \t"))
+            if repeats := seen[identity]:
                 value = value.rstrip(b" \t") + b"\t" + f"{repeats:b}".encode().translate(_BITS_AS_BLANKS)
-            seen[digest] += 1
+            seen[identity] += 1
         yield Member(value, member.score or _own_time(value))
 
 

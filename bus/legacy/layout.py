@@ -23,6 +23,11 @@ def glob_escaped(text: str) -> str:
     return re.sub(r"[][*?\\]", r"\\\g<0>", text)
 
 
+def is_forbidden(error: Unavailable) -> bool:
+    """An ACL may keep this Redis user to its own tenant's keys."""
+    return isinstance(error.__cause__, NoPermissionError)
+
+
 async def has_keys(store: Store, prefix: str) -> bool:
     """Judged from the first 100,000 keys or so."""
     cursor, match = b"0", f"{glob_escaped(prefix)}*"
@@ -62,7 +67,7 @@ class LayoutCheck:
         try:
             prefix = await self._stranded_prefix()
         except Unavailable as error:
-            if not isinstance(error.__cause__, NoPermissionError):
+            if not is_forbidden(error):
                 raise
             prefix = None  # this Redis user may see only its own tenant's keys
         if prefix:

@@ -10,6 +10,7 @@ from typing import Any
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ResponseError
 
+from acmi_bus.bus.legacy.key_names import key_name
 from acmi_bus.bus.legacy.layout import glob_escaped
 from acmi_bus.bus.redis import Argument, Store
 from acmi_bus.schemas.errors import StoreFull, Unavailable
@@ -98,10 +99,6 @@ class Notifications:
 
     def _take(self, message: list[Any], on_change: OnChange) -> None:
         if message[0] == b"pmessage":
-            on_change([_name(message[2]).removeprefix(self._channel_prefix)])
+            on_change([key_name(message[2]).removeprefix(self._channel_prefix)])
         elif message[0] == b"message":  # with no keys, after a flush
-            on_change(message[2] and [_name(key).removeprefix(self._store.prefix) for key in message[2]])
-
-
-def _name(key: bytes) -> str:
-    return key.decode(errors="surrogateescape")
+            on_change(message[2] and [key_name(key).removeprefix(self._store.prefix) for key in message[2]])

@@ -12,6 +12,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ResponseError
 
 from acmi_bus.bus.core.chunks import slices
+from acmi_bus.bus.legacy.key_names import key_name
 from acmi_bus.bus.legacy.layout import glob_escaped
 from acmi_bus.bus.legacy.notifications import OnChange, own_connection
 from acmi_bus.bus.redis import Command, Store
@@ -79,7 +80,7 @@ class Poller:
         match = f"{glob_escaped(store.prefix)}acmi:*"
         async for found in store.scan(("SCAN",), "MATCH", match, "COUNT", _KEYS_PER_SCAN):
             self.commands += 1
-            names.update(key.decode(errors="surrogateescape").removeprefix(store.prefix) for key in found)
+            names.update(key_name(key).removeprefix(store.prefix) for key in found)
         return set(filter(self._is_wanted, names))
 
     async def _watch(self, names: Collection[str]) -> _Watched:

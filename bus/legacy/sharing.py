@@ -8,6 +8,7 @@ from acmi_bus.bus.core import Capability, keys
 from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.projection import GROUPS, read_checkpoint
 from acmi_bus.bus.core.projector import wake_channel
+from acmi_bus.bus.legacy.key_names import TIMELINE_SLOTS
 from acmi_bus.bus.redis import Command, each, reads, together
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.errors import Unavailable
@@ -15,7 +16,6 @@ from acmi_bus.schemas.errors import Unavailable
 BRIDGE = "acmi-bus:bridge"  # hash: `switch`, "on", "off" or DUE; `vanished`, how many keys did so at once
 DUE = "due"  # an earlier release adopted the store, so a worker is to adopt what is new and switch it on
 SWITCHED = "#bridge:"  # a wake-up's name
-TIMELINE_SLOTS = ("timeline", "spawns")
 
 _MANY_KEYS = 20
 _SEVERAL_ENTITIES = 3  # in a small store, where these are most of the keys
@@ -49,29 +49,31 @@ class Sharing(Capability):
         return await self._engine.store.fetch(_SWITCH) == "on"
 
     async def make_due(self) -> None:
-        await self._tell(*await self._share(), ("HSETNX", self._key(BRIDGE), "switch", DUE))
+        await self._run_and_wake(
+            *await self._sharing_commands(), ("HSETNX", self._key(BRIDGE), "switch", DUE)
+        )
 
     async def notice(self) -> None:
         """Another program has been seen to write here."""
         state = await self.state()
         if not state.is_shared and state.switch is None:
-            await self._engine.store.pipeline(await self._share())
+            await self._engine.store.pipeline(await self._sharing_commands())
 
     async def switch_on(self) -> None:
-        await self._tell(*await self._share(), ("HSET", self._key(BRIDGE), "switch", "on"))
+        await self._run_and_wake(*await self._sharing_commands(), ("HSET", self._key(BRIDGE), "switch", "on"))
 
     async def switch_off(self) -> None:
-        await self._tell(
+        await self._run_and_wake(
             ("HSET", self._key(BRIDGE), "switch", "off"),
             ("DEL", self._key(keys.SHARED), self._key(keys.UNSHOWN)),
             ("HDEL", self._key(BRIDGE), "vanished"),
         )
 
     async def clear_damage(self) -> None:
-        await self._tell(("HDEL", self._key(BRIDGE), "vanished"))
+        await self._run_and_wake(("HDEL", self._key(BRIDGE), "vanished"))
 
     async def admits_deletions(self, many: int = _MANY_KEYS) -> bool:
-        """Counts the keys that have vanished. `many` are damage, which is noted until it is cleared."""
+        """False if `many` keys, or most, have vanished. That is noted as damage until it is cleared."""
         state = await self.state()
         if not state.is_shared or state.vanished:
             return False
@@ -79,7 +81,7 @@ class Sharing(Capability):
         is_most = len(set(map(ids.entity_of, vanished))) >= _SEVERAL_ENTITIES and 2 * len(vanished) > total
         if len(vanished) < many and not is_most:
             return True
-        await self._tell(("HSET", self._key(BRIDGE), "vanished", len(vanished)))
+        await self._run_and_wake(("HSET", self._key(BRIDGE), "vanished", len(vanished)))
         return False
 
     async def vanished(self) -> tuple[set[str], int]:
@@ -97,19 +99,19 @@ class Sharing(Capability):
         return [key for key in (*documents, *collections) if ids.split_key(key)[1] in slots]
 
     async def _absent(self, names: Sequence[str]) -> Sequence[str]:
-        """By halves, since a hosted server bills a command however many keys it names."""
+        """A binary search, since a hosted server bills a command however many keys it names."""
         present = await self._engine.store.call("EXISTS", *map(self._key, names))
         if present in (0, len(names)):
             return [] if present else names
         half = len(names) // 2
         return [*await self._absent(names[:half]), *await self._absent(names[half:])]
 
-    async def _share(self) -> list[Command]:
+    async def _sharing_commands(self) -> list[Command]:
         found = await self._engine.store.fetch(each(map(read_checkpoint, GROUPS)))
         shared = self._key(keys.SHARED)
         return [("HSETNX", shared, group, at.position) for group, at in zip(GROUPS, found, strict=True)]
 
-    async def _tell(self, *commands: Command) -> None:
+    async def _run_and_wake(self, *commands: Command) -> None:
         store = self._engine.store
         await store.pipeline(commands)
         with suppress(Unavailable):  # workers also look by themselves, and an ACL may forbid it

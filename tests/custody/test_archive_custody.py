@@ -10,7 +10,7 @@ from acmi_bus.bus.core import keys, segments
 from acmi_bus.bus.core.archive import Damaged
 from acmi_bus.bus.core.entries import Entries
 from acmi_bus.bus.core.segments import Segment
-from acmi_bus.bus.custody import rows
+from acmi_bus.bus.custody import log_copy
 from acmi_bus.bus.custody.rewriting import rewrite_log
 from acmi_bus.bus.custody.workspace import Workspace
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, UpgradeRequired
@@ -267,13 +267,13 @@ async def test_a_seal_that_read_before_a_purge_stores_nothing_of_it(bus, server,
 
 async def test_what_is_sealed_while_a_purge_copies_the_stream_is_erased_too(bus, server, monkeypatch):
     await leak(bus)
-    swap = rows.StreamCopy.swap
+    swap = log_copy.StreamCopy.swap
 
     async def seal_first(copy, **options):
         await seal(bus, 60)
         return await swap(copy, **options)
 
-    monkeypatch.setattr(rows.StreamCopy, "swap", seal_first)
+    monkeypatch.setattr(log_copy.StreamCopy, "swap", seal_first)
     await bus.custody.purge()
     assert await bus._handle.engine.log.extent() == (60, 73)
     assert SECRET.encode() not in every_byte(server.client)
@@ -297,7 +297,7 @@ async def test_a_read_that_races_a_rewrite_sees_no_damage(bus, sealed, monkeypat
 
 
 async def test_a_long_import_goes_straight_into_segments(bus, server, sealed, monkeypatch):
-    monkeypatch.setattr(rows, "UNSEALED_BYTES", 1_000)
+    monkeypatch.setattr(log_copy, "UNSEALED_BYTES", 1_000)
     server.client.set(f"copy:{keys.segment(7)}", "of an import that was killed")
     async with Bus.connect(server.url, tenant="copy") as copy:
         await copy.custody.restore(await exported(bus))
@@ -310,8 +310,8 @@ async def test_a_long_import_goes_straight_into_segments(bus, server, sealed, mo
 
 
 async def test_a_write_during_a_long_import_wins_and_leaves_no_segment(bus, server, sealed, monkeypatch):
-    monkeypatch.setattr(rows, "UNSEALED_BYTES", 1_000)
-    swap = rows.LogCopy.swap
+    monkeypatch.setattr(log_copy, "UNSEALED_BYTES", 1_000)
+    swap = log_copy.LogCopy.swap
     async with Bus.connect(server.url, tenant="copy") as copy:
 
         async def write_first(log):
@@ -319,7 +319,7 @@ async def test_a_write_during_a_long_import_wins_and_leaves_no_segment(bus, serv
             await post(copy, 1)
             return await swap(log)
 
-        monkeypatch.setattr(rows.LogCopy, "swap", write_first)
+        monkeypatch.setattr(log_copy.LogCopy, "swap", write_first)
         with pytest.raises(Conflict, match="during the import"):
             await copy.custody.restore(await exported(bus))
         assert await copy.log.head() == 1

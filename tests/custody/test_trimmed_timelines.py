@@ -205,10 +205,10 @@ async def test_a_step_that_a_delete_overtakes_moves_nothing(bus, server, small, 
     old = {f"old {number}": T0 for number in range(20)}
     server.client.zadd(KEY, old)
     await post(bus, 1)
-    with_rows = trimming._with_rows
+    with_rows = trimming.with_rows
 
     async def overtaken(*arguments):
-        monkeypatch.setattr(trimming, "_with_rows", with_rows)
+        monkeypatch.setattr(trimming, "with_rows", with_rows)
         await bus.keys.delete(KEY)
         await bus.timeline.size(THREAD)
         server.client.zadd(KEY, old)
@@ -216,7 +216,7 @@ async def test_a_step_that_a_delete_overtakes_moves_nothing(bus, server, small, 
         await bus.timeline.size(THREAD)
         return await with_rows(*arguments)
 
-    monkeypatch.setattr(trimming, "_with_rows", overtaken)
+    monkeypatch.setattr(trimming, "with_rows", overtaken)
     assert await trim(bus) == 0
     assert (await bus.custody.verify()).differences == []
 

@@ -1,7 +1,6 @@
 """Running the bridge, switching it, and saying how it stands."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -55,7 +54,7 @@ class Bridge(Capability):
     _sharing = Part(Sharing)
 
     @cached_property
-    def _nobody(self) -> Handle:
+    def _anonymous(self) -> Handle:
         self._caller.check_operator()
         return Handle(self._engine, Caller())
 
@@ -74,7 +73,7 @@ class Bridge(Capability):
 
     async def catch_up(self) -> int:
         """Log what other programs have done so far. Returns the events written: none unless they share."""
-        return await self._take_in(lambda intake: intake)
+        return await self._take_in()
 
     async def try_to_catch_up(self) -> None:
         """For a backup or a repair, which must work even on a store that is full or damaged."""
@@ -85,7 +84,7 @@ class Bridge(Capability):
 
     async def accept_deletions(self) -> int:
         """Log every deletion, however many keys have vanished. Returns the events written."""
-        events = await self._take_in(Intake.accepting_damage)
+        events = await self._take_in(accepting_damage=True)
         await self._sharing.clear_damage()
         return events
 
@@ -112,7 +111,7 @@ class Bridge(Capability):
                 logger.error("%s", damage_report(state.vanished))
             reported = state.vanished
 
-        await outlast_outages("the bridge", Follower(self._nobody, report).run)
+        await outlast_outages("the bridge", Follower(self._anonymous, report).run)
 
     async def until_wanted(self) -> None:
         """Until it is on, or due to be switched on by `custody.resume_adoption`."""
@@ -120,13 +119,14 @@ class Bridge(Capability):
             while (await self._sharing.state()).switch not in ("on", DUE):
                 await watch.wait([SWITCHED])
 
-    async def _take_in(self, adjust: Callable[[Intake], Intake]) -> int:
-        handle, ledger, events = self._nobody, Ledger(), 0
+    async def _take_in(self, *, accepting_damage: bool = False) -> int:
+        handle, ledger, events = self._anonymous, Ledger(), 0
         if not (await self._sharing.state()).is_shared:
             return 0
         names = None
         for _ in range(_LOOKS):
-            intake = await adjust(Intake(handle, ledger, window=0, deleting=True)).run(names)
+            intake = Intake(handle, ledger, window=0, deleting=True, accepting_damage=accepting_damage)
+            await intake.run(names)
             events += intake.events
             if not (names := intake.overtaken):
                 break

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from acmi_bus.bus.core import Capability, Entries, Part
 from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.trimmed import Trimmed
-from acmi_bus.bus.custody.bridge.ledger import Identity, Ledger, Logged, identity_of
+from acmi_bus.bus.custody.bridge.ledger import Identity, Ledger, Logged
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import as_text, can_be_logged
 from acmi_bus.bus.legacy.foreign import Member
@@ -17,7 +17,7 @@ from acmi_bus.schemas import limits
 from acmi_bus.schemas.events import MemberRemoved
 
 WINDOW = 100  # the newest members, among which a post falls even if its writer's clock is slow
-_GLANCES_PER_READ = 50
+_KEYS_PER_READ = 50
 
 
 @dataclass(slots=True)
@@ -44,24 +44,24 @@ class Drifts(Capability):
     async def of(self, ledger: Ledger, names: Sequence[str], *, window: int) -> dict[str, Drift]:
         """Of those that differ. A set is read whole only if its newest members do not explain its size.
 
-        With no `window`, all are: that alone finds an old member which has replaced another.
+        If `window` is 0, every set is read whole, which alone finds that an old member has been replaced.
         """
         found: dict[str, Drift] = {}
         unsure = list(names)
         for size in sorted({window, WINDOW}) if window else ():
-            glanced, unsure = unsure, []
-            for some in slices(glanced, _GLANCES_PER_READ):
-                glances = each(_newest(key, len(ledger.sorted_sets.get(key, ())), size) for key in some)
-                for key, rows in zip(some, await self._get(glances, fresh=False), strict=True):
-                    if (drift := self._at_a_glance(ledger, key, rows, size)) is None:
+            waiting, unsure = unsure, []
+            for some in slices(waiting, _KEYS_PER_READ):
+                newest = each(_newest(key, len(ledger.sorted_sets.get(key, ())), size) for key in some)
+                for key, rows in zip(some, await self._get(newest, fresh=False), strict=True):
+                    if (drift := self._from_newest(ledger, key, rows, size)) is None:
                         unsure.append(key)
                     else:
                         found[key] = drift
         for key in unsure:
-            found[key] = await self._whole(ledger, key)
+            found[key] = await self._from_whole(ledger, key)
         return {key: drift for key, drift in found.items() if drift != Drift()}
 
-    def _at_a_glance(
+    def _from_newest(
         self, ledger: Ledger, key: str, rows: list[Member] | OtherType, window: int
     ) -> Drift | None:
         size = len(ledger.sorted_sets.get(key, ()))
@@ -75,20 +75,20 @@ class Drifts(Capability):
             return None
         return Drift([row for row in rows if self._is_new(ledger, key, row)])
 
-    async def _whole(self, ledger: Ledger, key: str) -> Drift:
+    async def _from_whole(self, ledger: Ledger, key: str) -> Drift:
         store, unseen = self._engine.store, set(ledger.sorted_sets.get(key, ()))
         if await store.fetch(reads.kind(key)) != "zset":
             return Drift(is_gone=bool(unseen))
         added = {}
         async for rows in foreign.stored_rows(store, store.prefix + key, "zset"):
             for value, score in rows:
-                unseen.discard(identity_of(value))
+                unseen.discard(foreign.digest(value))
                 if self._is_new(ledger, key, member := Member(value, reads.text(score))):
                     added[value] = member
         return Drift(list(added.values()), list(unseen))
 
     def _is_logged(self, ledger: Ledger, key: str, member: Member) -> bool:
-        logged = ledger.sorted_sets.get(key, {}).get(identity_of(member.value))
+        logged = ledger.sorted_sets.get(key, {}).get(foreign.digest(member.value))
         # Another program posts the same text again by giving its member a new score.
         return logged is not None and logged.score == float(member.score or 0)
 
@@ -99,7 +99,7 @@ class Drifts(Capability):
             return False
         if can_be_logged(member):
             return True
-        ledger.sorted_sets[key][identity_of(member.value)] = Logged(float(member.score or 0), 0)
+        ledger.sorted_sets[key][foreign.digest(member.value)] = Logged(float(member.score or 0), 0)
         return False
 
     async def deleted(self, ledger: Ledger, key: str, missing: Sequence[Identity]) -> list[Identity]:

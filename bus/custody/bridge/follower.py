@@ -13,8 +13,8 @@ from acmi_bus.bus.core.listener import ANYTHING
 from acmi_bus.bus.custody.bridge.drift import WINDOW
 from acmi_bus.bus.custody.bridge.intake import Intake, is_bridged
 from acmi_bus.bus.custody.bridge.ledger import Ledger
-from acmi_bus.bus.custody.census import is_timeline
 from acmi_bus.bus.legacy import notifications, polling
+from acmi_bus.bus.legacy.key_names import is_timeline
 from acmi_bus.bus.legacy.notifications import Notifications, own_connection
 from acmi_bus.bus.legacy.sharing import SWITCHED, Sharing, SharingState
 from acmi_bus.schemas.errors import StoreFull, Unavailable
@@ -52,7 +52,9 @@ class Follower:
     async def run(self) -> None:
         """Until the bridge is switched off. It may be run again after an outage."""
         self._shrunk.clear()
-        tasks = [asyncio.create_task(work()) for work in (self._listen, self._until_off, self._look)]
+        tasks = [
+            asyncio.create_task(work()) for work in (self._listen, self._until_off, self._process_changes)
+        ]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -71,11 +73,11 @@ class Follower:
             while (state := await self._sharing.state()).is_followed:
                 self._on_state(state)
                 if was_damaged and not state.vanished:
-                    self._note(None)
+                    self._note_changes(None)
                 was_damaged = bool(state.vanished)
                 await watch.wait([SWITCHED])
 
-    def _note(self, names: list[str] | None) -> None:
+    def _note_changes(self, names: list[str] | None) -> None:
         self._has_missed |= names is None
         self._changed.update(filter(is_bridged, names or ()))
         if self._has_missed or self._changed:
@@ -89,9 +91,9 @@ class Follower:
                     heard = Notifications(store, connection)
                     self._is_polling = not await heard.subscribe()
                     if not self._is_polling:
-                        self._note(None)
+                        self._note_changes(None)
                         async with present_as(NOTIFIED):
-                            await heard.relay(self._note)
+                            await heard.relay(self._note_changes)
                 if self._is_polling:
                     async with present_as(POLLING):
                         await self._poll()
@@ -108,10 +110,10 @@ class Follower:
             while True:
                 since_ms = self._engine.views.now_ms() - _BUSY_FOR_MS
                 busy = [key for key, at_ms in self._ledger.written_at_ms.items() if at_ms > since_ms]
-                if await poller.poll(self._ledger.keys(), busy, self._note):
+                if await poller.poll(self._ledger.keys(), busy, self._note_changes):
                     self._active_at_s = time.monotonic()
                 if is_first:
-                    self._note(None)
+                    self._note_changes(None)
                 is_first, now_s = False, time.monotonic()
                 if now_s - asked_s > notifications.ASK_AGAIN_S:
                     if await notifications.has_keyspace_notifications(store):
@@ -122,7 +124,7 @@ class Follower:
                 pause_s = polling.pause_s(now_s - self._active_at_s, poller.commands)
                 await watch.wait([ANYTHING], pause_s - shortest_s)
 
-    async def _look(self) -> None:
+    async def _process_changes(self) -> None:
         while True:
             due_s = self._shrunk_at_s + _SETTLE_S if self._shrunk else self._audit_due_s()
             with suppress(TimeoutError):
@@ -139,9 +141,9 @@ class Follower:
             elif changed:
                 await self._take_in_changed(changed)
             if self._shrunk and time.monotonic() >= self._shrunk_at_s + _SETTLE_S:
-                await self._settle()
+                await self._log_deletions()
 
-    async def _settle(self) -> None:
+    async def _log_deletions(self) -> None:
         """Logs the deletions that wait, unless more keys have gone that we have yet to hear of."""
         vanished, _ = await self._sharing.vanished()
         if vanished <= self._shrunk:
@@ -152,7 +154,7 @@ class Follower:
             self._shrunk_at_s = time.monotonic()
 
     async def _take_in_changed(self, changed: set[str]) -> None:
-        """Nearly every change to a timeline shows in its size or its last member. If none does, look on."""
+        """Nearly every change to a timeline shows in its size or its last member. If none does, read more."""
         intake = await self._take_in(changed, window=1)
         if self._is_polling and (intake.events or intake.shrunk or intake.explained & changed):
             return  # a poll tells only that one of these keys has changed
@@ -160,7 +162,7 @@ class Follower:
             await self._take_in(timelines, window=WINDOW)
 
     def _audit_due_s(self) -> float | None:
-        """Reading every timeline whole finds what a glance at its newest members cannot."""
+        """Reading every timeline whole finds what its size and its newest members do not show."""
         if self._active_at_s <= self._audited_at_s:
             return None
         commands = sum(2 + len(held) / _MEMBERS_PER_COMMAND for held in self._ledger.sorted_sets.values())
@@ -170,7 +172,7 @@ class Follower:
         intake = await Intake(self._handle, self._ledger, window=window, deleting=deleting).run(names)
         if intake.events or (names is not None and not self._is_polling):
             self._active_at_s = time.monotonic()
-        self._note(list(intake.overtaken))
+        self._note_changes(list(intake.overtaken))
         if deleting:
             self._on_state(await self._sharing.state())
         elif not intake.sharing.vanished and not intake.shrunk <= self._shrunk:

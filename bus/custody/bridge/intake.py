@@ -19,10 +19,10 @@ from acmi_bus.bus.custody import layouts
 from acmi_bus.bus.custody.bridge.drift import Drift, Drifts
 from acmi_bus.bus.custody.bridge.ledger import Ledger
 from acmi_bus.bus.custody.census import MIRROR_STATE
-from acmi_bus.bus.custody.workspace import scan
 from acmi_bus.bus.legacy.adoption import Adoption, as_text, can_be_logged, member_adopted, subject_of
 from acmi_bus.bus.legacy.foreign import Member
-from acmi_bus.bus.legacy.sharing import SHARING_STATE, TIMELINE_SLOTS, Sharing, SharingState
+from acmi_bus.bus.legacy.key_names import TIMELINE_SLOTS, scan
+from acmi_bus.bus.legacy.sharing import SHARING_STATE, Sharing, SharingState
 from acmi_bus.bus.redis import OtherType, Script, each, reads, together
 from acmi_bus.bus.state.entities import sorted_key
 from acmi_bus.bus.state.registry_entries import KEY_PREFIX as REGISTRY_KEYS
@@ -58,8 +58,19 @@ class Intake(Capability):
     _sharing = Part(Sharing)
     _drifts = Part(Drifts)
 
-    def __init__(self, handle: Handle, ledger: Ledger, *, window: int, deleting: bool = False) -> None:
-        """`window` is as for `Drifts.of`. Unless `deleting`, deletions are only listed."""
+    def __init__(
+        self,
+        handle: Handle,
+        ledger: Ledger,
+        *,
+        window: int,
+        deleting: bool = False,
+        accepting_damage: bool = False,
+    ) -> None:
+        """`window` is as for `Drifts.of`. Unless `deleting`, deletions are only listed.
+
+        With `accepting_damage` they are logged however many keys have vanished.
+        """
         super().__init__(handle)
         self.events = 0
         self.sharing = SharingState(False, None, 0)
@@ -69,11 +80,8 @@ class Intake(Capability):
         self._full: StoreFull | None = None
         self._ledger = ledger
         self._window = window
-        self._may_delete = None if deleting else False
-
-    def accepting_damage(self) -> Intake:
-        self._may_delete = True
-        return self
+        # None until a deletion is found; then `Sharing` is asked, once.
+        self._may_delete = True if accepting_damage else None if deleting else False
 
     async def run(self, names: Collection[str] | None = None) -> Intake:
         """By default every key that the bridge covers."""
@@ -112,7 +120,7 @@ class Intake(Capability):
             logged |= {key async for names in scan(store, store.prefix, "acmi:*") for key in names}
         return set(filter(is_bridged, logged))
 
-    async def _deletes(self, key: str) -> bool:
+    async def _may_log_deletion(self, key: str) -> bool:
         """Asked once a key has been seen to lack something, so that the count of lost keys includes it."""
         if self._may_delete is None:
             self._may_delete = await self._sharing.admits_deletions()
@@ -137,9 +145,9 @@ class Intake(Capability):
                     together(reads.kind(key), reads.test("HEXISTS", keys.DOCUMENTS, key))
                 )
                 if kind == "string" and (is_logged or not await self._stays_out(key)):
-                    await self._count(key, self._adoption.document(key, deleting=False))
-                elif kind != "string" and is_logged and await self._deletes(key):
-                    await self._count(key, self._adoption.deletion(key, "string"))
+                    await self._add_events(key, self._adoption.document(key, deleting=False))
+                elif kind != "string" and is_logged and await self._may_log_deletion(key):
+                    await self._add_events(key, self._adoption.deletion(key, "string"))
 
     async def _timelines(self, names: Sequence[str]) -> None:
         ledger, arrivals = self._ledger, []
@@ -147,22 +155,24 @@ class Intake(Capability):
             if drift.added and (ledger.sorted_sets.get(key) or not await self._stays_out(key)):
                 arrivals += [(key, member) for member in drift.added]
             self.explained.add(key)
-            await self._take_away(key, drift)
+            await self._log_removals(key, drift)
         # In the order of their times, since an answer may be on another timeline than its request.
         arrivals.sort(key=lambda arrival: float(arrival[1].score or 0))
         for key, run in groupby(arrivals, key=lambda arrival: arrival[0]):
             members, floor = [member for _, member in run], ledger.floors.get(key, 0)
-            await self._count(key, self._adoption.add(key, members, floor, live=self.sharing.is_followed))
+            await self._add_events(
+                key, self._adoption.add(key, members, floor, live=self.sharing.is_followed)
+            )
 
-    async def _take_away(self, key: str, drift: Drift) -> None:
+    async def _log_removals(self, key: str, drift: Drift) -> None:
         if drift.is_gone:
             if not await self._get(reads.test("SISMEMBER", keys.OWNED, key)):  # all of it has been forgotten
                 self._ledger.sorted_sets.pop(key, None)
-            elif await self._deletes(key):
-                await self._count(key, self._adoption.deletion(key, "zset"))
+            elif await self._may_log_deletion(key):
+                await self._add_events(key, self._adoption.deletion(key, "zset"))
             return
         deleted = await self._drifts.deleted(self._ledger, key, drift.missing)
-        if not deleted or not await self._deletes(key):
+        if not deleted or not await self._may_log_deletion(key):
             return
         since = Condition(self._ledger.mark, [subject_of(key)])
         async for events in self._drifts.removals(self._ledger, key, deleted):
@@ -185,7 +195,7 @@ class Intake(Capability):
                 if events and not held and await self._stays_out(key):
                     continue
                 left = sorted(held.keys() - set(map(reads.text, found)))
-                if left and await self._deletes(key):
+                if left and await self._may_log_deletion(key):
                     events[:0] = [Unsubscribed(key=key, thread=field, observed=True) for field in left]
                 await self._store(key, events, Condition(ledger.mark, [key]))
 
@@ -194,7 +204,7 @@ class Intake(Capability):
             sets = each(reads.command(set, "SMEMBERS", key).or_else(set()) for key in some)
             for key, found in zip(some, await self._get(sets, fresh=False), strict=True):
                 held = self._ledger.sessions.get(key, set())
-                await self._set(key, found, held, Condition(self._ledger.mark, [key]), self._observed)
+                await self._plain_set(key, found, held, Condition(self._ledger.mark, [key]), self._observed)
 
     async def _lists(self, names: Sequence[str]) -> None:
         for key in names:
@@ -210,16 +220,16 @@ class Intake(Capability):
             entities = [f"{key.split(':')[1]}:{reads.text(member)}" for member in removed]
             subjects = [ids.slot_key(entity, slot) for entity in entities for slot in ids.LISTED_SLOTS]
             # Not as observed, which would keep every other event of a batch from writing to the list.
-            await self._set(key, found, held, snapshot.unchanged(key, *subjects), None)
+            await self._plain_set(key, found, held, snapshot.unchanged(key, *subjects), None)
 
-    async def _set(
+    async def _plain_set(
         self, key: str, found: set[bytes], held: set[bytes], since: Condition, observed: bool | None
     ) -> None:
         added = filter(can_be_logged, map(Member, sorted(found - held)))
         events: list[Event] = [member_adopted(key, member, observed) for member in added]
         if events and not held and await self._stays_out(key):
             return
-        if (removed := held - found) and await self._deletes(key):
+        if (removed := held - found) and await self._may_log_deletion(key):
             events += [
                 MemberRemoved(key=key, observed=observed, **as_text(value)) for value in sorted(removed)
             ]
@@ -233,7 +243,7 @@ class Intake(Capability):
         """Returns the condition for a write that follows these; None if another has come between."""
         for some in chunks(events, _text_length, _EVENTS_PER_WRITE, limits.BATCH_BYTES // 8):
             is_removal = all(isinstance(event, MemberRemoved | Unsubscribed) for event in some)
-            with self._passing_over(key):
+            with self._isolating(key):
                 stored = await self._write_now(Change(some, [since], [subject_of(key)], essential=is_removal))
                 since = since._replace(since=stored.entries[-1].mark)
                 self.events += len(some)
@@ -241,12 +251,12 @@ class Intake(Capability):
             return None
         return since
 
-    async def _count(self, key: str, adopting: Awaitable[int]) -> None:
-        with self._passing_over(key):
+    async def _add_events(self, key: str, adopting: Awaitable[int]) -> None:
+        with self._isolating(key):
             self.events += await adopting
 
     @contextmanager
-    def _passing_over(self, key: str) -> Iterator[None]:
+    def _isolating(self, key: str) -> Iterator[None]:
         """What cannot be done for one key must not hold up the others."""
         try:
             yield

@@ -3,7 +3,6 @@
 Only a process that runs the bridge keeps this, in memory, so a store that is not shared pays nothing for it.
 """
 
-import hashlib
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -46,17 +45,13 @@ _NOTED = (
 )
 _HEADINGS = tuple(heading(event) for event in _NOTED)
 
-type Identity = bytes  # a digest of a sorted set's member
+# The digest of a sorted set's member. Ours too, since a script may copy or edit one, `_position` and all.
+type Identity = bytes
 
 
 class Logged(NamedTuple):
     score: float
     position: int  # 0 for a member that the log cannot hold, which is noted so that counts agree
-
-
-def identity_of(member: bytes) -> Identity:
-    """Ours are known by their bytes too, since a script may copy or edit one, `_position` and all."""
-    return hashlib.blake2b(member, digest_size=12).digest()
 
 
 def role_in(subscription: bytes) -> object:
@@ -105,7 +100,7 @@ class Ledger:
             elif kind == MemberAdopted.event_type:
                 self._adopt(entry)
             elif kind == MemberRemoved.event_type:
-                self.sorted_sets.get(data["key"], {}).pop(identity_of(adopted_bytes(entry)), None)
+                self.sorted_sets.get(data["key"], {}).pop(foreign.digest(adopted_bytes(entry)), None)
                 self.sessions.get(data["key"], set()).discard(adopted_bytes(entry))
             elif kind == Subscribed.event_type:
                 self.subscriptions[data["key"]][data["thread"]] = data["role"]
@@ -128,7 +123,9 @@ class Ledger:
 
     def _add(self, entry: Entry) -> None:
         if row := member_of(entry):
-            self.sorted_sets[entry.data["key"]][identity_of(row.member)] = Logged(row.score, entry.position)
+            self.sorted_sets[entry.data["key"]][foreign.digest(row.member)] = Logged(
+                row.score, entry.position
+            )
 
     def _adopt(self, entry: Entry) -> None:
         key, value = entry.data["key"], adopted_bytes(entry)

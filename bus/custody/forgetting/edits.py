@@ -55,8 +55,8 @@ class Edits:
         for key, spans in copied.items():
             for first, until in spans:
                 self._add("ZREMRANGEBYSCORE", copies_key(key), str(first), f"({until}")
-        glimpses = each(together(reads.number("ZCARD", key).or_else(0), summary_of(key)) for key in sets)
-        found = await self._engine.store.fetch(glimpses) if sets else []
+        sizes = each(together(reads.number("ZCARD", key).or_else(0), summary_of(key)) for key in sets)
+        found = await self._engine.store.fetch(sizes) if sets else []
         await survey.read(only_keys=True)  # only now, so that it covers every member that was counted
         for (key, members), (size, summary) in zip(sets.items(), found, strict=True):
             self.floors[key] = survey.floors.get(key, 0)

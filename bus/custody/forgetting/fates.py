@@ -3,7 +3,6 @@
 Each answer holds whether or not other events have gone yet, so the work may stop anywhere.
 """
 
-import hashlib
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -15,19 +14,18 @@ from acmi_bus.bus.coordination.claims.holdings import fence_of, name_of
 from acmi_bus.bus.coordination.work.items import KEY_PREFIX
 from acmi_bus.bus.core import Entry
 from acmi_bus.bus.core.outlines import NO_WORDS, outlined
-from acmi_bus.bus.custody import provenance
 from acmi_bus.bus.custody.forgetting.needs import Deliveries, Needs
 from acmi_bus.bus.custody.forgetting.survey import WRITE_TYPES, WRITES, Survey, renewals_in, value_of
 from acmi_bus.bus.legacy import foreign
-from acmi_bus.bus.legacy.adoption import adopted_bytes, member_digest, original_bytes
-from acmi_bus.bus.legacy.sharing import TIMELINE_SLOTS
+from acmi_bus.bus.legacy.adoption import adopted_bytes, member_digest, original_bytes, original_of
+from acmi_bus.bus.legacy.key_names import is_timeline
 from acmi_bus.bus.state.sorted_sets import member_of
 from acmi_bus.schemas import coordination, events, ids, limits, memory
 from acmi_bus.schemas.events import Event, Forgotten
 
 _POST_NAMES = ("source", "kind", "correlationId", "parentCorrelationId")
 # An item's attempts, its place in the queue and the news of it follow from how these changed.
-_STEERING = {"status", "owner", "not_before", "notBefore"}
+_QUEUE_FIELDS = {"status", "owner", "not_before", "notBefore"}
 
 
 class Kept(NamedTuple):
@@ -41,11 +39,11 @@ type Fate = Forgotten | Kept | None
 
 def adopted_digest(entry: Entry) -> str | None:
     """Of the member that an event names, if another program wrote that."""
-    original = entry.data.get("original", entry.data)
+    original = original_of(entry)
     return member_digest(original_bytes(original), original["score"]) if "text" in original else None
 
 
-def _some(fields: Mapping[str, Any], *names: str) -> dict[str, Any]:
+def _pick(fields: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: fields[name] for name in names if name in fields}
 
 
@@ -76,10 +74,10 @@ class Fates:
     def of_post(self, post: Entry) -> Fate:
         if post.position > self._survey.floors.get(post.data["key"], 0) and (need := self._need_of(post)):
             return need
-        event = _some(post.data["event"], *_POST_NAMES, "ts")
+        event = _pick(post.data["event"], *_POST_NAMES, "ts")
         if project := ids.project_in(post.data["event"].get("project")):
             event["project"] = project
-        return self._member(post, {"event": event} | _some(post.data, "recipients", "answers", "keeps_open"))
+        return self._member(post, {"event": event} | _pick(post.data, "recipients", "answers", "keeps_open"))
 
     def _need_of(self, post: Entry) -> Kept | None:
         if post.position in self._needs.open_requests:
@@ -94,7 +92,7 @@ class Fates:
 
     def of_foreign_member(self, entry: Entry) -> Fate:
         """Of a timeline or of spawns. Any other collection is current state."""
-        if "score" not in entry.data or ids.split_key(entry.data["key"])[1] not in TIMELINE_SLOTS:
+        if "score" not in entry.data or not is_timeline(entry.data["key"]):
             return None
         if entry.type == events.MemberRemoved.event_type:
             return self._member(entry, None)
@@ -102,34 +100,39 @@ class Fates:
         event["parentCorrelationId"] = event.get("parentCorrelationId") or event.get("parent_correlation_id")
         names = {
             name: value
-            for name, value in _some(event, *_POST_NAMES).items()
+            for name, value in _pick(event, *_POST_NAMES).items()
             if isinstance(value, str) and len(value) <= limits.LABEL_CHARACTERS
         }
         text = to_json(names | NO_WORDS).decode()
-        return self._member(entry, {"text": text} | _some(entry.data, "score", "observed"))
+        return self._member(entry, {"text": text} | _pick(entry.data, "score", "observed"))
 
     def _member(self, entry: Entry, outline: dict[str, Any] | None) -> Fate:
         if digest := adopted_digest(entry):
             # Another program may move or remove a member. That must stay while what it undoes does.
-            member = original_bytes(entry.data.get("original", entry.data))
+            member = original_bytes(original_of(entry))
             if self._first_kept.get(self._identity(entry, member), entry.position) < entry.position:
                 return Kept("changes to a post that is kept")
         return Forgotten(was=entry.type, key=entry.data["key"], outline=outline, member=digest)
 
     def _identity(self, entry: Entry, member: bytes) -> bytes:
-        return hashlib.blake2b(to_json(entry.data["key"]) + member, digest_size=12).digest()
+        return foreign.digest(to_json(entry.data["key"]) + member)
 
     def of_write(self, entry: Entry) -> Fate:
-        """It loses the values that have been replaced. Names stay, since they give a document its order."""
+        """A write loses the values that were replaced. Its fields' names stay, as they order the document."""
         if (write := outlined(entry)).type not in WRITE_TYPES:
             return None
         key, value, unset = write.data["key"], value_of(write), write.data.get("unset", [])
-        document, steering = self._survey.documents[key], _STEERING if key.startswith(KEY_PREFIX) else set()
+        document, queue_fields = (
+            self._survey.documents[key],
+            _QUEUE_FIELDS if key.startswith(KEY_PREFIX) else set(),
+        )
         kept: Any
         if (later := bisect_right(document.replaced_at, write.position)) < len(document.replaced_at):
-            until, unset = document.replaced_at[later], [name for name in unset if name in steering]
+            until, unset = document.replaced_at[later], [name for name in unset if name in queue_fields]
             kept = (
-                {name: value[name] for name in value if name in steering} if isinstance(value, dict) else None
+                {name: value[name] for name in value if name in queue_fields}
+                if isinstance(value, dict)
+                else None
             )
             is_unreadable = entry.type == events.ValueAdopted.event_type and value is None
             if kept == value and unset == write.data.get("unset", []) and not is_unreadable:
@@ -138,18 +141,18 @@ class Fates:
             fields = value if isinstance(value, dict) else {}
             replaced = {
                 name: max(document.set_at.get(name, 0), write.position)
-                for name in fields.keys() - steering
+                for name in fields.keys() - queue_fields
                 if fields[name] is not None
                 and (document.set_at.get(name, 0) > write.position or name in unset)
             }
             if not replaced:
                 return None
             until, kept = max(replaced.values()), fields | dict.fromkeys(replaced)
-        outline = _some(write.data, "mode", "project", "announce", "observed")
+        outline = _pick(write.data, "mode", "project", "announce", "observed")
         digest = entry.data.get("digest")
         if write.type == events.ValueAdopted.event_type:
             outline["text"] = to_json(kept).decode()
-            digest = digest or provenance.digest(adopted_bytes(write)).hex()
+            digest = digest or foreign.digest(adopted_bytes(write)).hex()
         else:
             outline |= {"value": kept} | ({"unset": unset} if unset else {})
         until = max(until, entry.data.get("until", 0))

@@ -36,9 +36,7 @@ class Forgetting:
     kinds: dict[str, int] = field(default_factory=dict)  # events of each type
     timelines: dict[str, int] = field(default_factory=dict)  # posts of each entity; the 1,000 that have most
     kept: dict[str, int] = field(default_factory=dict)  # old events that somebody waits for, by the reason
-    held_back_by: list[str] = field(
-        default_factory=list
-    )  # consumers that have not had all that is old enough
+    held_back_by: list[str] = field(default_factory=list)  # consumers that lack old events
     backups: list[str] = field(default_factory=list)  # the embedded store's, which one new one replaces
     left_to_do: list[str] = field(default_factory=list)  # where copies remain that we cannot reach
 

@@ -12,18 +12,15 @@ from acmi_bus.bus.coordination.handoffs import REQUESTS
 from acmi_bus.bus.coordination.window_names import COLLECTED
 from acmi_bus.bus.core import Engine, Entry, Handle, keys
 from acmi_bus.bus.core.caller import Caller
-from acmi_bus.bus.custody.workspace import scan
 from acmi_bus.bus.legacy import foreign
+from acmi_bus.bus.legacy.key_names import scan
 from acmi_bus.bus.mail.keys import READ_MARKS, subscriptions_key
 from acmi_bus.bus.redis import Store, reads
 from acmi_bus.schemas import ids
 
 
 async def _fields(store: Store, key: str) -> dict[str, bytes]:
-    """A page at a time, since the hash may be of any size."""
-    return {
-        reads.text(row.field or b""): row.value async for row in foreign.members(store, store.prefix + key)
-    }
+    return {reads.text(name): value async for name, value in foreign.fields(store, store.prefix + key)}
 
 
 @dataclass(slots=True)

@@ -6,7 +6,6 @@
 -- An edit is a command, the index of its key and its arguments; a pair of numbers stands for those bytes.
 -- Reply: 1 if done, 0 if the segment or a floor has changed, -1 if a failover has taken the mark.
 local catalog, segments, bytes = KEYS[4], (#ARGV - 7) / 3, ARGV[7]
-if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return redis.error_reply('ERR custody lock lost') end
 if not holds(KEYS[3], ARGV[3], ARGV[4]) then return -1 end
 for key, floor in pairs(cjson.decode(ARGV[5])) do
   if tonumber(redis.call('HGET', KEYS[2], key) or 0) > floor then return 0 end

@@ -17,13 +17,13 @@ from acmi_bus.bus.custody.forgetting.fates import Fates
 from acmi_bus.bus.custody.forgetting.needs import Deliveries
 from acmi_bus.bus.custody.forgetting.survey import Survey
 from acmi_bus.bus.custody.rows import LOST
-from acmi_bus.bus.custody.workspace import Workspace
-from acmi_bus.bus.redis import Argument, Script
+from acmi_bus.bus.custody.workspace import Workspace, fenced_script
+from acmi_bus.bus.redis import Argument
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.errors import Conflict, Unavailable
 from acmi_bus.schemas.events import Forgotten
 
-_STEP = Script(__file__, "step.lua", LOG_FUNCTIONS)
+_STEP = fenced_script(__file__, "step.lua", LOG_FUNCTIONS)
 
 # A step ends with the block that passes one of these, which keeps it within what a hosted server takes.
 _EVENTS_PER_STEP = 1_000
