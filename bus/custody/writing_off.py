@@ -27,28 +27,19 @@ from acmi_bus.bus.custody.workspace import Workspace
 from acmi_bus.bus.legacy import foreign
 from acmi_bus.bus.legacy.adoption import document_state, value_adopted
 from acmi_bus.bus.legacy.key_names import key_name
+from acmi_bus.bus.legacy.overtaken import write_type_of
 from acmi_bus.bus.memory import keys as memory_keys
 from acmi_bus.bus.memory.records import ANONYMOUS, Record
 from acmi_bus.bus.overview.changes import changed_between
 from acmi_bus.bus.redis import each, reads
 from acmi_bus.bus.state.entities import sorted_key
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.events import (
-    DocumentWritten,
-    Erased,
-    Event,
-    KeyDeleted,
-    ProfileWritten,
-    RollupWritten,
-    SignalsWritten,
-)
+from acmi_bus.schemas.events import Erased, Event, KeyDeleted
 from acmi_bus.schemas.memory import MemoryImported
 
 _LOST = encode(Erased(was="lost"), None)
 _NO_STAMP, _NEW_STAMP = bytes(STAMP_BYTES), b"\xff" * STAMP_BYTES
 _GAP_ROWS, _GAP_BLOCKS = 256, 32  # of each block and segment that fills a gap in the catalog
-# Every other document is a rollup.
-_WRITES: dict[str, type[DocumentWritten]] = {"profile": ProfileWritten, "signals": SignalsWritten}
 
 type Positions = tuple[int, int]  # the first and last position
 
@@ -197,15 +188,19 @@ class _SurvivingViews(Capability):
         return found
 
     async def documents(self) -> list[str]:
-        """Those that a lost event changed."""
+        """Those that a lost event changed, or may have."""
         found = []
         with suppress(Damaged):  # the views have yet to get past it
-            async for key, _ in self._fields(keys.VERSIONS):
-                if self._lost and any(
-                    await self._get(each(changed_between(key, *one) for one in self._lost))
-                ):
+            async for key, version in self._fields(keys.VERSIONS):
+                if self._lost and await self._rests_on_lost(key, int(version)):
                     found.append(key)
         return found
+
+    async def _rests_on_lost(self, key: str, version: int) -> bool:
+        if ids.split_key(key)[1] not in ids.DOCUMENT_SLOTS:
+            # A registry entry has no history, and its last write may be a merge into a lost one.
+            return version >= self._lost[0][0]
+        return any(await self._get(each(changed_between(key, *one) for one in self._lost)))
 
     async def write_again(self, key: str) -> None:
         """At the end of the log, since what it held at the lost position is not known."""
@@ -217,8 +212,7 @@ class _SurvivingViews(Capability):
             return Change([])
         event: Event = value_adopted(key, logged)
         if len(logged) <= limits.DOCUMENT_BYTES and isinstance(value := foreign.json_or_text(logged), dict):
-            kind = _WRITES.get(ids.split_key(key)[1] or "", RollupWritten)
-            event = kind(key=key, value=value, mode="replace")
+            event = write_type_of(key)(key=key, value=value, mode="replace")
         return Change([event], [snapshot.unchanged(key)], essential=True)
 
     def _is_lost(self, position: int) -> bool:

@@ -13,9 +13,13 @@ _EVENTS: dict[Any, type[DocumentWritten]] = {
 }
 
 
+def write_type_of(key: str) -> type[DocumentWritten]:
+    return _EVENTS.get(ids.split_key(key)[1], RollupWritten)
+
+
 def written_again(key: str, before: bytes, ours: bytes, theirs: bytes) -> list[DocumentWritten]:
     """What took the document from `before` to `ours`, as a write that follows `theirs`."""
-    kind = _EVENTS.get(ids.split_key(key)[1], RollupWritten)
+    kind = write_type_of(key)
     old, new, other = map(foreign.json_or_text, (before, ours, theirs))
     if kind is RollupWritten or not isinstance(new, dict) or not isinstance(other, dict):
         return [kind(key=key, value=new)]

@@ -187,6 +187,25 @@ async def test_a_write_off_keeps_documents_memories_and_deletions(bus, server):
     assert (await bus.custody.verify()).differences == []
 
 
+async def test_a_write_off_keeps_registry_entries(bus, server):
+    registry = bus.as_operator().registry
+    await registry.write("earlier", {"sound": 1})
+    await post(bus, 31)
+    await registry.write("lost", {"lost": 1})
+    await registry.write("merged", {"lost": 1})
+    await post(bus, 32)
+    await registry.write("merged", {"later": 2}, mode="merge")
+    await seal(bus)
+    server.client.delete(SECOND)
+    head = await bus.log.head()
+
+    assert (await bus.custody.write_off_damage()).documents == 2
+    assert {entry.type for entry in (await bus.log.read(head)).entries} == {"profile.written"}
+    await bus.custody.rebuild()
+    values = [(await registry.read(name)).value for name in ("earlier", "lost", "merged")]
+    assert values == [{"sound": 1}, {"lost": 1}, {"lost": 1, "later": 2}]
+
+
 async def test_a_lost_catalog_is_made_again_from_the_segments(bus, server, sealed):
     server.client.delete(keys.CATALOG)
     server.client.zadd(keys.CATALOG, {"junk": 40})
