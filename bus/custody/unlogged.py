@@ -94,10 +94,14 @@ class Unlogged:
 
     def read_earlier(self) -> Iterator[Piece]:
         """What `read_ahead` found, once `follow` has seen the log."""
+        is_begun = False
         for piece in map(Piece._make, self._spool.read()):
+            is_begun = is_begun and not piece.is_first
             rows = [row for row in piece.rows if (piece.key, row[0]) not in self._outdated]
             if rows and piece.key not in self._outdated:
-                yield piece._replace(rows=rows)
+                # An import refuses a key that has no first piece, so the first that remains becomes it.
+                yield piece._replace(rows=rows, is_first=not is_begun)
+                is_begun = True
 
     async def read_deliveries(self, deletions: log_rows.Deletions) -> AsyncIterator[Piece]:
         store, last = self._store, deletions.last

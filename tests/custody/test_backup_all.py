@@ -13,10 +13,12 @@ import pytest
 from acmi_bus.bus import Bus, Conflict, InvalidArgument
 from acmi_bus.bus.access.grants import Grants
 from acmi_bus.bus.access.vault import REVISION, TOKENS, Vault
-from acmi_bus.bus.custody import unlogged
+from acmi_bus.bus.core import Change
+from acmi_bus.bus.custody import pieces, unlogged
 from acmi_bus.bus.custody.backup_format import BackupWriter, Contents, Tenant
 from acmi_bus.bus.custody.pieces import Piece
 from acmi_bus.bus.redis import Store
+from acmi_bus.schemas.events import Unsubscribed
 from acmi_bus.schemas.ids import DOCTOR_TENANT
 from support.processes import cli_json, eventually, run_cli
 from support.redis_server import RedisServer
@@ -443,3 +445,21 @@ async def test_having_run_doctor_on_both_stores_does_not_stop_a_move(bus, new, s
 
     assert (await bus.custody.export(io.BytesIO())).left_out == []
     assert (await restore(new, await whole(bus))) == await new.log.head() == 1
+
+
+async def test_a_key_whose_first_piece_is_outdated_during_an_export_is_still_imported(
+    bus, new, server, there, monkeypatch
+):
+    context = "acmi:agent:a:active_context"
+    await bus.subscriptions.add("a", "thread:ours")
+    server.client.hset(context, mapping={"thread:left": "{}", "thread:stays": "{}"})
+    monkeypatch.setattr(pieces, "_ROWS_PER_PIECE", 1)
+    read_ahead = unlogged.Unlogged.read_ahead
+
+    async def then_leave(*arguments, **options):
+        await read_ahead(*arguments, **options)
+        await bus._handle.writer.write_now(Change([Unsubscribed(key=context, thread="thread:left")]))
+
+    monkeypatch.setattr(unlogged.Unlogged, "read_ahead", then_leave)
+    await restore(new, await whole(bus))
+    assert sorted(there.hkeys(context)) == [b"thread:ours", b"thread:stays"]
