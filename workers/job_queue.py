@@ -7,6 +7,7 @@ from typing import Any, Self
 import anyio
 from arq import ArqRedis, Worker, func
 from pydantic_core import from_json, to_json
+from redis.asyncio.client import Pipeline
 from redis.exceptions import RedisError
 
 from acmi_bus.bus import Bus, Unavailable
@@ -15,6 +16,32 @@ from acmi_bus.bus.consumers.job_connections import JobConnections
 JOB_TIMEOUT_S = 6  # arq locks a job for 10 s more, which is how long a worker that died holds it
 
 _POLLS_PER_TIMEOUT, _LONGEST_POLL_S = 120, 5
+
+
+class _Pipeline(Pipeline):
+    def __del__(self, *_: Any) -> None:
+        """One that was cut short still holds its connection. `JobQueue` closes that, so no warning is due."""
+
+
+class _Redis(ArqRedis):
+    def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
+        return _Pipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)
+
+
+class _Worker(Worker):
+    _is_closing = False
+
+    async def close(self) -> None:
+        self._is_closing = True
+        await super().close()
+
+    async def finish_job(self, *arguments: Any, **options: Any) -> None:
+        """arq shields this step, so it may outlive the worker. asyncio would then print its error in full."""
+        try:
+            await super().finish_job(*arguments, **options)
+        except RedisError, Unavailable:
+            if not self._is_closing:
+                raise
 
 
 class JobQueue:
@@ -46,8 +73,8 @@ class JobQueue:
         async def run(ctx: dict[Any, Any], *_: Any, **__: Any) -> None:
             await self._jobs[job]()
 
-        redis = ArqRedis(self._connections, to_json, from_json, self._key)
-        worker = Worker(
+        redis = _Redis(self._connections, to_json, from_json, self._key)
+        worker = _Worker(
             [func(run, name=job)],
             queue_name=self._key,
             redis_pool=redis,

@@ -1,7 +1,11 @@
 import asyncio
+import gc
 import json
+import signal
 
 import anyio
+import pytest
+from redis.asyncio.client import Pipeline
 
 from acmi_bus.bus import Bus
 from acmi_bus.workers.job_queue import JobQueue
@@ -107,3 +111,21 @@ async def test_a_bad_jobs_url_is_named_and_does_not_stop_the_sweep(bus, monkeypa
     monkeypatch.setenv("ACMI_JOBS_REDIS_URL", "jobs")
     await sweep_one_lapse(bus)
     assert "ACMI_JOBS_REDIS_URL" in caplog.text
+
+
+@pytest.mark.parametrize("step", ["exists", "zrem"])  # while a job is added, and while it is finished
+async def test_a_queue_that_is_stopped_while_redis_hangs_logs_nothing(step, monkeypatch, caplog):
+    with RedisServer() as hanging, anyio.CancelScope() as running:
+        send = getattr(Pipeline, step)
+
+        def hang_first(*arguments):
+            hanging.process.send_signal(signal.SIGSTOP)
+            running.deadline = anyio.current_time() + 0.05
+            return send(*arguments)
+
+        monkeypatch.setattr(Pipeline, step, hang_first)
+        async with Bus.connect(hanging.url) as bus:
+            await run_job(bus, anyio.lowlevel.checkpoint)
+    await eventually(lambda: not any("finish_job" in repr(task) for task in asyncio.all_tasks()))
+    gc.collect()
+    assert running.cancelled_caught and caplog.text == ""
