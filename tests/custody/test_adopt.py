@@ -8,6 +8,7 @@ import pytest
 import redis
 
 from acmi_bus.bus import Bus, InvalidArgument, Settings, Unavailable
+from acmi_bus.bus.custody import opaque
 from acmi_bus.bus.legacy import adoption, foreign
 from support.mcp_client import in_process_tools
 from support.processes import cli_json, environment, run_cli
@@ -340,3 +341,11 @@ async def test_a_tenant_is_told_of_unprefixed_data_only_if_it_may_be_its_own(ser
         settings=Settings.from_env(acmi_mcp_environment(server, ACMI_TENANT_ID="x"))
     ) as other:
         assert await other.profile.get("agent:a") is None
+
+
+async def test_strings_that_are_not_acmis_are_copied_whole(bus, server, old, monkeypatch):
+    monkeypatch.setattr(opaque, "_BYTES_PER_WRITE", 4)
+    values = {"acmi:empty": b"", "acmi:exact": b"12345678", "acmi:longer": b"123456789"}
+    old.mset(values)
+    await bus.custody.adopt(old.url)
+    assert server.client.mget(list(values)) == list(values.values())

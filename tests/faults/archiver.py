@@ -10,13 +10,13 @@ from faults.client import FAILED, Diary
 
 from acmi_bus.bus import Bus
 from acmi_bus.bus.core import segments
-from acmi_bus.bus.custody import trimming, workspace
+from acmi_bus.bus.custody import index_edits, trimming, workspace
 
 
 def scale_down(monkeypatch):
     """So that a run of a few seconds crosses every boundary."""
     monkeypatch.setattr(trimming, "KEPT", 100)
-    monkeypatch.setattr(trimming, "CHUNK_ROWS", 200)
+    monkeypatch.setattr(index_edits, "CHUNK_ROWS", 200)
     monkeypatch.setattr(segments, "_SEGMENT_BLOCKS", 4)
 
 
