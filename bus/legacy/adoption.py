@@ -65,11 +65,13 @@ def original_bytes(original: Mapping[str, Any]) -> bytes:
 
 
 def as_text(raw: bytes) -> dict[str, Any]:
-    with suppress(UnicodeDecodeError):
+    try:  # `suppress` would cost more than all the rest, for each member adopted
         text = raw.decode()
         # With many quotes to escape, a huge value is smaller in base64.
         if len(raw) < limits.DOCUMENT_BYTES or len(to_json(text)) < len(raw) * 4 // 3:
             return {"text": text}
+    except UnicodeDecodeError:
+        pass
     return {"text": base64.b64encode(raw).decode(), "encoding": "base64"}
 
 

@@ -1,6 +1,7 @@
 """Reading keys that other programs wrote, whatever shape they gave them."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import AsyncIterator
 from functools import partial
@@ -51,20 +52,25 @@ def as_event(member: bytes, score: float) -> TimelineEvent:
     """Fill in the five fields that every event has from the names that older writers used."""
     value = json_or_text(member)
     event: dict[str, Any] = value if isinstance(value, dict) else {"summary": text(member)}
-    payload = event["payload"] if isinstance(event.get("payload"), dict) else {}
-    fallbacks = {
-        "ts": int(score) if score.is_integer() else score if abs(score) < float("inf") else 0,
-        "source": "unknown",
-        "kind": event.get("type") or "event",
-        "correlationId": event.get("correlation_id") or payload.get("correlation_id") or "",
-        "summary": event.get("message") or "",
-    }
-    if is_spawn(event):
-        session, model = (event.get(f"{name}Id") or event.get(f"{name}_id") for name in ("session", "model"))
-        named = [f"started session {session}" if session else "started a session", model and f"on {model}"]
-        fallbacks |= {"kind": "spawn", "summary": " ".join(filter(None, named))}
-    lacking = {name: value for name, value in fallbacks.items() if event.get(name) is None}
-    return cast(TimelineEvent, event | lacking)
+    started = _spawn_summary(event) if is_spawn(event) else None
+    if event.get("ts") is None:
+        event["ts"] = int(score) if score.is_integer() else score if math.isfinite(score) else 0
+    if event.get("source") is None:
+        event["source"] = "unknown"
+    if event.get("kind") is None:
+        event["kind"] = "spawn" if started else event.get("type") or "event"
+    if event.get("correlationId") is None:
+        payload = event["payload"] if isinstance(event.get("payload"), dict) else {}
+        event["correlationId"] = event.get("correlation_id") or payload.get("correlation_id") or ""
+    if event.get("summary") is None:
+        event["summary"] = started or event.get("message") or ""
+    return cast(TimelineEvent, event)
+
+
+def _spawn_summary(spawn: dict[str, Any]) -> str:
+    session, model = (spawn.get(f"{name}Id") or spawn.get(f"{name}_id") for name in ("session", "model"))
+    started = f"started session {session}" if session else "started a session"
+    return f"{started} on {model}" if model else started
 
 
 async def stored_rows(store: Store, key: str | bytes, kind: str) -> AsyncIterator[list[Row]]:

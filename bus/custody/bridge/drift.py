@@ -76,13 +76,14 @@ class Drifts(Capability):
         return Drift([row for row in rows if self._is_new(ledger, key, row)])
 
     async def _from_whole(self, ledger: Ledger, key: str) -> Drift:
-        store, unseen = self._engine.store, set(ledger.sorted_sets.get(key, ()))
+        store, unseen = self._engine.store, dict(ledger.sorted_sets.get(key, {}))
         if await store.fetch(reads.kind(key)) != "zset":
             return Drift(is_gone=bool(unseen))
         added = {}
         async for rows in foreign.stored_rows(store, store.prefix + key, "zset"):
             for value, score in rows:
-                unseen.discard(foreign.digest(value))
+                if (logged := unseen.pop(foreign.digest(value), None)) and logged.score == float(score):
+                    continue
                 if self._is_new(ledger, key, member := Member(value, reads.text(score))):
                     added[value] = member
         return Drift(list(added.values()), list(unseen))
