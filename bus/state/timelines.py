@@ -37,7 +37,7 @@ _OPTIONAL = ("ts", "correlationId", "parentCorrelationId", "tags", "to", "due", 
 _NONE_GIVEN = (None,) * len(_OPTIONAL)
 _SCANNED_BYTES = 16 * limits.MIB
 _ROWS_BEFORE_THE_INDEX = 1_000
-_PAGES_BEFORE_THE_LANES = 3
+_SPARSE = 4  # rows for each that a project sees, from which its lanes are quicker
 
 
 def dated_key(key: str) -> str:
@@ -321,7 +321,6 @@ class Timelines(Capability):
         deadline_s, more = time.monotonic() + limits.SEARCH_SECONDS, False
         is_by_project = bool(self._caller.project) and (kind, source, tag) == (None, None, None)
         may_skip = (words or is_by_project) and all(ids.split_key(key)[1] == "timeline" for key in sources)
-        patience = _ROWS_BEFORE_THE_INDEX if words else _PAGES_BEFORE_THE_LANES * limit
         async with aclosing(scan.runs(limit + 1, limits.MIB if matches else max_bytes)) as runs:
             async for run in runs:
                 for row in run:
@@ -342,6 +341,7 @@ class Timelines(Capability):
                         max_bytes -= len(row.member)
                 if more:
                     break
+                patience = _ROWS_BEFORE_THE_INDEX if words else max(limit, _SPARSE * len(events))
                 if may_skip and rows >= patience and len(events) < limit and scan.may_skip_from(run[-1]):
                     may_skip, lacking = False, limit + 1 - len(events)
                     holding = await (
