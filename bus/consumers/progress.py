@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple, TypedDict
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.consumers import keys
-from acmi_bus.bus.consumers.upkeep import even_if_full, wake
+from acmi_bus.bus.consumers.upkeep import even_if_full
 from acmi_bus.bus.core import Engine, Mark
+from acmi_bus.bus.core.listener import wake
 from acmi_bus.bus.core.log import LOG_FUNCTIONS, mark_at
 from acmi_bus.bus.redis import Argument, Script, reads
 from acmi_bus.schemas.errors import Conflict, InvalidArgument, TooLarge, quoted

@@ -33,6 +33,11 @@ _RECONNECT_S = 0.5
 _POSTER = "#by:"
 
 
+async def wake(store: Store, *names: str) -> None:
+    with suppress(Unavailable):  # those who wait also look by themselves, and an ACL may forbid it
+        await store.call("PUBLISH", wake_channel(store, store.prefix), "\n".join(names))
+
+
 def posted_by(agent: str | None) -> str:
     """Each event adds one to the wake-up. None unless it is an agent's post without recipients."""
     return _POSTER + (agent or "")

@@ -13,8 +13,9 @@ from typing import Self
 
 from acmi_bus.bus.access import vault
 from acmi_bus.bus.consumers.destinations import REGISTRY_CHANGED
-from acmi_bus.bus.consumers.upkeep import even_if_full, wake
+from acmi_bus.bus.consumers.upkeep import even_if_full
 from acmi_bus.bus.core import Engine, keys
+from acmi_bus.bus.core.listener import wake
 from acmi_bus.bus.custody import archiving, census
 from acmi_bus.bus.custody.backup_file import Checked, File, Section, check
 from acmi_bus.bus.custody.census import Role

@@ -8,10 +8,11 @@ from dataclasses import asdict, dataclass, field, replace
 import anyio
 from pydantic_core import from_json, to_json
 
-from acmi_bus.bus.consumers.upkeep import even_if_full, wake
+from acmi_bus.bus.consumers.upkeep import even_if_full
 from acmi_bus.bus.core import Capability, Handle, Part
 from acmi_bus.bus.core.caller import Caller
 from acmi_bus.bus.core.lease import Lease, renewing
+from acmi_bus.bus.core.listener import wake
 from acmi_bus.bus.custody import archiving, reconciliation, snapshots
 from acmi_bus.bus.custody.bridge.bridge import Bridge
 from acmi_bus.bus.custody.forgetting import job as forgetting

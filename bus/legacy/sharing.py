@@ -1,17 +1,15 @@
 """Whether other programs write this store too, and whether the keys that it lacks were deleted or lost."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from acmi_bus.bus.core import Capability, keys
 from acmi_bus.bus.core.chunks import slices
+from acmi_bus.bus.core.listener import wake
 from acmi_bus.bus.core.projection import GROUPS, read_checkpoint
-from acmi_bus.bus.core.projector import wake_channel
 from acmi_bus.bus.legacy.key_names import TIMELINE_SLOTS
 from acmi_bus.bus.redis import Command, each, reads, together
 from acmi_bus.schemas import ids, limits
-from acmi_bus.schemas.errors import Unavailable
 
 BRIDGE = "acmi-bus:bridge"  # hash: `switch`, "on", "off" or DUE; `vanished`, how many keys did so at once
 DUE = "due"  # an earlier release adopted the store, so a worker is to adopt what is new and switch it on
@@ -114,8 +112,7 @@ class Sharing(Capability):
     async def _run_and_wake(self, *commands: Command) -> None:
         store = self._engine.store
         await store.pipeline(commands)
-        with suppress(Unavailable):  # workers also look by themselves, and an ACL may forbid it
-            await store.call("PUBLISH", wake_channel(store, store.prefix), SWITCHED)
+        await wake(store, SWITCHED)
 
     def _key(self, name: str) -> str:
         return self._engine.store.prefix + name

@@ -46,7 +46,7 @@ def with_source(command: Command) -> Command:
     return ("EVAL", _SOURCES[command[1]], *command[2:]) if command[0] == "EVALSHA" else command
 
 
-def even_if_full(command: Command) -> Command:
+def for_full_redis(command: Command) -> Command:
     is_marked = is_script(command) and command[1] in _WHEN_FULL
     return ("EVAL", _WHEN_FULL[command[1]], *command[2:]) if is_marked else command
 

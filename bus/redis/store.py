@@ -19,7 +19,7 @@ from acmi_bus.bus.redis.embedded import LONGEST_LOAD_S
 from acmi_bus.bus.redis.programs import OLDEST, release
 from acmi_bus.bus.redis.reads import Read, raise_if_our_mistake
 from acmi_bus.bus.redis.refusals import hosts_refusal, lacks, lasting_refusal, unreachable
-from acmi_bus.bus.redis.script import even_if_full, is_script, with_clock, with_source
+from acmi_bus.bus.redis.script import for_full_redis, is_script, with_clock, with_source
 from acmi_bus.bus.redis.settings import Settings
 from acmi_bus.bus.redis.topology import topology_of
 from acmi_bus.bus.redis.wire import Argument, Command, Wire
@@ -162,7 +162,7 @@ class Store:
         if isinstance(error, redis_errors.NoScriptError):
             return list(map(with_source, commands))
         is_full = isinstance(error, redis_errors.OutOfMemoryError)
-        if is_full and (insistent := list(map(even_if_full, commands))) != list(commands):
+        if is_full and (insistent := list(map(for_full_redis, commands))) != list(commands):
             return insistent
         if not self._lends_clock and lacks(error, "TIME"):
             self._lends_clock = True
