@@ -57,7 +57,7 @@ async def _upgrade(engine: Engine) -> None:
 REGISTRY = Registry(
     groups=[
         Group(VIEWS, version=3, projections=with_outlines(_VIEWS, but=_OF_CONTENT)),
-        Group(FANOUT, version=3, projections=with_outlines([fanout.fanout])),
+        Group(FANOUT, version=4, projections=with_outlines([fanout.fanout])),
     ],
     rules=[
         adoption.Adoption,

@@ -19,7 +19,7 @@ from acmi_bus.bus.state.directory import Directory
 from acmi_bus.bus.state.posts import StoredPost
 from acmi_bus.bus.state.rules import PostRule
 from acmi_bus.bus.state.scan import Row, Scan
-from acmi_bus.bus.state.search.distant import DistantPosts
+from acmi_bus.bus.state.search.distant import FEW_ROWS, DistantPosts
 from acmi_bus.bus.state.search.words import post_filter, words_of
 from acmi_bus.bus.state.sorted_sets import size_of
 from acmi_bus.schemas import ids, limits, times
@@ -36,7 +36,6 @@ timelines = Projection()
 _OPTIONAL = ("ts", "correlationId", "parentCorrelationId", "tags", "to", "due", "payload", "choices")
 _NONE_GIVEN = (None,) * len(_OPTIONAL)
 _SCANNED_BYTES = 16 * limits.MIB
-_ROWS_BEFORE_THE_INDEX = 1_000
 _SPARSE = 4  # rows for each that a project sees, from which its lanes are quicker
 
 
@@ -341,7 +340,9 @@ class Timelines(Capability):
                         max_bytes -= len(row.member)
                 if more:
                     break
-                patience = _ROWS_BEFORE_THE_INDEX if words else max(limit, _SPARSE * len(events))
+                patience = FEW_ROWS if words else max(limit, _SPARSE * len(events))
+                if words and not events and since is until is None:
+                    patience = limit  # a page with no match foretells a long scan, unless a time will end it
                 if may_skip and rows >= patience and len(events) < limit and scan.may_skip_from(run[-1]):
                     may_skip, lacking = False, limit + 1 - len(events)
                     holding = await (

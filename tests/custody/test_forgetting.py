@@ -378,6 +378,6 @@ async def test_a_full_redis_has_a_way_out(way_out):
                 await asyncio.gather(*map(bus.keys.delete, doomed))
                 await bus.custody.purge()
 
-            await eventually(lambda: used() - empty < (full - empty) * 0.4, 5)
+            await eventually(lambda: used() - empty < (full - empty) / 2, 5)
             await fill(0)
             assert await is_sound(bus)

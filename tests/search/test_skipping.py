@@ -7,6 +7,7 @@ import random
 import pytest
 
 from acmi_bus.bus.state import timelines
+from acmi_bus.bus.state.search import distant
 from acmi_bus.schemas import limits
 from support import archiving
 
@@ -85,7 +86,8 @@ async def test_a_post_that_is_dated_back_keeps_its_place(bus, server, writer):
 
 
 async def test_pages_of_a_word_in_several_timelines_repeat_nothing(bus, monkeypatch):
-    monkeypatch.setattr(timelines, "_ROWS_BEFORE_THE_INDEX", 5)
+    for module in (timelines, distant):
+        monkeypatch.setattr(module, "FEW_ROWS", 5)
     await post_among_others(bus)
 
     expected = [row for row in await paged(bus, THREADS, limit=1_000) if "needle" in row["summary"]]

@@ -6,7 +6,7 @@ from typing import cast
 
 from acmi_bus.bus.core import Capability, Entries, Entry, Part
 from acmi_bus.bus.legacy import members
-from acmi_bus.bus.redis import Scored, each
+from acmi_bus.bus.redis import Scored, each, together
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.rules import LaneRule
 from acmi_bus.bus.state.scan import Row
@@ -14,8 +14,10 @@ from acmi_bus.bus.state.search.coverage import is_all_logged, is_all_posted
 from acmi_bus.bus.state.search.lookup import Lookup
 from acmi_bus.bus.state.search.segment import BLOCK
 from acmi_bus.bus.state.search.words import folded, holds, text_of
-from acmi_bus.bus.state.sorted_sets import member_of
+from acmi_bus.bus.state.sorted_sets import member_of, size_of
 from acmi_bus.schemas import ids, limits
+
+FEW_ROWS = 1_000  # these are quicker to read than to look up
 
 
 class DistantPosts(Capability):
@@ -24,10 +26,12 @@ class DistantPosts(Capability):
     async def rows(self, timelines: Sequence[str], words: Sequence[str]) -> list[Row] | None:
         """Every row of these timelines that holds the words.
 
-        None if there may be many, or if the timelines have events that the log lacks.
+        None if there may be many, or if the timelines are short or have events that the log lacks.
         """
-        snapshot = await self._read(each(map(is_all_logged, timelines)), fresh=False)
-        if not all(snapshot.value):
+        checks = together(each(map(is_all_logged, timelines)), each(map(size_of, timelines)))
+        snapshot = await self._read(checks, fresh=False)
+        logged, sizes = snapshot.value
+        if not all(logged) or sum(size for size in sizes if isinstance(size, int)) < FEW_ROWS:
             return None
         lookup = await Lookup.begin(self._engine, snapshot.mark.position)
         named = folded(ids.entity_of(timelines[0])).split() if len(timelines) == 1 else []
