@@ -180,7 +180,7 @@ class Log:
         self._names = [store.prefix + key for key in (keys.LOG, keys.RECENT, keys.CATALOG)]
         self.key = self._names[0]  # the stream, as last seen. Scripts find it by either name, at a small cost
         self.on_growth: Callable[[int, int, int], None] = lambda *_: None  # the head, events added, bytes
-        # Told the last position, Redis's time, whether workers are live, and how long we had been quiet.
+        # Told the last position, Redis's time, whether workers are live, and our pause for each append.
         self.on_append: Callable[[int, int, bool, float], None] = lambda *_: None
         self.is_shared = False  # with other programs, as of our last append
         self._store = store
@@ -385,7 +385,7 @@ class Log:
             last = self.recent.last
             # What nobody waits for is always left for a batch, like the events of a writer that never pauses.
             is_awaited = any(map(_IS_AWAITED, appends))
-            self.on_append(last, at, workers == len(GROUPS), quiet_s if is_awaited else 0)
+            self.on_append(last, at, workers == len(GROUPS), quiet_s / len(appends) if is_awaited else 0)
             self.on_growth(last, len(events), size_bytes)
         return [Appended(outcome, at, stamp) for outcome in outcomes]
 
