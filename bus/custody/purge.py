@@ -31,7 +31,7 @@ class Purge:
     keys: dict[str, int] = field(default_factory=dict)  # events of each; the 1,000 that have most
     set_aside: int = 0
     left_to_do: list[str] = field(default_factory=list)  # where copies remain that we cannot reach
-    only_copies: list[str] = field(default_factory=list)  # in a preview: backups with events the store lacks
+    only_copies: list[str] = field(default_factory=list)  # in a preview: the backups that it would spare
 
 
 async def preview(engine: Engine, report: OnProgress) -> Purge:
@@ -56,7 +56,7 @@ async def purge(space: Workspace) -> Purge:
     await space.drop(keys.CACHE)
     found.left_to_do = await rewrite_files(store, space.report)
     has_erased = bool(found.events or found.set_aside)
-    found.left_to_do += await snapshots.replace_all(engine, deletions.floors, has_erased=has_erased)
+    found.left_to_do += await snapshots.replace_after_purge(engine, deletions.floors, has_erased=has_erased)
     return found
 
 

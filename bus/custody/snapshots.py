@@ -23,7 +23,7 @@ from acmi_bus.bus.custody import archiving
 from acmi_bus.bus.custody.workspace import Workspace
 from acmi_bus.bus.legacy.key_names import scan
 from acmi_bus.bus.redis import Store, files
-from acmi_bus.bus.redis.backups import Backup
+from acmi_bus.bus.redis.backups import Backup, BackupFolder
 from acmi_bus.bus.redis.embedded import EmbeddedServer, Restored
 from acmi_bus.bus.redis.safety import idle_info, server_facts
 from acmi_bus.bus.redis.settings import Settings
@@ -61,34 +61,34 @@ def restore_backup(settings: Settings, name: str | None = None) -> Restored:
     return server.restore(name, lambda: vault.after_restore(settings.home))
 
 
-async def replace_all(engine: Engine, floors: Mapping[str, int], *, has_erased: bool) -> list[str]:
-    """After a purge. A snapshot cannot be edited, so a new one replaces them all. Returns what is left to do.
+async def replace_after_purge(engine: Engine, floors: Mapping[str, int], *, has_erased: bool) -> list[str]:
+    """Returns what is left to do.
 
-    A purge that is only repeated spares them, but not one that finishes an interrupted purge.
+    A purge that is only repeated replaces none, but one that finishes an interrupted purge does.
     """
-    if not isinstance(topology := engine.store.topology, Embedded):
-        return []
-    async with _folder_lock(server := topology.server):
-        if not has_erased and are_replaced(engine, floors, _PURGE):
-            return []
-        return await _replace(engine, server, server.backups.all(), floors, _PURGE)
+    if not has_erased and are_replaced(engine, floors, _PURGE):
+        return await _spared(engine)
+    return (await replace_superseded(engine, floors, _PURGE))[1]
 
 
 async def replace_superseded(
     engine: Engine, floors: Mapping[str, int], job: str
 ) -> tuple[list[Backup], list[str]]:
-    """Returns those that were replaced, and what is left to do."""
+    """A snapshot cannot be edited, so a new one replaces these. Returns them, and what is left to do."""
     if not isinstance(topology := engine.store.topology, Embedded):
         return [], []
     async with _folder_lock(server := topology.server):
-        replaced = await superseded(engine)
-        left = [
-            f"delete {server.backups.path / backup.name} once you no longer need it; "
-            "it was spared because it may hold events that the store has lost"
-            for backup in server.backups.all()
-            if backup not in replaced
-        ]
+        replaced, left = await superseded(engine), await _spared(engine)
         return replaced, left + await _replace(engine, server, replaced, floors, job)
+
+
+async def _spared(engine: Engine) -> list[str]:
+    folder = BackupFolder(engine.settings.home).path
+    return [
+        f"delete {folder / backup.name} once you no longer need it; "
+        "it was spared because it may hold events that the store has lost"
+        for backup in await not_superseded(engine)
+    ]
 
 
 async def superseded(engine: Engine) -> list[Backup]:

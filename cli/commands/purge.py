@@ -30,9 +30,9 @@ async def run(args: argparse.Namespace) -> None:
     what = f"{found.events:,} events ({found.size_bytes:,} bytes) and {found.set_aside:,} set-aside values"
     if not args.yes:
         if not bus.settings.redis_url:
-            print("One new backup would replace all that the embedded store has made of itself.")
+            print("One new backup would replace those that the embedded store has made of itself.")
         for name in found.only_copies:
-            print(f"That includes {plain(name)}, which may be the only copy of events that the store lacks.")
+            print(f"{plain(name)} would stay, since it may be the only copy of events that the store lacks.")
         return print(f"A purge would erase {what}, and rewrite Redis's files. To do so: acmi-bus purge --yes")
     print(f"Erased {what}. Exports made before the deletions still hold them.")
     for step in found.left_to_do:

@@ -290,12 +290,12 @@ async def test_on_a_disk_that_is_short_of_room_older_backups_go_and_none_is_made
     assert [path.name for path in home.server.backups.path.iterdir()] == [newest.name]
 
 
-async def test_a_purge_reaches_every_backup_and_leaves_a_new_one(home):
+async def test_a_purge_replaces_the_backups_and_names_the_replaced_files_that_it_spares(home):
     await home.post("kept")
     async with home.bus() as bus:
         await bus.profile.set("service:db", {"password": SECRET})
         await home.back_up()
-        home.restore()  # so that replaced files hold it too
+        replaced = home.server.backups.path / home.restore().replaced  # so that replaced files hold it too
         await bus.log.head()
         with home.client() as client:
             client.config_set("rdbcompression", "no")
@@ -303,7 +303,9 @@ async def test_a_purge_reaches_every_backup_and_leaves_a_new_one(home):
         assert len({path.parent for path in holders(home) if "backups" in path.parts}) >= 2
 
         await bus.keys.delete("acmi:service:db:profile")
-        assert (await bus.custody.purge()).left_to_do == []
+        (step,) = (await bus.custody.purge()).left_to_do
+        assert f"delete {replaced} " in step
+        shutil.rmtree(replaced)
         assert holders(home) == []
         assert len(home.backups()) == 1
 
@@ -312,6 +314,23 @@ async def test_a_purge_reaches_every_backup_and_leaves_a_new_one(home):
         assert len(home.backups()) == 2  # this one had nothing to erase
     home.restore()
     assert await home.posts() == ["kept"]
+
+
+async def test_a_purge_spares_the_only_copy_of_lost_events_and_says_so_each_time(home):
+    await home.post("another's", tenant="acme")
+    only_copy = await home.back_up()
+    with home.client() as client:
+        client.flushall()
+    async with home.bus() as bus:
+        await bus.profile.set("service:db", {"password": SECRET})
+        superseded = await home.back_up()
+        await bus.keys.delete("acmi:service:db:profile")
+        for _ in range(2):
+            (step,) = (await bus.custody.purge()).left_to_do
+            assert only_copy.name in step
+    assert superseded.name not in home.backups()
+    home.restore(only_copy.name)
+    assert await home.posts(tenant="acme") == ["another's"]
 
 
 async def test_a_purge_on_a_disk_with_room_for_one_backup_leaves_one(home, monkeypatch):

@@ -95,7 +95,7 @@ async def forget(space: Workspace, through: int, *, reaching_backups: bool) -> F
 
 
 async def _reach_backups(engine: Engine, latest: int, found: Forgetting) -> None:
-    """Unlike a purge, it spares those that may be the only copy of what the store has lost."""
+    """It spares those that may be the only copy of what the store has lost."""
     if not snapshots.are_replaced(engine, _reached(latest), _JOB):
         replaced, left = await snapshots.replace_superseded(engine, _reached(latest), _JOB)
         found.backups = [backup.name for backup in replaced]
