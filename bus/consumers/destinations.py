@@ -1,15 +1,19 @@
 """URLs that an operator has registered. Each has a consumer of its own, which a worker runs."""
 
+import asyncio
+import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import anyio
 from pydantic_core import from_json, to_json
 
 from acmi_bus.bus.consumers.delivery import CaughtUp, Delivery
 from acmi_bus.bus.consumers.progress import REPLACE, ConsumerState, Progress, Start, check_name
+from acmi_bus.bus.consumers.removals import Removal, Removals
 from acmi_bus.bus.consumers.runner import Runner
 from acmi_bus.bus.core import Engine
 from acmi_bus.bus.core.outages import outlast_outages
@@ -21,8 +25,18 @@ REGISTRY_CHANGED = "#webhooks:"  # a wake-up's name
 _LEASE_S = 30  # longer than a consumer's, since a worker renews one for each busy destination
 
 
+class Registered(Protocol):
+    @property
+    def id(self) -> str:
+        """Tells it from an earlier or later one of the same name. Empty if release 0.1.0 added it."""
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
 @dataclass(frozen=True)
-class Destinations[Record]:
+class Destinations[Record: Registered]:
     engine: Engine
     key: str  # hash: name -> record
     command: str  # the one that manages them; also the start of their consumers' names
@@ -38,11 +52,16 @@ class Destinations[Record]:
         await self.engine.store.call(*REPLACE([self.engine.store.prefix + self.key], [name, to_json(record)]))
 
     async def remove(self, name: str) -> None:
-        await self.get(name)
-        progress = self._progress(name)
-        await progress.forget()
-        await self.engine.store.call("HDEL", self.engine.store.prefix + self.key, name)
-        await progress.wake(REGISTRY_CHANGED)
+        record, progress = await self.get(name), self._progress(name)
+        settings, store = self.engine.settings, self.engine.store
+        try:
+            if not settings.redis_url:
+                removal = Removal(store.prefix, self.key, progress.name, record.id)
+                await asyncio.to_thread(Removals(settings.home).add, removal)
+        finally:  # a note that cannot be written must not keep deliveries going
+            await progress.forget()
+            await store.call("HDEL", store.prefix + self.key, name)
+            await progress.wake(REGISTRY_CHANGED)
 
     async def get(self, name: str) -> Record:
         fields = await self.engine.store.fetch(reads.field(self.key, check_name(name), from_json))

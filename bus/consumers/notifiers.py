@@ -10,7 +10,7 @@ import anyio
 
 from acmi_bus.bus.consumers import keys
 from acmi_bus.bus.consumers.delivery import Batch, CaughtUp, Delivery, Retries
-from acmi_bus.bus.consumers.destinations import Destinations
+from acmi_bus.bus.consumers.destinations import Destinations, new_id
 from acmi_bus.bus.consumers.progress import Progress, check_name
 from acmi_bus.bus.consumers.selection import Selection
 from acmi_bus.bus.coordination import escalation, handoffs
@@ -40,6 +40,7 @@ class Notifier:
     service: str
     person: str | None  # None: it is told what is for anyone
     console_url: str | None  # where its links lead
+    id: str = ""
 
     @property
     def consumer(self) -> str:
@@ -134,7 +135,9 @@ class Notifiers(Capability):
         if name is None:
             names = (f"{service}-{number}" if number > 1 else service for number in count(1))
             name = next(free for free in names if all(free != notifier.name for notifier in known))
-        notifier = Notifier(check_name(name), url, service, person and ids.person(person), console_url)
+        notifier = Notifier(
+            check_name(name), url, service, person and ids.person(person), console_url, new_id()
+        )
         await self._registered.add(name, notifier, "now")
         return notifier
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from acmi_bus.bus.consumers import keys
 from acmi_bus.bus.consumers.delivery import Batch, CaughtUp, Delivery, Retries
-from acmi_bus.bus.consumers.destinations import Destinations
+from acmi_bus.bus.consumers.destinations import Destinations, new_id
 from acmi_bus.bus.consumers.progress import Progress, Start, check_name
 from acmi_bus.bus.core import Capability, Entries, Entry, Part
 from acmi_bus.bus.core.feeds import Span
@@ -40,6 +40,7 @@ class Webhook:
     backoff_s: float
     old_secret: str | None = field(default=None, repr=False)
     old_secret_until: int = 0
+    id: str = ""
 
     @property
     def consumer(self) -> str:
@@ -135,6 +136,7 @@ class Webhooks(Capability):
             None if inbox is None else ids.agent(inbox, "inbox"),
             attempts,
             backoff_s,
+            id=new_id(),
         )
         _ = webhook.retries  # raises if attempts or backoff_s is out of range
         await self._registered.add(name, webhook, start)

@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from itertools import batched, chain
 from typing import Self
 
+from pydantic_core import from_json
+
 from acmi_bus.bus.access import vault
 from acmi_bus.bus.consumers.destinations import REGISTRY_CHANGED
+from acmi_bus.bus.consumers.removals import Removals
 from acmi_bus.bus.consumers.upkeep import even_if_full
 from acmi_bus.bus.core import Engine, keys
 from acmi_bus.bus.core.listener import wake
@@ -217,7 +220,7 @@ class _Import:
             await writer.write(
                 chosen(lambda name: census.role_of(name, views) is Role.STATE and not _comes_before_log(name))
             )
-            await writer.write(chosen(DESTINATIONS.__contains__))
+            await _restore_destinations(engine, writer, chosen(DESTINATIONS.__contains__))
             await wake(engine.store, REGISTRY_CHANGED)  # a worker may be waiting already
             if not await engine.log.confirm(section.last):
                 raise Unavailable(LOST)
@@ -249,6 +252,21 @@ class _Import:
 
     def _pieces(self, section: Section) -> Iterator[Piece]:
         return map(Piece._make, self._spool.read(section.keys_start, section.end))
+
+
+async def _restore_destinations(engine: Engine, writer: KeyWriter, pieces: Iterator[Piece]) -> None:
+    """One that was removed here is never written, since a waiting worker would deliver to it at once."""
+    noted = [] if engine.settings.redis_url else Removals(engine.settings.home).all()
+    removals = [removal for removal in noted if removal.prefix == engine.store.prefix]
+    removed = {(removal.registry, removal.name.encode(), removal.id) for removal in removals}
+    kept: dict[str, Piece] = {}
+    for piece in pieces:
+        for row in piece.rows:
+            if (piece.key, row[0], from_json(row[1]).get("id", "")) not in removed:
+                kept.setdefault(piece.key, Piece(piece.key, piece.kind, [])).rows.append(row)
+    await writer.write(kept.values())
+    for removal in removals:  # its consumer came before the log
+        await engine.store.call(*removal.command())
 
 
 def _comes_before_log(name: str) -> bool:

@@ -18,6 +18,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from acmi_bus.bus.access import vault
+from acmi_bus.bus.consumers.removals import Removal, Removals
 from acmi_bus.bus.core import Engine, Mark, keys
 from acmi_bus.bus.custody import archiving
 from acmi_bus.bus.custody.workspace import Workspace
@@ -55,10 +56,14 @@ async def back_up(engine: Engine) -> Backup | None:
 def restore_backup(settings: Settings, name: str | None = None) -> Restored:
     """Take the embedded store back to a backup, by default the newest. What is replaced becomes a backup.
 
-    Whatever was revoked stays so. It blocks, and works on a store that cannot start.
+    Revoked tokens, and removed webhooks and notifiers, stay so. It blocks, and works on a store that
+    cannot start.
     """
     server = EmbeddedServer(settings.home, program=settings.store_program)
-    return server.restore(name, lambda: vault.after_restore(settings.home))
+    home = settings.home
+    return server.restore(
+        name, lambda: [*map(Removal.command, Removals(home).all()), *vault.after_restore(home)]
+    )
 
 
 async def replace_after_purge(engine: Engine, floors: Mapping[str, int], *, has_erased: bool) -> list[str]:

@@ -33,7 +33,8 @@ async def run(args: argparse.Namespace) -> None:
     server.start(settings.timeout_s)
     if args.json:
         return show_json({"ok": True, "backup": _row(backup), "replaced": replaced})
-    print(f"The store is as it was at {local_time(backup.made_at)}. Tokens that were revoked stay so.")
+    print(f"The store is as it was at {local_time(backup.made_at)}.")
+    print("Tokens that were revoked, and webhooks and notifiers that were removed, stay so.")
     if replaced:
         print(f"To undo this: acmi-bus backups restore {replaced}")
 

@@ -159,6 +159,34 @@ async def test_no_restore_brings_back_what_was_revoked(home, tmp_path, way):
         assert await server.verifier.verify("cookie", cookie) is None
 
 
+@pytest.mark.parametrize(("way", "tenant"), [("backup", None), ("backup", "acme"), ("export", "acme")])
+async def test_no_restore_brings_back_a_webhook_or_notifier_that_was_removed(home, tmp_path, way, tenant):
+    url = "http://127.0.0.1:1/unused"  # no worker runs
+    await home.post("old", tenant=tenant)
+    async with home.bus(tenant=tenant) as bus:
+        for name in ("kept", "cut-off", "added-again"):
+            await bus.webhooks.add(name, url, thread="t")
+        await bus.webhooks.remove("added-again")
+        await bus.webhooks.add("added-again", url, thread="t")
+        await bus.notifiers.add(url, service="json")
+        await home.back_up()
+        await bus.custody.export_all(tmp_path / "all.jsonl")
+        await bus.webhooks.rotate("cut-off")
+        await bus.webhooks.remove("cut-off")
+        await bus.notifiers.remove("json")
+        home.server.stop()
+        shutil.rmtree(home.server.folder / "appendonlydir")
+
+        home.restore() if way == "backup" else await bus.custody.restore(tmp_path / "all.jsonl")
+        assert [webhook.name for webhook in await bus.webhooks.list()] == ["added-again", "kept"]
+        assert [row["name"] for row in await bus.consumers.list()] == ["webhook:added-again", "webhook:kept"]
+        assert await bus.notifiers.list() == []
+
+        await bus.notifiers.add(url, service="json")
+        home.server.stop()  # a restart replays the removals, and must spare this one
+        assert len(await bus.notifiers.list()) == 1
+
+
 @pytest.mark.parametrize("way", ["backup", "export"])
 async def test_going_back_to_before_the_first_token_opens_no_server(home, tmp_path, way):
     await home.post("old")
