@@ -38,7 +38,7 @@ class Caller:
         """The author of what it writes."""
         return self.agent or self.person
 
-    @property
+    @cached_property
     def is_nobody(self) -> bool:
         return self.is_client and self.name is None
 

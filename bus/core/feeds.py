@@ -73,17 +73,23 @@ class Chunk:
     def add(self, position: int, values: Sequence[int]) -> bool:
         """False if the chunk is full."""
         try:
-            grown, records = self, self.records + self._encoded(position, values)
+            records = self.records + self._encoded(position, values)
         except OverflowError:
-            count = len(self.records) // (self.position_bytes + self.value_bytes) + len(values)
-            if count * (_bytes_for(position - self.first) + self.value_bytes) > _RECORDS_BYTES:
-                return False  # without decoding every row to find that out
-            grown = self.of([*self.rows(), FeedRow(position, list(values))])
-            records = grown.records
+            return self._add_wider(position, values)
         if len(records) > _RECORDS_BYTES:
             return False
+        self.size, self.records = self.size + 1, records
+        return True
+
+    def _add_wider(self, position: int, values: Sequence[int]) -> bool:
+        count = len(self.records) // (self.position_bytes + self.value_bytes) + len(values)
+        if count * (_bytes_for(position - self.first) + self.value_bytes) > _RECORDS_BYTES:
+            return False  # without decoding every row to find that out
+        grown = self.of([*self.rows(), FeedRow(position, list(values))])
+        if len(grown.records) > _RECORDS_BYTES:
+            return False
         self.least_value, self.position_bytes = grown.least_value, grown.position_bytes
-        self.size, self.value_bytes, self.records = self.size + 1, grown.value_bytes, records
+        self.size, self.value_bytes, self.records = grown.size, grown.value_bytes, grown.records
         return True
 
     def _encoded(self, position: int, values: Sequence[int]) -> bytes:
@@ -154,7 +160,10 @@ class FeedSet:
 
     def add(self, view: Draft, feed: str, position: int, values: Sequence[int] = (0,)) -> Head:
         """Add a row, unless the feed has got that far. The caller may then change the head's notes."""
-        head = self.head(view, feed)
+        return self.add_to(view, feed, self.head(view, feed), position, values)
+
+    def add_to(self, view: Draft, feed: str, head: Head, position: int, values: Sequence[int]) -> Head:
+        """The same, for a caller that has the head."""
         if position > head.last:
             if not (head.size and head.newest.add(position, values)):
                 if head.size:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from acmi_bus.bus.core import keys
@@ -17,6 +18,7 @@ VIEWS, FANOUT = GROUPS = ("views", "fanout")
 
 Handler = Callable[[Draft, Entry], None]
 
+_TYPE = attrgetter("type")
 _NOT_THE_EVENTS_FAULT = (OSError, MemoryError, ImportError, SystemError)
 
 
@@ -81,11 +83,11 @@ class Group:
                     self._loaders.setdefault(name, []).append(projection.load)
 
     def is_costly(self, entries: Sequence[Entry]) -> bool:
-        return any(entry.type in self._loaders for entry in entries)
+        return not self._loaders.keys().isdisjoint(map(_TYPE, entries))
 
     def fold(self, entries: Sequence[Entry], known: Known) -> Draft:
         """The result is final only if its `missing` is empty. An event that a handler refuses is parked."""
-        for event_type in self._loaders.keys() & {entry.type for entry in entries}:
+        for event_type in self._loaders.keys() & map(_TYPE, entries):
             try:
                 for load in self._loaders[event_type]:
                     load()

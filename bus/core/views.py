@@ -32,7 +32,7 @@ _HEAD = -1
 _COMMANDS_PER_ROUND_TRIP = 1_000
 _QUIET_S = 0.001  # a writer that paused this long gets its event out at once
 _BUSY_DELAY_S = 0.02  # one that did not has its events projected in batches
-_SMALL_BATCH = 128  # or as soon as this many wait, since a long commit would hold up its appends
+_SMALL_BATCH = 256  # or as soon as this many wait, since a long commit would hold up its appends
 _WORKER_DELAY_S = 1.0  # a dead worker's lease lasts a while, so check even when one seems live
 _CLOCK_ERROR_MS = 250
 

@@ -58,12 +58,14 @@ def _wake(view: Draft, entry: Entry) -> None:
 
 @fanout.on(TimelineAppended)
 def _route(view: Draft, entry: Entry) -> None:
-    key, recipients = entry.data["key"], entry.data.get("recipients", ())
-    entity, sender = ids.entity_of(key), ids.agent_of(entry.data["event"]["source"]) or ""
-    project = ids.project_in(entry.data["event"].get("project"))
+    post, recipients = entry.data["event"], entry.data.get("recipients", ())
+    entity, sender = ids.entity_of(entry.data["key"]), ids.agent_of(post["source"]) or ""
+    project = ids.project_in(post["project"]) if "project" in post else None
     view.wake(posted_by(None if recipients else sender))
-    names = [_number(view, name) for name in (sender, *recipients)]
-    head = _post(view, entity, entry.position, names, project, entry.data["event"].get("ts", entry.at))
+    names = [_number(view, sender)]
+    for agent in recipients:
+        names.append(_number(view, agent))
+    head = _post(view, entity, entry.position, names, project, post.get("ts", entry.at))
     if Turns(*head.notes).projects:
         _post(view, lane(entity, project), entry.position, names)
     if sender and entity != f"agent:{sender}":
@@ -85,8 +87,8 @@ def _post(
     view: Draft, feed: str, position: int, names: list[int], project: str | None = None, ts: object = 0
 ) -> Head:
     """`names` are the numbers of the sender, then of the recipients."""
-    previous = FEEDS.head(view, feed).last
-    head = FEEDS.add(view, feed, position, names)
+    previous = (head := FEEDS.head(view, feed)).last
+    FEEDS.add_to(view, feed, head, position, names)
     if position > previous:
         sender, last_of_others, in_a_row, monologue, unlaned, projects, latest_ts = Turns(*head.notes)
         latest_ts = ts if isinstance(ts, int | float) and ts >= latest_ts >= 0 else OUT_OF_ORDER

@@ -1,6 +1,7 @@
 """Where the fan-out keeps feeds, subscriptions and read marks."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from acmi_bus.bus.core import keys
@@ -27,9 +28,7 @@ class Turns(NamedTuple):
     monologue: Sequence[int] = ()
     unlaned: Sequence[int] = ()  # once it has lanes: its last position until then, `sender`, `last_of_others`
     projects: Sequence[str | None] = ()  # of its lanes
-    latest_ts: float = (
-        0  # of an entity's last post; OUT_OF_ORDER once one has been earlier than the one before
-    )
+    latest_ts: float = 0  # of an entity's last post; OUT_OF_ORDER once one was dated before the one before
 
     def reaches(self, project: str) -> bool:
         """Whether any of an entity's posts is of this project, or of none."""
@@ -41,6 +40,7 @@ def inbox_name(agent: str) -> str:
     return "@" + agent.replace(":", "\t")
 
 
+@lru_cache(maxsize=4096)
 def authored_name(agent: str) -> str:
     """The feed of what an agent posted on other entities."""
     return ">" + agent.replace(":", "\t")
@@ -54,6 +54,7 @@ def lane(entity: str, project: str | None) -> str:
     return f"{entity}\t{project or ''}"
 
 
+@lru_cache(maxsize=4096)
 def number_field(name: str) -> str:
     """Holds a sender's or recipient's number. A purge may change that, so read it along with the rows."""
     return "=" + name.replace(":", "\t")
