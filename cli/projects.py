@@ -5,16 +5,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from acmi_bus.bus import Bus
+from acmi_bus.mcp_server.window.naming import project_of
 from acmi_bus.mcp_server.window.repository import Repository, repository_of
 
 
 async def in_project_of(bus: Bus, repository: Repository | None, *, writes: bool) -> Bus:
     if bus.settings.project or repository is None:
         return bus
-    _, name, folder, remote, project, _ = repository
-    return bus.in_project(
-        project or await bus.projects.name(name, folder=folder, remote=remote, register=writes)
-    )
+    return bus.in_project(await project_of(repository, bus.projects.name, register=writes))
 
 
 @asynccontextmanager

@@ -115,6 +115,9 @@ class RequestEscalated(Event, type="request.escalated"):
     request: int
 
 
+FORMER_IDENTITIES = 8  # how many of its remotes and folders a repository remembers
+
+
 class ProjectNamed(Event, type="project.named"):
     """The repository with this `identity`, a digest of its remote or its folder, is this project."""
 

@@ -11,9 +11,17 @@ tools = Tools(camel_case=False)
 
 @tools.that("adds")
 async def window_project(
-    bus: Bus, name: str, folder: str, register: bool, remote: str | None = None
+    bus: Bus,
+    name: str,
+    folder: str,
+    register: bool,
+    remote: str | None = None,
+    formerly: list[str] | None = None,
 ) -> Reply:
-    return {"project": await bus.projects.name(name, folder=folder, remote=remote, register=register)}
+    project = await bus.projects.name(
+        name, folder=folder, remote=remote, formerly=formerly, register=register
+    )
+    return {"project": project}
 
 
 @tools.that("adds")

@@ -38,6 +38,10 @@ async def ask(link: Link, who: Who, tool: str, **arguments: Any) -> Reply:
     return reply
 
 
+async def project_name(link: Link, who: Who, wanted: str, **arguments: Any) -> str:
+    return str((await ask(link, who, "window_project", name=wanted, **arguments))["project"])
+
+
 class OwnLink:
     def __init__(self, bus: Bus) -> None:
         self.identity = repr((bus.settings.redis_url, bus.settings.tenant, bus.caller.agent))

@@ -26,6 +26,7 @@ class Repository(NamedTuple):
     remote: str | None = None  # the same however its URL is written, and with no password
     project: str | None = None  # from git's config
     tenant: str | None = None
+    git_folder: Path | None = None  # the one that all its worktrees share
 
 
 def repository_of(path: Path) -> Repository | None:
@@ -45,11 +46,12 @@ def _is_home_or_root(folder: Path) -> bool:
 
 @lru_cache(maxsize=256)
 def _read(root: Path, hops: int = _LOCAL_CLONES) -> Repository:
-    shared = (root / git(root, "rev-parse", "--git-common-dir").removesuffix("\n")).resolve()
+    common = git(root, "rev-parse", "--git-common-dir").removesuffix("\n")
+    shared = (root / common).resolve()
     main = shared.parent if shared.name in (".git", ".bare") else shared
     found = git(root, "config", "--null", "--get-regexp", r"^(acmi-bus\.|remote\..*\.url$)").split("\0")
     config = {key: value.strip() for key, _, value in (line.partition("\n") for line in found)}
-    own = Repository(root, main.name.removesuffix(".git"), str(main))
+    own = Repository(root, main.name.removesuffix(".git"), str(main), git_folder=shared if common else None)
     url = config.get("remote.origin.url") or next(
         (url for key, url in config.items() if key.endswith(".url")), ""
     )

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from acmi_bus.bus import BusError, Conflict, Forbidden, outlast_outages, renewing
-from acmi_bus.mcp_server.window.link import Link, Reply, Who, ask
+from acmi_bus.mcp_server.window import naming
+from acmi_bus.mcp_server.window.link import Link, Reply, Who, ask, project_name
 from acmi_bus.mcp_server.window.missing_files import checkout_of
 from acmi_bus.mcp_server.window.repository import Repository
 from acmi_bus.schemas import limits
@@ -105,14 +106,11 @@ class Window:
             self._in_background("keeping", self._keep_name)
 
     async def project_of(self, repository: Repository, *, register: bool = False) -> str:
-        if named := self.launch.project or repository.project:
-            return named
+        if self.launch.project:
+            return self.launch.project
         if repository not in self._projects:
-            _, name, folder, remote, *_ = repository
-            found = await self.ask(
-                "window_project", name=name, folder=folder, remote=remote, register=register
-            )
-            self._projects[repository] = found["project"]
+            name = partial(project_name, self.link, self.who)
+            self._projects[repository] = await naming.project_of(repository, name, register=register)
         return self._projects[repository]
 
     async def mark_missing_files(self, memories: list[Reply]) -> None:

@@ -1,6 +1,7 @@
 """Several windows in two repositories, with nothing configured."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -105,6 +106,34 @@ def test_clones_of_one_remote_agree_and_namesakes_do_not(laptop, server, shop):
         "web",
         None,
     ]
+
+
+def test_a_repository_stays_its_project_when_its_remote_or_folder_changes(open_window, laptop, shop):
+    def project(folder):
+        return json.loads(laptop.run("post", "t", "hello", "--json", cwd=folder).stdout)["event"]["project"]
+
+    def with_remote(name, url):
+        laptop.git(folder := laptop.repository(name), "remote", "add", "origin", url)
+        return folder
+
+    assert project(shop) == "shop"
+    moved = shop.rename(laptop.home / "moved")
+    assert project(moved) == "shop"
+    assert project(laptop.repository("shop")).startswith("shop-")
+
+    laptop.git(moved, "remote", "add", "origin", "https://example.com/team/shop")
+    early = open_window(moved)
+    laptop.git(moved, "remote", "set-url", "origin", "git@work-alias:other-team/store.git")
+    laptop.git(moved, "worktree", "add", "../fix")
+    open_window(laptop.home / "fix").claim("path:src")
+    assert "claude-code-shop-2" in early.edit("src/a.py")
+    assert project(with_remote("clone", "ssh://work-alias/other-team/store")) == "shop"
+
+    shutil.rmtree(moved)
+    assert project(with_remote("moved", "https://example.com/team/blog")) == "blog"
+    laptop.git(moved, "remote", "set-url", "origin", "https://example.com/team/shop")
+    assert "git config acmi-bus.project blog" in laptop.run("post", "t", "hello", cwd=moved).stderr
+    assert project(moved) == "shop"
 
 
 @pytest.mark.parametrize(
