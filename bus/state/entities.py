@@ -1,9 +1,12 @@
 """Whole entities, and the list of each namespace."""
 
 import heapq
+import time
 from functools import lru_cache
 from math import inf
 from typing import NamedTuple
+
+from pydantic_core import to_json
 
 from acmi_bus.bus.core import Capability, Draft, Entry, Part, Projection
 from acmi_bus.bus.legacy import foreign, members
@@ -13,6 +16,7 @@ from acmi_bus.bus.state.registry_entries import RegistryEntries
 from acmi_bus.bus.state.sorted_sets import Glimpse, SortedSets, Span
 from acmi_bus.bus.state.timelines import Timelines
 from acmi_bus.schemas import ids, limits
+from acmi_bus.schemas.errors import TooLarge
 from acmi_bus.schemas.events import (
     Adopted,
     DocumentWritten,
@@ -119,7 +123,21 @@ class Entities(Capability):
     ) -> list[TimelineEvent]:
         if all(self._caller.sees(event.get("project")) for event in latest):
             return latest
-        return [*(await self._timelines.search([thread], limit=count, max_bytes=max_bytes)).rows]
+        # The reply has no cursor, so a short page would pass for all that there is.
+        seen, cursor, deadline_s = list[TimelineEvent](), None, time.monotonic() + limits.SEARCH_SECONDS
+        while True:
+            page = await self._timelines.search(
+                [thread], limit=count - len(seen), cursor=cursor, max_bytes=max_bytes
+            )
+            seen += page.rows
+            max_bytes -= sum(len(to_json(event)) for event in page.rows)
+            if (cursor := page.next_cursor) is None or len(seen) == count or max_bytes < 0:
+                return seen
+            if time.monotonic() > deadline_s:
+                raise TooLarge(
+                    f"{thread} has too many posts of other projects to pass over in one call; "
+                    "page through it with acmi_cat or `timeline.search`"
+                )
 
     async def list(
         self, namespace: str, *, limit: int = limits.PAGE_ROWS, cursor: str | None = None

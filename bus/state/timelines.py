@@ -324,8 +324,8 @@ class Timelines(Capability):
             async for run in runs:
                 for row in run:
                     is_far = rows >= limits.SCANNED_ROWS or size_bytes > _SCANNED_BYTES
-                    # A search for words goes on until it has something to show.
-                    goes_on = words and not events and time.monotonic() < deadline_s
+                    # A search for words, or for a project's posts, goes on until it has something to show.
+                    goes_on = (words or is_by_project) and not events and time.monotonic() < deadline_s
                     if more := len(events) == limit or max_bytes < 0 or (is_far and not goes_on):
                         break
                     last[row.source] = row

@@ -9,6 +9,7 @@ import pytest
 from acmi_bus.bus.state import timelines
 from acmi_bus.bus.state.search import distant
 from acmi_bus.schemas import limits
+from acmi_bus.schemas.errors import TooLarge
 from support import archiving
 
 THREADS = ["thread:a", "thread:b", "thread:c"]
@@ -92,3 +93,37 @@ async def test_pages_of_a_word_in_several_timelines_repeat_nothing(bus, monkeypa
 
     expected = [row for row in await paged(bus, THREADS, limit=1_000) if "needle" in row["summary"]]
     assert await paged(bus, THREADS, query="needle", limit=3) == expected
+
+
+async def bury(bus, server, stray):
+    """The project's two posts, and one that no lane has in its place, each behind more than a page scans."""
+    shop = bus.as_agent("a").in_project("shop")
+    if stray == "dated back":
+        await bus.timeline.append(THREADS[0], source="b", summary="x", project="blog")
+        await bus.timeline.append(THREADS[0], source="b", summary="stray", ts=1_700_000_000_000)
+    else:
+        if stray == "bridged":
+            await bus.custody.adopt()
+        member = json.dumps({"ts": 1_700_000_000_000, "source": "b", "summary": "stray"})
+        server.client.zadd(f"acmi:{THREADS[0]}:timeline", {member: 1_700_000_000_000})
+        await bus.custody.adopt()
+    for summary in ("first", "second"):
+        others = (bus.timeline.append(THREADS[0], source="b", summary="x", project="blog") for _ in range(60))
+        await shop.timeline.append(THREADS[0], summary=summary)
+        await asyncio.gather(*others)
+    return shop
+
+
+@pytest.mark.parametrize("stray", ["adopted", "bridged", "dated back"])
+async def test_a_project_finds_its_posts_on_a_thread_that_lanes_cannot_order(bus, server, monkeypatch, stray):
+    monkeypatch.setattr(limits, "SCANNED_ROWS", 20)
+    shop = await bury(bus, server, stray)
+
+    for count, expected in ((10, ["second", "first", "stray"]), (2, ["second", "first"])):
+        recent = (await shop.entities.get(THREADS[0], events=count))["timeline_recent"]
+        assert [row["summary"] for row in recent] == expected
+    assert [row["summary"] for row in (await shop.timeline.search(THREADS)).rows] == ["second"]
+
+    monkeypatch.setattr(limits, "SEARCH_SECONDS", 0)
+    with pytest.raises(TooLarge, match="acmi_cat"):
+        await shop.entities.get(THREADS[0])
