@@ -121,7 +121,7 @@ class Search(Capability):
     ) -> int:
         """Adds to `hits` from position `left` down. Returns the last position still to be searched."""
         examined = size_bytes = 0
-        async with aclosing(lookup.blocks(wanted.indexed, left)) as blocks:
+        async with aclosing(lookup.blocks(wanted.indexed, left, self._caller.project)) as blocks:
             async for block in blocks:
                 has_enough = len(hits) > limit or (hits and examined >= limits.SCANNED_ROWS)
                 if has_enough or (examined and lookup.is_out_of_time):

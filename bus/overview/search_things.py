@@ -16,7 +16,7 @@ from acmi_bus.bus.redis import reads
 from acmi_bus.bus.state.directory import AGENTS
 from acmi_bus.bus.state.entities import sorted_key
 from acmi_bus.bus.state.search.lookup import Lookup
-from acmi_bus.bus.state.search.words import excerpt, folded, holds, text_in, text_of
+from acmi_bus.bus.state.search.words import excerpt, folded, holds, sieve, text_in, text_of
 from acmi_bus.schemas import ids, limits
 from acmi_bus.schemas.events import TimelineAppended
 from acmi_bus.schemas.search import Hit, HitType
@@ -106,11 +106,14 @@ class ThingSearch(Capability):
 
     async def _entities(self, kind: HitType, names: Sequence[str], words: Sequence[str]) -> list[Hit]:
         slots = [ids.slot_key(f"{kind}:{name}", slot) for name in names for slot in ("profile", "signals")]
-        documents = await self._get(reads.fields(keys.DOCUMENTS, slots, foreign.json_or_text), fresh=False)
-        hits: list[Hit] = []
+        documents = await self._get(reads.fields(keys.DOCUMENTS, slots, bytes), fresh=False)
+        hits, may_hold = list[Hit](), sieve(words)
         for name, both in zip(names, reads.pairs(documents), strict=True):
             spellings = [name, f"{kind}:{name}", *[f"@{name}"] * (kind == "agent")]
-            text = text_of([_without_type(document) for document in both])
+            stored = b"\n".join([" ".join(spellings).encode(), *filter(None, both)])
+            if not may_hold(stored):
+                continue
+            text = text_of([_without_type(foreign.json_or_text(document)) for document in both])
             if holds("\n".join([*spellings, text]), words):
                 hits.append(
                     {

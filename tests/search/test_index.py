@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic_core import to_json
 
 from acmi_bus.bus import Bus, Entry
-from acmi_bus.bus.state.search import builder, index
+from acmi_bus.bus.state.search import builder, index, lookup
 from acmi_bus.bus.state.search.index import INDEX, SearchIndex
 from acmi_bus.bus.state.search.segment import BLOCK, SIZES, Segment, grams_of
 from acmi_bus.bus.state.search.words import folded, sieve, text_of
@@ -217,3 +217,29 @@ async def test_a_full_redis_is_searched_without_the_index(bus, server, find, pad
     finally:
         server.client.config_set("maxmemory", 0)
     assert not server.client.exists(INDEX)
+
+
+async def test_a_project_reads_no_block_that_holds_only_the_posts_of_others(bus, find, monkeypatch):
+    async def bury():
+        posts = (
+            bus.timeline.append("thread:t", source="a", summary="hay", project="blog") for _ in range(300)
+        )
+        await asyncio.gather(*posts)
+
+    shop = bus.as_agent("a").in_project("shop")
+    for write in (
+        lambda: bus.timeline.append("thread:t", source="a", summary="hay", project="Shop"),
+        lambda: bus.timeline.append("thread:t", source="a", summary="hay"),
+        lambda: shop.memory.store("Make hay"),
+        lambda: bus.as_agent("a").memory.store("Sell all the hay in spring"),
+        bury,
+    ):
+        await write()
+        await bury()
+    read, log_between = [], lookup.log_between
+    monkeypatch.setattr(lookup, "log_between", lambda *span: read.append(span[1]) or log_between(*span))
+
+    found = await find("hay", on=shop, types=["post", "memory"])
+
+    assert [kind for kind, _ in found] == ["memory", "memory", "post", "post"]
+    assert len([after for after in read if after < 3 * SIZES[-1]]) == 4

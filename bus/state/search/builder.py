@@ -25,7 +25,7 @@ from acmi_bus.bus.state.search.segment import (
     narrow_head,
     wide_head,
 )
-from acmi_bus.bus.state.search.words import folded, text_in
+from acmi_bus.bus.state.search.words import folded, indexed_text
 
 # A block past either is read by every search instead, which bounds a segment whatever is posted.
 _MOST_CHARACTERS = 2_000_000
@@ -68,7 +68,7 @@ class Builder:
             if block != self._block:
                 self._end_block()
                 self._block = block
-            self._words.update(folded("\n".join(map(text_in, some))).split())
+            self._words.update(folded("\n".join(map(indexed_text, some))).split())
 
     def _end_block(self) -> None:
         text, self._words = " ".join(self._words), set()

@@ -24,7 +24,7 @@ class DistantPosts(Capability):
     _entries = Part(Entries)
 
     async def rows(self, timelines: Sequence[str], words: Sequence[str]) -> list[Row] | None:
-        """Every row of these timelines that holds the words.
+        """Every row of these timelines that holds the words, less some that the caller does not see.
 
         None if there may be many, or if the timelines are short or have events that the log lacks.
         """
@@ -36,7 +36,7 @@ class DistantPosts(Capability):
         lookup = await Lookup.begin(self._engine, snapshot.mark.position)
         named = folded(ids.entity_of(timelines[0])).split() if len(timelines) == 1 else []
         blocks: list[int] = []
-        async with aclosing(lookup.blocks([*words, *named])) as candidates:
+        async with aclosing(lookup.blocks([*words, *named], project=self._caller.project)) as candidates:
             async for block in candidates:
                 blocks.append(block)
                 if len(blocks) * BLOCK > limits.SCANNED_ROWS:

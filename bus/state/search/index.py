@@ -28,7 +28,7 @@ from acmi_bus.schemas.errors import Unavailable
 logger = logging.getLogger(__name__)
 
 # One hash, so that a purge drops all of it in one step. The number is that of its format.
-INDEX = f"{keys.CACHE}search:2"
+INDEX = f"{keys.CACHE}search:3"
 
 _STORE_SEGMENT = Script(__file__, "store_segment.lua", LOG_FUNCTIONS)
 _STEP_BYTES = 4 * limits.MIB

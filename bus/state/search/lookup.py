@@ -13,7 +13,7 @@ from acmi_bus.bus.redis import reads
 from acmi_bus.bus.state import posts
 from acmi_bus.bus.state.search.index import INDEX, SearchIndex, log_between
 from acmi_bus.bus.state.search.segment import BLOCK, Segment, grams_of
-from acmi_bus.bus.state.search.words import sieve
+from acmi_bus.bus.state.search.words import project_word, sieve
 from acmi_bus.schemas import limits
 
 # Grams are fetched in rounds, and a segment drops out once it has no block left. Most do in the first.
@@ -48,8 +48,13 @@ class Lookup:
     def is_out_of_time(self) -> bool:
         return time.monotonic() > self._deadline_s
 
-    async def blocks(self, words: Sequence[str], through: int | None = None) -> AsyncGenerator[int]:
-        """Each block that may hold all of these folded words, from that of `through` back to the first."""
+    async def blocks(
+        self, words: Sequence[str], through: int | None = None, project: str | None = None
+    ) -> AsyncGenerator[int]:
+        """Each block that may hold all of these folded words, from that of `through` back to the first.
+
+        With `project`, only those that may also hold a post or a memory which it sees.
+        """
         last = ((self.head if through is None else min(through, self.head)) - 1) // BLOCK
         indexed = self._segments[-1].through // BLOCK if self._segments else 0
         for block in range(last, indexed - 1, -1):
@@ -59,7 +64,10 @@ class Lookup:
         earlier = [segment for segment in reversed(self._segments) if segment.after // BLOCK <= last]
         grams = self._grams(words)
         for segments in (earlier[:_NEWEST_SEGMENTS], *slices(earlier[_NEWEST_SEGMENTS:], _SEGMENTS_AT_ONCE)):
-            for segment, mask in (await self._narrowed(segments, grams)).items():
+            masks = await self._narrowed(segments, grams)
+            if project:
+                masks |= await self._seen_by(project, masks)
+            for segment, mask in masks.items():
                 first = segment.after // BLOCK
                 for block in named:
                     mask |= 1 << block - first if 0 <= block - first < segment.blocks else 0
@@ -85,6 +93,13 @@ class Lookup:
             [gram for start in (0, 2, 1, 3) for gram in self._grams_of(word)[start::4]] for word in words
         )
         return list(dict.fromkeys(gram for turn in zip_longest(*spread) for gram in turn if gram))
+
+    async def _seen_by(self, project: str, masks: dict[Segment, int]) -> dict[Segment, int]:
+        left = [segment for segment, mask in masks.items() if mask]
+        own, shared = [
+            await self._narrowed(left, self._grams_of(project_word(name))[:1]) for name in (project, None)
+        ]
+        return {segment: masks[segment] & (own[segment] | shared[segment]) for segment in left}
 
     async def _narrowed(self, segments: Sequence[Segment], grams: Sequence[range]) -> dict[Segment, int]:
         masks = {segment: segment.every_block for segment in segments}

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -57,7 +58,7 @@ def sieve(words: Sequence[str]) -> Callable[[bytes], bool]:
     ]
 
     def may_hold(stored: bytes) -> bool:
-        text = folded(stored.decode(errors="replace"))
+        text = folded(stored.decode(errors="backslashreplace"))
         # An escape can hide a letter, and what another program wrote may be kept in base64.
         return all(map(text.__contains__, pieces)) or "\\u" in text or '.adopted"' in text
 
@@ -88,7 +89,7 @@ def _is_ours(name: str, value: Any) -> bool:
 def text_in(entry: Entry) -> str:
     """All that a search can find an entry by, or the entity that it is about."""
     if post := posts.post_in(entry):
-        return f"{post.entity}\n{text_of(post.event)}"
+        return _text_of_post(post)
     if entry.type in MEMORY_EVENTS:
         return text_of([entry.data.get(name) for name in ("content", "key", "context")])
     entity, _ = ids.split_key(str(entry.data.get("key")))
@@ -97,6 +98,22 @@ def text_in(entry: Entry) -> str:
     if entry.type == ValueAdopted.event_type:
         return text_of([entity, foreign.json_or_text(adopted_bytes(entry))])
     return ""
+
+
+def project_word(project: object) -> str:
+    """What the index files a project's posts and memories under, or those of none. No search matches it."""
+    return f"\0{zlib.crc32((ids.project_in(project) or '').encode()) % 4096:03x}"
+
+
+def indexed_text(entry: Entry) -> str:
+    if post := posts.post_in(entry):
+        return f"{_text_of_post(post)}\n{project_word(post.event.get('project'))}"
+    is_memory = entry.type in MEMORY_EVENTS
+    return f"{text_in(entry)}\n{project_word(entry.data.get('project')) if is_memory else ''}"
+
+
+def _text_of_post(post: posts.StoredPost) -> str:
+    return f"{post.entity}\n{text_of(post.event)}"
 
 
 def excerpt(texts: Sequence[str], words: Sequence[str]) -> str:
