@@ -1,5 +1,6 @@
 """Looking back: what was finished, decided and failed in a span of time, and what still waits."""
 
+import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -13,7 +14,9 @@ from acmi_bus.bus.coordination.work import items
 from acmi_bus.bus.coordination.work.board import STATES, Boards
 from acmi_bus.bus.core import Capability, Entries, Entry, Part
 from acmi_bus.bus.core.chunks import slices
+from acmi_bus.bus.core.entry import decode
 from acmi_bus.bus.overview.log_reader import LogReader
+from acmi_bus.bus.state.search.index import log_between
 from acmi_bus.schemas import ids, limits, times
 from acmi_bus.schemas.events import ProfileWritten, SignalsWritten, TimelineAppended
 from acmi_bus.schemas.paging import Page
@@ -26,6 +29,8 @@ _PAGES = 20  # of open requests, and of unfinished work
 _SECTION_OF_POST = {"decision": "decided", handoffs.RESOLVES: "decided", handoffs.COMPLETES: "finished"}
 _SECTION_OF_STATE = {"done": "finished", "cancelled": "finished", "failed": "failed"}
 _DOCUMENTS = (ProfileWritten.event_type, SignalsWritten.event_type)
+# Every event that a digest uses has one of these in its JSON, so the others need not be parsed.
+_MAY_COUNT = re.compile(rf'"(?:status"|outcome"|kind":"(?:{"|".join(_SECTION_OF_POST)})")'.encode())
 
 type _Sections = defaultdict[str | None, defaultdict[str, list[Any]]]  # by project, then by name
 
@@ -83,10 +88,9 @@ class Digests(Capability):
 
     async def _add_events(self, sections: _Sections, position: int, end: int) -> None:
         moved: dict[str, DigestRow] = {}
-        while position < end:
-            entries, position, head = await self._log.read(position, min(end - position, limits.PAGE_ROWS))
-            end = min(end, head)
-            for entry in entries:
+        async for rows in log_between(self._engine, position, end):
+            entries = [decode(*row) for row in rows if _MAY_COUNT.search(row.stored)]
+            for entry in await self._entries.undeleted(entries):
                 if entry.type == TimelineAppended.event_type:
                     _add_post(sections, entry)
                 elif (work_id := _work_moved_by(entry)) and (entry.author or work_id not in moved):

@@ -60,3 +60,14 @@ async def test_a_digest_that_could_not_read_everything_says_so(bus, monkeypatch)
     found = await bus.digest.get()
 
     assert (found["complete"], summaries(found["projects"][0], "decided")) == (False, ["2", "1"])
+
+
+async def test_a_digest_parses_only_the_events_that_it_may_use(bus, monkeypatch):
+    for kind in ("event", "decision", "note"):
+        await bus.timeline.append("thread:t", source="a", kind=kind, summary='A "kind":"decision"')
+    parsed, decode = [], digest.decode
+    monkeypatch.setattr(digest, "decode", lambda *row: parsed.append(row[0]) or decode(*row))
+
+    (found,) = (await bus.digest.get())["projects"]
+
+    assert [row["position"] for row in found["decided"]] == parsed == [2]
