@@ -77,6 +77,7 @@ class BlockingClaims:
     acquire = _waits(Claims.acquire)
     acquire_paths = _waits(Claims.acquire_paths)
     blocking = _waits(Claims.blocking)
+    blocking_for = _waits(Claims.blocking_for)
     free = _waits(Claims.free)
     hold = _enters(Claims.hold)
     keep = _enters(Claims.keep)

@@ -50,6 +50,8 @@ COMMANDS = {
     "retention": "show or set when events are archived and forgotten, or forget old ones now",
 }
 _WITHOUT_REPOSITORY = ("setup", "doctor", "hook", "demo", "down", "backups")
+# These serve a store, are told which by a host, or are about the embedded one by name.
+_WITH_ANY_STORE = (*_WITHOUT_REPOSITORY, "mcp", "serve", "worker")
 
 # The SDK's arguments that commands know by another name.
 _SYNONYMS = {
@@ -144,6 +146,10 @@ def dispatch(words: list[str]) -> int:
     from acmi_bus.schemas.errors import BusError
 
     try:
+        if chosen not in _WITH_ANY_STORE and not getattr(args, "finds_its_bus", False):
+            from acmi_bus.cli.hosts.buses import check_store_is_in_use
+
+            check_store_is_in_use()
         status = run_command(args.run, args) or 0
         sys.stdout.flush()
         return status

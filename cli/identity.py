@@ -15,6 +15,11 @@ HOST_VARIABLES = {
 }
 
 
+def host_around() -> str | None:
+    """The host whose agent's shell this is."""
+    return next((host for name, host in HOST_VARIABLES.items() if os.environ.get(name)), None)
+
+
 def window_around() -> str | None:
     """The agent whose shell this is."""
     from acmi_bus.mcp_server.window.hook_socket import hand_over
@@ -35,7 +40,7 @@ async def as_in_environment(bus: Bus) -> Bus:
     """The same handle, if the environment names nobody."""
     if bus.caller.agent:
         return bus
-    if host := next((host for name, host in HOST_VARIABLES.items() if os.environ.get(name)), None):
+    if host := host_around():
         name = window_around() or host
         return await bus.as_window(name) if await bus.windows.find(name) else bus.as_agent(name)
     if secret := os.environ.get("ACMI_TOKEN", "").strip():

@@ -13,6 +13,8 @@ from platformdirs import user_data_path
 from acmi_bus.schemas import ids
 from acmi_bus.schemas.errors import InvalidArgument
 
+_EMBEDDED = "embedded"  # as ACMI_REDIS_URL, it names that store outright
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -48,8 +50,9 @@ class Settings:
         env = {name: value.strip() for name, value in environ.items() if value.strip()}
         inherited_url = None if "ACMI_REDIS_URL" in env else _upstash_url(env) or _host_url(env)
         inherited_tenants = (env.get("ACMI_TENANT_ID"), env.get("ACMI_DEFAULT_TENANT", "madez"))
+        url = env.get("ACMI_REDIS_URL", inherited_url)
         return cls(
-            redis_url=env.get("ACMI_REDIS_URL", inherited_url),
+            redis_url=None if url == _EMBEDDED else url,
             acmi_mcp=inherited_tenants if inherited_url else None,
             home=Path(env["ACMI_HOME"]) if "ACMI_HOME" in env else cls().home,
             store_program=env.get("ACMI_STORE_PROGRAM"),

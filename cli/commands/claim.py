@@ -2,13 +2,14 @@ import argparse
 import shlex
 from pathlib import Path
 
-from acmi_bus.bus import Bus, Claim, ClaimRow, InvalidArgument
+from acmi_bus.bus import Bus, Claim, InvalidArgument
+from acmi_bus.cli.claim_check import claims_on
 from acmi_bus.cli.commands.fleet import TABLES
-from acmi_bus.cli.identity import as_speaker, window_around
+from acmi_bus.cli.identity import as_speaker
 from acmi_bus.cli.output import add_json_flag, local_time, plain, show_json, show_table, warn
-from acmi_bus.cli.projects import connect_here, in_project_of
-from acmi_bus.mcp_server.window.paths import as_claimed, by_repository
-from acmi_bus.mcp_server.window.repository import Repository, repository_of
+from acmi_bus.cli.projects import connect_here
+from acmi_bus.mcp_server.window.paths import as_claimed
+from acmi_bus.mcp_server.window.repository import repository_of
 from acmi_bus.schemas.coordination import CLAIM_SECONDS
 
 NOT_GRANTED = 3
@@ -29,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     release.add_argument("--note", help="for whoever takes the item next")
     listing = actions.add_parser("list", help="list the live claims")
     check = actions.add_parser("check", help="test whether another agent's claim covers any of these files")
+    check.set_defaults(finds_its_bus=True)
     check.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="from the current folder")
     check.add_argument("--agent", help="whose claims do not count (default: ACMI_AGENT_ID, or this window)")
     acquire.add_argument("resource", help=_RESOURCE)
@@ -95,13 +97,7 @@ async def run(args: argparse.Namespace) -> int:
 
 
 async def _check(args: argparse.Namespace) -> int:
-    here, blocked = Path.cwd(), dict[str, ClaimRow]()
-    own = repository_of(here) or Repository(here, here.name, str(here))
-    async with Bus.connect() as connected:
-        agent = args.agent or connected.caller.agent or window_around()
-        for repository, paths in by_repository(args.paths, own).items():
-            bus = await in_project_of(connected, repository, writes=False)
-            blocked |= await bus.in_project(args.project).claims.blocking(paths, agent=agent)
+    blocked = await claims_on(args.paths, args.agent, args.project)
     if args.json:
         show_json({"ok": not blocked, "blocked": blocked})
     for path, claim in () if args.json else blocked.items():

@@ -6,6 +6,7 @@ from functools import partial
 
 from acmi_bus.bus import Bus
 from acmi_bus.cli.imports import without_collection
+from acmi_bus.cli.served import noted_as_served
 from acmi_bus.mcp_server.http.rate_limiter import REQUESTS_PER_SECOND
 
 
@@ -51,12 +52,15 @@ async def run(args: argparse.Namespace) -> None:
         addresses = Addresses(sockets, args.public_url, args.allow_origin)
         work = partial(run_workers, console_url=addresses.public_url or addresses.url)
         async with Bus.connect() as bus:
-            await serve_http(
-                bus,
-                addresses,
-                routes=[*metrics_routes(bus), *console_routes()],
-                work=None if args.no_workers else work,
-                with_client_documents=not args.no_client_documents,
-                requests_per_second=args.rate_limit,
-                on_ready=lambda: print(f"acmi-bus: serving {addresses.url}/mcp", file=sys.stderr, flush=True),
-            )
+            with noted_as_served(bus.settings, addresses.url, addresses.public_url):
+                await serve_http(
+                    bus,
+                    addresses,
+                    routes=[*metrics_routes(bus), *console_routes()],
+                    work=None if args.no_workers else work,
+                    with_client_documents=not args.no_client_documents,
+                    requests_per_second=args.rate_limit,
+                    on_ready=lambda: print(
+                        f"acmi-bus: serving {addresses.url}/mcp", file=sys.stderr, flush=True
+                    ),
+                )

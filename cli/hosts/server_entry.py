@@ -207,7 +207,7 @@ def checked_url(url: str) -> str:
     raise InvalidArgument("--url: write it as https://bus.example.com, and put the token in ACMI_TOKEN")
 
 
-def read_entry(host: Host, path: Path) -> dict[str, Any] | None:
+def read_entry(host: Host, path: Path, project: Path | None = None) -> dict[str, Any] | None:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError, NotADirectoryError:
@@ -221,7 +221,8 @@ def read_entry(host: Host, path: Path) -> dict[str, Any] | None:
     else:
         data = json_text.loads(text)
     # Claude Code keeps a project's private servers in the user's file, and they come first.
-    own = data.get("projects", {}).get(os.environ.get("CLAUDE_PROJECT_DIR"), {}).get(host.servers_key, {})
+    folder = str(project) if project else os.environ.get("CLAUDE_PROJECT_DIR")
+    own = data.get("projects", {}).get(folder, {}).get(host.servers_key, {})
     entry: dict[str, Any] | None = own.get(SERVER_NAME) or data.get(host.servers_key, {}).get(SERVER_NAME)
     return entry
 

@@ -5,6 +5,7 @@ from typing import Any
 from acmi_bus.bus import Bus
 from acmi_bus.mcp_server.tool import Reply, Tools
 from acmi_bus.mcp_server.tools.memory_replies import shortened
+from acmi_bus.schemas import ids
 
 tools = Tools(camel_case=False)
 
@@ -80,6 +81,14 @@ async def window_edit(bus: Bus, paths: list[str]) -> Reply:
     blocked = await bus.claims.blocking(paths)
     noted = bus.caller.group and not blocked
     return {"blocked": blocked, "overlaps": await bus.windows.note_edit(paths) if noted else []}
+
+
+@tools.that("reads")
+async def window_blocking(
+    bus: Bus, paths: list[str], own: str | None = None, job: str | None = None
+) -> Reply:
+    """For `claim check`, which borrows a host's token but is not that token's agent."""
+    return {"blocked": await bus.claims.blocking_for(paths, own and ids.agent(own), job)}
 
 
 @tools.that("reads")

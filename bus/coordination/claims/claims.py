@@ -176,10 +176,15 @@ class ResourceClaims(Capability):
 
         Paths are from the repository's root. One that ends in a slash is a folder, with all that is in it.
         """
+        agent = self._caller.named(agent) if agent else self._caller.agent
+        return await self.blocking_for(paths, agent, self._caller.job_of(agent))
+
+    async def blocking_for(
+        self, paths: Sequence[str], agent: str | None, job: str | None = None
+    ) -> dict[str, ClaimRow]:
+        """Like `blocking`, on another's behalf. With no agent every claim counts, even the caller's own."""
         if isinstance(paths, str) or not all(isinstance(path, str) for path in paths):
             raise InvalidArgument("give a list of paths, each as text", field="paths")
-        agent = self._caller.named(agent) if agent else self._caller.agent
-        job = self._caller.job_of(agent)
 
         async def claim_on(path: str, file: str) -> ClaimRow | None:
             snapshot = await self._search.rivals(file, self._caller.project)
