@@ -76,7 +76,7 @@ class Projects(Capability):
                 if was not in (None, known):
                     logger.warning(_JOINED, was, known, was)
                 return Change([], result=known)
-            name = was or (of_folder if is_here else choices[taken.index(None)])
+            name = str(was or (of_folder if is_here else choices[taken.index(None)]))
             event = ProjectNamed(identity=identity, project=name)
             return Change([event], [snapshot.unchanged(_SUBJECT)], [_SUBJECT], essential=True, result=name)
 
