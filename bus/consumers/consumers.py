@@ -39,7 +39,7 @@ class ConsumerStatus(TypedDict):
     lag_s: float  # the age of the first of them
     parked: int
     running: bool
-    disabled: bool  # a webhook whose endpoint answered 410; `retry` enables it again
+    disabled: bool  # by an answer of 410, or by a restore from elsewhere; `retry` enables it again
     error: str | None  # why it is held up
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from acmi_bus.bus.access import vault
-from acmi_bus.bus.consumers.removals import Removal, Removals
+from acmi_bus.bus.consumers.removals import Removals
 from acmi_bus.bus.core import Engine, Mark, keys
 from acmi_bus.bus.custody import archiving
 from acmi_bus.bus.custody.workspace import Workspace
@@ -62,7 +62,7 @@ def restore_backup(settings: Settings, name: str | None = None) -> Restored:
     server = EmbeddedServer(settings.home, program=settings.store_program)
     home = settings.home
     return server.restore(
-        name, lambda: [*map(Removal.command, Removals(home).all()), *vault.after_restore(home)]
+        name, lambda backup: [*Removals(home).after_restore(backup), *vault.after_restore(home)]
     )
 
 
@@ -205,6 +205,7 @@ async def _add(engine: Engine, server: EmbeddedServer) -> Backup | None:
         for backup in covered[1:]:  # the store itself needs the room more
             server.backups.remove(backup)
         await _check_room(engine.store, server)
+    Removals(engine.settings.home).begin()
     snapshot = await _save(engine.store, server)
     made = await anyio.to_thread.run_sync(server.backups.add, snapshot, server.writer(), heads)
     for backup in covered[KEPT - 1 :]:

@@ -110,7 +110,7 @@ class EmbeddedServer:
         with files.explained(self.folder), self._stopped():
             return True
 
-    def restore(self, name: str | None, then: Callable[[], Iterable[tuple[Any, ...]]]) -> Restored:
+    def restore(self, name: str | None, then: Callable[[Backup], Iterable[tuple[Any, ...]]]) -> Restored:
         """The files' part of `restore_backup`. Once the store has stopped, `then` gives commands to add."""
         files.make_private(self.folder)
         with files.explained(self.folder), files.try_lock(self.backups.lock) as lock:
@@ -122,7 +122,7 @@ class EmbeddedServer:
                 self.sweep()
                 self.backups.copy(backup, self._draft)
                 with self._stopped():
-                    aof.add_increment(self._draft, then())
+                    aof.add_increment(self._draft, then(backup))
                     shutil.rmtree(self._restored, ignore_errors=True)
                     self._draft.rename(self._restored)  # if we are killed after this, the next start finishes
                     return Restored(backup, self._finish_restore())

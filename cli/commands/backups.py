@@ -35,6 +35,7 @@ async def run(args: argparse.Namespace) -> None:
         return show_json({"ok": True, "backup": _row(backup), "replaced": replaced})
     print(f"The store is as it was at {local_time(backup.made_at)}.")
     print("Tokens that were revoked, and webhooks and notifiers that were removed, stay so.")
+    print("If the backup is from another ACMI_HOME, the rest are disabled; see `acmi-bus consumer list`.")
     if replaced:
         print(f"To undo this: acmi-bus backups restore {replaced}")
 

@@ -16,6 +16,7 @@ from acmi_bus.bus.redis import files
 from acmi_bus.bus.redis.schedule import Schedule
 from acmi_bus.bus.tenants import Tenants
 from acmi_bus.cli.hosts.checks import check_store
+from support.background import in_background
 from support.embedded import embedded_home
 from support.processes import environment, eventually, run_cli
 
@@ -180,11 +181,34 @@ async def test_no_restore_brings_back_a_webhook_or_notifier_that_was_removed(hom
         home.restore() if way == "backup" else await bus.custody.restore(tmp_path / "all.jsonl")
         assert [webhook.name for webhook in await bus.webhooks.list()] == ["added-again", "kept"]
         assert [row["name"] for row in await bus.consumers.list()] == ["webhook:added-again", "webhook:kept"]
+        assert not any(row["disabled"] for row in await bus.consumers.list())
         assert await bus.notifiers.list() == []
 
         await bus.notifiers.add(url, service="json")
         home.server.stop()  # a restart replays the removals, and must spare this one
         assert len(await bus.notifiers.list()) == 1
+
+
+async def test_a_backup_from_another_home_delivers_nothing_until_it_is_asked_to(home, tmp_path):
+    async with home.bus(tenant="acme") as bus:
+        for name in ("one", "two"):
+            await bus.webhooks.add(name, "http://127.0.0.1:1/unused", thread="t")
+        await bus.notifiers.add("http://127.0.0.1:1/unused", service="json")
+    await home.post("owed", tenant="acme")
+    await home.back_up()
+    sent = []
+
+    async def send(webhook, entry):
+        sent.append(webhook.name)
+
+    with embedded_home(tmp_path / "other") as other:
+        shutil.copytree(home.server.backups.path, other.server.backups.path)
+        other.restore()
+        async with other.bus(tenant="acme") as bus, in_background(bus.webhooks.run(send)):
+            assert [row["disabled"] for row in await bus.consumers.list()] == [True] * 3
+            await bus.consumers.retry("webhook:two")
+            await eventually(lambda: sent)
+        assert set(sent) == {"two"}
 
 
 @pytest.mark.parametrize("way", ["backup", "export"])
