@@ -321,6 +321,13 @@ class _Migrator:
         if key in self._provenance.deleted_at:
             return self._note(key, "skipped", "it was deleted here")
         store, origin, place = self._space.store, key_bytes(self._origin(key)), self._place(key)
+        if kind == "stream":  # a copy is made of its entries alone
+            if not await self._source.call("XLEN", origin):
+                return self._note(
+                    key, "skipped", "an empty stream, which is not copied, nor are its consumer groups"
+                )
+            if await self._source.call("XINFO", "GROUPS", origin):
+                reason += "; its consumer groups are not copied"
         kind_here = (await store.call("TYPE", place)).decode()
         if kind_here == kind and (
             await opaque.fingerprint(store, place, kind)

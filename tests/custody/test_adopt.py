@@ -349,3 +349,19 @@ async def test_strings_that_are_not_acmis_are_copied_whole(bus, server, old, mon
     old.mset(values)
     await bus.custody.adopt(old.url)
     assert server.client.mget(list(values)) == list(values.values())
+
+
+async def test_the_report_says_what_of_a_stream_is_not_copied(bus, server, old):
+    for key in ("acmi:jobs", "acmi:plain"):
+        old.xadd(key, {"job": "build"}, id="1-0")
+    for key in ("acmi:jobs", "acmi:empty"):
+        old.xgroup_create(key, "workers", mkstream=True)
+
+    for options in ({"dry_run": True}, {}, {}):
+        notes = (await bus.custody.adopt(old.url, **options)).notes
+        assert [(note.key, note.outcome, "consumer groups" in note.reason) for note in notes] == [
+            ("acmi:empty", "skipped", True),
+            ("acmi:jobs", "kept", True),
+            ("acmi:plain", "kept", False),
+        ]
+    assert server.client.xrange("acmi:jobs") == old.xrange("acmi:jobs")
