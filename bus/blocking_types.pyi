@@ -133,8 +133,8 @@ class BlockingFleet:
     counts = _waits(Fleet.counts)
     get = _waits(Fleet.get)
     handoffs = _waits(Fleet.handoffs)
-    needs_human = _waits(Fleet.needs_human)
     note_exit = _waits(Fleet.note_exit)
+    section = _waits(Fleet.section)
     sweep = _waits(Fleet.sweep)
     until_sweep_is_due = _waits(Fleet.until_sweep_is_due)
 

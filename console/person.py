@@ -26,7 +26,7 @@ async def pulse(bus: Bus) -> Row:
     }
     with suppress(Unavailable):  # the views are stuck, and the page itself will say why
         questions, mail, agents = await asyncio.gather(
-            bus.fleet.needs_human(limit=1),
+            bus.people.questions(limit=1),
             bus.people.mail(limit=limits.PAGE_ROWS),
             bus.fleet.agents(limit=_SUGGESTED_AGENTS),
         )
@@ -40,7 +40,7 @@ async def pulse(bus: Bus) -> Row:
 
 async def inbox(bus: Bus, query: Query) -> Row:
     questions, mail = await asyncio.gather(
-        bus.fleet.needs_human(limit=lists.ROWS, cursor=query.get("questions_cursor")),
+        bus.people.questions(limit=lists.ROWS, cursor=query.get("questions_cursor")),
         bus.people.mail(limit=lists.ROWS, cursor=query.get("mail_cursor")),
     )
     return {
@@ -54,7 +54,7 @@ async def news(bus: Bus, query: Query) -> Row:
     """The open questions and unread mail between two positions, in every project."""
     after, through = number(query, "after") or 0, number(query, "through") or 0
     questions, mail = await asyncio.gather(
-        bus.fleet.needs_human(limit=limits.PAGE_ROWS),
+        bus.people.questions(limit=limits.PAGE_ROWS),
         bus.people.mail(limit=limits.PAGE_ROWS, cursor=str(after)),
     )
     events = [(row["position"], ids.speaker_of(row), row["summary"]) for row in questions.rows]

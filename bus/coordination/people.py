@@ -5,9 +5,9 @@ from typing import Any, Unpack
 
 from acmi_bus.bus.coordination import handoffs
 from acmi_bus.bus.coordination.answers import POSITION_FIELD
+from acmi_bus.bus.coordination.listed import Lists, open_requests
 from acmi_bus.bus.coordination.work.news import STATUS_OF_CHOICE, WorkNews
 from acmi_bus.bus.core import Capability, Entries, Part, WriteOptions
-from acmi_bus.bus.core.indexes import page_of, row_after, rows_between
 from acmi_bus.bus.mail import notices
 from acmi_bus.bus.mail.inbox import Inbox, Mail, Message
 from acmi_bus.bus.redis import reads
@@ -22,20 +22,12 @@ from acmi_bus.schemas.paging import Page
 from acmi_bus.schemas.values import check_count, check_position
 
 
-class OpenRequests(Capability):
-    async def page(self, family: str, *, limit: int, cursor: str | None = None) -> Page[RequestRow]:
-        found = await self._get(rows_between(handoffs.open_key(family), row_after(cursor), None, limit + 1))
-        snapshot = await self._read(handoffs.read_requests(found))
-        rows = [handoffs.request_row(request, snapshot.now_ms) for request in snapshot.value]
-        return page_of(found, rows, limit).where(lambda row: self._caller.sees(row.get("project")))
-
-
 class People(Capability):
     """The questions that wait for a person. `Bus.as_person` gives a handle that can answer them."""
 
     _entries = Part(Entries)
+    _lists = Part(Lists)
     _news = Part(WorkNews)
-    _requests = Part(OpenRequests)
     _signals = Part(Signals)
     _timelines = Part(Timelines)
 
@@ -44,9 +36,11 @@ class People(Capability):
         return sorted(await self._get(reads.names("SRANDMEMBER", PEOPLE, limits.PAGE_ROWS)))
 
     async def questions(self, *, limit: int = 50, cursor: str | None = None) -> Page[RequestRow]:
-        """The open ones, soonest due first. In a project, follow `next_cursor` even after an empty page."""
-        await self._news.announce()  # that of a failed item may be waiting to be posted
-        return await self._requests.page(handoffs.HUMAN, limit=check_count(limit, "limit"), cursor=cursor)
+        """The open ones, soonest due first."""
+        now_ms = await self._news.announce()  # that of a failed item may be waiting to be posted
+        return await self._lists.page(
+            open_requests(handoffs.HUMAN, now_ms), check_count(limit, "limit"), cursor
+        )
 
     async def mail(self, *, limit: int = 50, cursor: str | None = None) -> Page[Message]:
         """The person's unread direct mail, oldest first, without what `questions` lists. An agent has none.

@@ -9,12 +9,13 @@ from typing import Any, cast
 from acmi_bus.bus.coordination import handoffs
 from acmi_bus.bus.coordination.answers import POSITION_FIELD
 from acmi_bus.bus.coordination.claims import resources
-from acmi_bus.bus.coordination.people import OpenRequests, People
+from acmi_bus.bus.coordination.people import People
 from acmi_bus.bus.coordination.work import items
 from acmi_bus.bus.coordination.work.board import STATES, Boards
 from acmi_bus.bus.core import Capability, Entries, Entry, Part
 from acmi_bus.bus.core.chunks import slices
 from acmi_bus.bus.core.entry import decode
+from acmi_bus.bus.overview.fleet import Fleet
 from acmi_bus.bus.overview.log_reader import LogReader
 from acmi_bus.bus.state.search.index import log_between
 from acmi_bus.schemas import ids, limits, times
@@ -61,9 +62,9 @@ class Digests(Capability):
 
     _boards = Part(Boards)
     _entries = Part(Entries)
+    _fleet = Part(Fleet)
     _log = Part(LogReader)
     _people = Part(People)
-    _requests = Part(OpenRequests)
 
     async def get(self, since: Moment = "24h", *, limit: int = 20) -> Digest:
         """By project, with up to `limit` rows in each section, and true counts."""
@@ -71,7 +72,7 @@ class Digests(Capability):
         unfinished = [state for state in STATES if state not in _SECTION_OF_STATE]
         whole = [
             await _add_pages(sections, "waiting", self._people.questions),
-            await _add_pages(sections, "waiting", partial(self._requests.page, handoffs.HANDOFF)),
+            await _add_pages(sections, "waiting", self._fleet.handoffs),
             await _add_pages(sections, "unfinished", partial(self._boards.page, unfinished)),
         ]
         now = await self._engine.views.current()

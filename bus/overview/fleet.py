@@ -2,22 +2,22 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple, cast, get_args
+from typing import Annotated, Any, Literal, cast, get_args
 
 from pydantic import Field
 
 from acmi_bus.bus.coordination.claims.holdings import EXPIRIES, live_row, read_holdings_in_order
-from acmi_bus.bus.coordination.handoffs import HANDOFF, HUMAN, open_key, read_requests, request_row
+from acmi_bus.bus.coordination.handoffs import HANDOFF, HUMAN
+from acmi_bus.bus.coordination.listed import Listed, Lists, open_requests
 from acmi_bus.bus.coordination.presence import WAITS, WRITES, Presence
 from acmi_bus.bus.coordination.sweeping import Sweeper
 from acmi_bus.bus.coordination.window_names import Seat, seats_of
 from acmi_bus.bus.coordination.work import items
 from acmi_bus.bus.core import Part
-from acmi_bus.bus.core.chunks import slices
-from acmi_bus.bus.core.indexes import IndexRow, padded, page_of, row_after, rows_between
-from acmi_bus.bus.redis import Read, each, reads, together
+from acmi_bus.bus.core.indexes import IndexRow, padded
+from acmi_bus.bus.redis import Read, each, reads
 from acmi_bus.schemas import limits
 from acmi_bus.schemas.coordination import STALLED_AFTER, AgentRow, ClaimRow, FleetCounts, RequestRow, WorkRow
 from acmi_bus.schemas.errors import InvalidArgument
@@ -43,25 +43,10 @@ class Overview:
     stalled_work: Page[WorkRow]  # longest silent first
 
 
-class _Listed(NamedTuple):
-    """A stretch of an index, and how to read what its rows stand for."""
-
-    key: str
-    first: str
-    end: str | None
-    values: Callable[[Sequence[IndexRow]], Read[list[Any]]]
-
-    def rows(self, after: str, count: int) -> Read[list[IndexRow]]:
-        return rows_between(self.key, max(after, self.first), self.end, count)
-
-    @property
-    def size(self) -> Read[int]:
-        return reads.number("ZLEXCOUNT", self.key, f"({self.first}", f"({self.end}" if self.end else "+")
-
-
 class Fleet(Sweeper):
     """Who is alive, who holds what, and what is waiting."""
 
+    _pages = Part(Lists)
     _presence = Part(Presence)
 
     async def get(
@@ -80,7 +65,7 @@ class Fleet(Sweeper):
         lists = _lists(now_ms, stalled_after)
         found: list[Any] = await asyncio.gather(
             self._agents(None, limit, cursors.get("agents")),
-            *(self._page(rows, limit, cursors.get(name)) for name, rows in lists.items()),
+            *(self._pages.page(rows, limit, cursors.get(name)) for name, rows in lists.items()),
         )
         (agents, alive), pages = found[0], dict(zip(lists, found[1:], strict=True))
         counts: Any = {name: page.total for name, page in pages.items()}
@@ -111,7 +96,7 @@ class Fleet(Sweeper):
         if alive is not None:
             ranked = [name for name in ranked if (name in present) == alive]
         needed = ranked if self._caller.project else ranked[offset : offset + limit]
-        seats = dict(zip(needed, await self._in_chunks(seats_of, needed), strict=True))
+        seats = dict(zip(needed, await self._pages.in_chunks(seats_of, needed), strict=True))
         if self._caller.project:
             ranked = [name for name, seat in seats.items() if self._caller.sees(seat and seat.project)]
         rows = [
@@ -128,51 +113,29 @@ class Fleet(Sweeper):
 
     async def claims(self, *, limit: int = 50, cursor: str | None = None) -> Page[ClaimRow]:
         """That section of `get` by itself."""
-        return await self._section("claims", limit, cursor)
+        return await self.section("claims", limit=limit, cursor=cursor)
 
     async def handoffs(self, *, limit: int = 50, cursor: str | None = None) -> Page[RequestRow]:
         """That section of `get` by itself."""
-        return await self._section("handoffs", limit, cursor)
+        return await self.section("handoffs", limit=limit, cursor=cursor)
 
-    async def needs_human(self, *, limit: int = 50, cursor: str | None = None) -> Page[RequestRow]:
-        """That section of `get` by itself."""
-        await self._news.announce()
-        return await self._section("needs_human", limit, cursor)
-
-    async def _section(self, name: FleetSection, limit: int, cursor: str | None) -> Page[Any]:
-        lists = _lists((await self._engine.views.current()).now_ms, STALLED_AFTER)
-        return await self._page(lists[name], check_count(limit, "limit"), cursor)
-
-    async def _page(self, listed: _Listed, limit: int, cursor: str | None) -> Page[Any]:
-        after = row_after(cursor)
-        if self._caller.project is None:
-            found, total = await self._get(together(listed.rows(after, limit + 1), listed.size), fresh=False)
-            return page_of(found, await self._get(listed.values(found), fresh=False), limit, total)
-        # An index holds every project's rows, so one project's are counted by reading them all.
-        found = await self._get(listed.rows("", limits.SCANNED_ROWS), fresh=False)
-        own = await self._visible(listed, found)
-        total = len(own)
-        if len(found) == limits.SCANNED_ROWS and after:  # too many to count, but paging still reaches each
-            found = await self._get(listed.rows(after, limits.SCANNED_ROWS), fresh=False)
-            own = await self._visible(listed, found)
-        rest = {row: value for row, value in own.items() if row > after}
-        page = page_of(list(rest), list(rest.values()), limit, total)
-        if len(found) == limits.SCANNED_ROWS:
-            page.next_cursor = page.next_cursor or encode_cursor(found[-1])
-        return page
-
-    async def _visible(self, listed: _Listed, found: Sequence[IndexRow]) -> dict[IndexRow, Any]:
-        values = zip(found, await self._in_chunks(listed.values, found), strict=True)
-        return {row: value for row, value in values if value and self._caller.sees(value.get("project"))}
-
-    async def _in_chunks[K, V](
-        self, read: Callable[[Sequence[K]], Read[list[V]]], keys: Sequence[K]
-    ) -> list[V]:
-        return [
-            value
-            for some in slices(keys, limits.PAGE_ROWS)
-            for value in await self._get(read(some), fresh=False)
-        ]
+    async def section(
+        self,
+        section: FleetSection,
+        *,
+        limit: int = 50,
+        cursor: str | None = None,
+        stalled_after: Moment = STALLED_AFTER,
+    ) -> Page[Any]:
+        """One section of `get`, without the cost of reading and counting the others."""
+        if section not in SECTIONS:
+            raise InvalidArgument(f"must be one of {', '.join(SECTIONS)}", field="section")
+        if section == "agents":
+            return await self.agents(limit=limit, cursor=cursor)
+        if section == "needs_human":
+            await self._news.announce()
+        lists = _lists((await self._engine.views.current()).now_ms, stalled_after)
+        return await self._pages.page(lists[section], check_count(limit, "limit"), cursor)
 
     async def counts(self, *, stalled_after: Moment = STALLED_AFTER) -> FleetCounts:
         """Of every project."""
@@ -190,7 +153,7 @@ def _agent_row(name: str, last_seen: int, is_alive: bool, seat: Seat | None) -> 
     return cast(AgentRow, {"agent_id": name, "last_seen": last_seen, "alive": is_alive} | of_window)
 
 
-def _lists(now_ms: int, stalled_after: Moment) -> dict[Any, _Listed]:
+def _lists(now_ms: int, stalled_after: Moment) -> dict[Any, Listed]:
     """The lists that the fleet shows or counts, under the names that `FleetCounts` gives them."""
     now, silent = padded(now_ms + 1), padded(moment_ms(stalled_after, "stalled_after", now_ms) + 1)
 
@@ -198,19 +161,16 @@ def _lists(now_ms: int, stalled_after: Moment) -> dict[Any, _Listed]:
         held = read_holdings_in_order([row.after_number for row in rows])
         return held.then(lambda found: [live_row(claim, now_ms) for claim in found])
 
-    def requests(rows: Sequence[IndexRow]) -> Read[list[Any]]:
-        return read_requests(rows).then(lambda found: [request_row(request, now_ms) for request in found])
-
     def work(rows: Sequence[IndexRow]) -> Read[list[Any]]:
         names = [row.last for row in rows]
         return items.read_items(names).then(lambda found: list(map(items.unfinished_row, names, found)))
 
     return {
-        "claims": _Listed(EXPIRIES, now, None, claims),
-        "handoffs": _Listed(open_key(HANDOFF), "", None, requests),
-        "overdue_handoffs": _Listed(open_key(HANDOFF), "", now, requests),
-        "needs_human": _Listed(open_key(HUMAN), "", None, requests),
-        "stalled_work": _Listed(items.SILENT, "", silent, work),
+        "claims": Listed(EXPIRIES, now, None, claims),
+        "handoffs": open_requests(HANDOFF, now_ms),
+        "overdue_handoffs": open_requests(HANDOFF, now_ms, now),
+        "needs_human": open_requests(HUMAN, now_ms),
+        "stalled_work": Listed(items.SILENT, "", silent, work),
     }
 
 

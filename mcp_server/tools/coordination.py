@@ -160,20 +160,19 @@ async def acmi_fleet(
     max_bytes: MaxBytes = REPLY_BYTES,
 ) -> Reply:
     """Who is alive, who holds what, open handoffs and questions, stalled work."""
-    overview = await bus.in_project(project or None).fleet.get(
-        limit=limit, section=section, cursor=cursor, stalled_after=stalled_after or STALLED_AFTER
-    )
+    fleet, silence = bus.in_project(project or None).fleet, stalled_after or STALLED_AFTER
 
     def fetch(name: str, cursor: str | None = None) -> dict[str, Any]:
         return call("acmi_fleet", section=name, project=project, stalledAfter=stalled_after, cursor=cursor)
 
     if section is not None:
         return fit_page(
-            getattr(overview, section),
-            lambda rows: {"now": overview.now, section: rows},
+            await fleet.section(section, limit=limit, cursor=cursor, stalled_after=silence),
+            lambda rows: {"now": bus.now_ms(), section: rows},
             lambda _: fetch(section, cursor),
             max_bytes,
         )
+    overview = await fleet.get(limit=limit, cursor=cursor, stalled_after=silence)
     pages = {name: getattr(overview, name) for name in get_args(FleetSection)}
     sections = [Section(name, page.rows, fetch(name), bool(page.next_cursor)) for name, page in pages.items()]
     return fit_sections({"now": overview.now, "counts": overview.counts}, sections, max_bytes)

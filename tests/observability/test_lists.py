@@ -28,7 +28,7 @@ async def shop(bus):
 
 async def test_each_page_of_a_projects_list_has_the_count_of_all(shop):
     fleet = shop.fleet
-    for read in (fleet.agents, fleet.claims, fleet.handoffs, fleet.needs_human, shop.memory.browse):
+    for read in (fleet.agents, fleet.claims, fleet.handoffs, shop.people.questions, shop.memory.browse):
         rows, totals = await pages_of(read)
         assert ([row["project"] for row in rows], totals) == (["shop"] * 5, {5})
     threads, totals = await pages_of(shop.measures.recent_threads)
@@ -99,3 +99,11 @@ async def test_the_posts_of_every_timeline_are_paged_by_project_without_the_dele
         rows, _ = await pages_of(shop.history.latest)
         assert [post.entity for post in rows] == [f"thread:{n}" for n in (14, 14, 11, 11, 5, 5, 2, 2)]
     assert (await shop.history.latest(through=rows[3].position)).rows[0] == rows[3]
+
+
+async def test_one_section_of_the_fleet_is_as_the_whole_shows_it(shop):
+    await shop.work.create("silent", {"title": "Silent"})
+    whole = await shop.fleet.get(limit=2, stalled_after="0s")
+    for name in ("agents", "claims", "handoffs", "needs_human", "stalled_work"):
+        page, expected = await shop.fleet.section(name, limit=2, stalled_after="0s"), getattr(whole, name)
+        assert page.rows and (page.rows, page.next_cursor) == (expected.rows, expected.next_cursor)
