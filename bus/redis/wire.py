@@ -17,11 +17,37 @@ pack: Callable[[Any], bytes] = hiredis.pack_command
 _CLOSED = "Connection closed by server."
 
 
-class Wire(asyncio.Protocol):
+class Wire:
     """One round trip at a time. After one has failed or been cancelled, close it."""
 
-    def __init__(self, connection: AbstractConnection, transport: asyncio.WriteTransport) -> None:
+    def __init__(self, connection: AbstractConnection, protocol: "_RoundTrips") -> None:
         self.connection = connection
+        self.ask = protocol.ask
+        self._protocol = protocol
+
+    @classmethod
+    async def over(cls, connection: AbstractConnection) -> Self:
+        stream, writer = connection._reader, connection._writer  # noqa: SLF001
+        assert stream is not None and writer is not None
+        protocol = _RoundTrips(writer.transport)
+        if stream.at_eof() or writer.is_closing():
+            protocol.connection_lost(None)
+        else:
+            writer.transport.set_protocol(protocol)
+            # A server that turns a connection away says why at once, and the stream may have heard it.
+            stream.feed_eof()
+            protocol.data_received(await stream.read())
+        return cls(connection, protocol)
+
+    async def close(self) -> None:
+        self._protocol.abort()
+        await self.connection.disconnect(nowait=True)
+
+
+class _RoundTrips(asyncio.Protocol):
+    """The event loop holds it, so it must not hold the connection, which closes itself if it is dropped."""
+
+    def __init__(self, transport: asyncio.WriteTransport) -> None:
         self._transport = transport
         self._loop = asyncio.get_running_loop()
         self._parser = hiredis.Reader(redis_errors.InvalidResponse, DefaultParser.parse_error)
@@ -31,20 +57,6 @@ class Wire(asyncio.Protocol):
         self._failure: Exception | None = None
         self._deadline_s = self._alarm_s = math.inf
         self._alarm: asyncio.TimerHandle | None = None
-
-    @classmethod
-    async def over(cls, connection: AbstractConnection) -> Self:
-        stream, writer = connection._reader, connection._writer  # noqa: SLF001
-        assert stream is not None and writer is not None
-        wire = cls(connection, writer.transport)
-        if stream.at_eof() or writer.is_closing():
-            wire.connection_lost(None)
-        else:
-            writer.transport.set_protocol(wire)
-            # A server that turns a connection away says why at once, and the stream may have heard it.
-            stream.feed_eof()
-            wire.data_received(await stream.read())
-        return wire
 
     def ask(self, commands: Sequence[Command], deadline_s: float) -> asyncio.Future[list[Any]]:
         """Fails at the first error reply, or with TimeoutError at that time of the loop's clock."""
@@ -57,9 +69,11 @@ class Wire(asyncio.Protocol):
         self._answer = self._loop.create_future()
         return self._answer
 
-    async def close(self) -> None:
+    def abort(self) -> None:
+        """Closing would keep the socket, and go on sending commands whose caller has given up."""
         self._clear_alarm()
-        await self.connection.disconnect(nowait=True)
+        if not self._transport.is_closing():
+            self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
         self._parser.feed(data)

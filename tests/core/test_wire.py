@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import signal
 
 import pytest
 from redis import exceptions as redis_errors
@@ -37,8 +39,8 @@ async def test_replies_come_in_order_even_if_they_span_many_reads(wire):
 
 async def test_an_earlier_deadline_does_not_end_a_later_round_trip(wire):
     assert await wire.ask([("PING",)], in_s(60)) == [b"PONG"]
-    wire._deadline_s = in_s(0.01)
-    wire._set_alarm()
+    wire._protocol._deadline_s = in_s(0.01)
+    wire._protocol._set_alarm()
     assert await wire.ask([("BLPOP", "nothing", 0.1)], in_s(60)) == [None]
 
 
@@ -68,3 +70,30 @@ async def test_a_server_that_turned_the_connection_away_is_heard():
         with pytest.raises(redis_errors.ConnectionError, match="max number of clients"):
             await wire.ask([("PING",)], in_s(600))
         await wire.close()
+
+
+async def test_what_a_closed_wire_had_not_sent_is_not_sent_later():
+    with RedisServer() as server:
+        connection = await opened(server.port)
+        sock = connection._writer.get_extra_info("socket")
+        wire = await Wire.over(connection)
+        server.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(TimeoutError):
+            await wire.ask([("SET", "late", b"x" * 30_000_000)], in_s(0.01))
+        await wire.close()
+        await asyncio.sleep(0)
+        assert sock.fileno() == -1
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_wire_that_nobody_holds_gives_up_its_socket(server):
+    async def drop():
+        wire = await Wire.over(await opened(server.port))
+        await wire.ask([("PING",)], in_s(600))
+        sock = wire.connection._writer.get_extra_info("socket")
+        del wire
+        gc.collect()
+        await asyncio.sleep(0)
+        return sock.fileno()
+
+    assert asyncio.run(drop()) == -1
