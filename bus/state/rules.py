@@ -1,6 +1,6 @@
 """The kinds of rule that a higher layer can put on documents and posts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from acmi_bus.bus.core import Change, Condition
 from acmi_bus.schemas.coordination import PostNotes
@@ -39,10 +39,8 @@ class PostRule:
 
 
 class LaneRule:
-    async def positions(
-        self, entities: Sequence[str], after: int, count: int, *, reverse: bool
-    ) -> list[int] | None:
-        """Of the next posts on these entities that the caller's project sees, past the position `after`.
+    async def positions(self, starts: Mapping[str, int], count: int, *, reverse: bool) -> list[int] | None:
+        """Of the first `count` posts on each entity that the caller's project sees, from its start on.
 
         None if a timeline's order is not that of its positions.
         """

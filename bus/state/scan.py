@@ -118,6 +118,12 @@ class Scan:
         others = (place for index, place in enumerate(self._start) if index != row.source)
         return all(self._is_before(place, row.score) for place in others)
 
+    def edges(self, last: Row) -> list[Row]:
+        """Between runs: the next row of each key that has more. The key that ended the run gives `last`."""
+        return [
+            source.rows[0] if source.rows else last for source in self._sources if source.rows or source.more
+        ]
+
     def keep_only(self, rows: Sequence[Row], after: Row) -> None:
         """Between runs: go on from `after` with these rows alone, and read no more.
 

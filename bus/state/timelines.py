@@ -338,7 +338,7 @@ class Timelines(Capability):
                         positions.append(members.position_in(row.member))
                         ends.append(list(last.values()))
                         max_bytes -= len(row.member)
-                if more:
+                if more or not run:
                     break
                 patience = FEW_ROWS if words else max(limit, _SPARSE * len(events))
                 if words and not events and since is until is None:
@@ -348,7 +348,7 @@ class Timelines(Capability):
                     holding = await (
                         self._distant.rows(sources, words)
                         if words
-                        else self._distant.in_project(sources, run[-1], lacking, reverse=reverse)
+                        else self._distant.in_project(sources, scan.edges(run[-1]), lacking, reverse=reverse)
                     )
                     if holding is not None:
                         scan.keep_only(holding, after=run[-1])

@@ -127,3 +127,24 @@ async def test_a_project_finds_its_posts_on_a_thread_that_lanes_cannot_order(bus
     monkeypatch.setattr(limits, "SEARCH_SECONDS", 0)
     with pytest.raises(TooLarge, match="acmi_cat"):
         await shop.entities.get(THREADS[0])
+
+
+@pytest.mark.parametrize("reverse", [True, False])
+async def test_timelines_that_were_filled_in_turn_merge_by_time(bus, reverse):
+    """As by an import: each is in order by itself, but positions say nothing of the order between them."""
+    for offset, thread in enumerate(THREADS):
+        await asyncio.gather(
+            *(
+                bus.timeline.append(
+                    thread,
+                    source="peer",
+                    summary=str(number),
+                    ts=1_700_000_000_000 + number * 3 + offset,
+                    project="blog" if number % 10 else "shop",
+                )
+                for number in range(100)
+            )
+        )
+    everything = await paged(bus, THREADS, limit=1_000, reverse=reverse)
+    seen = [row for row in everything if row["project"] == "shop"]
+    assert await paged(bus.in_project("shop"), THREADS, limit=7, reverse=reverse) == seen

@@ -56,17 +56,25 @@ class DistantPosts(Capability):
         return rows
 
     async def in_project(
-        self, timelines: Sequence[str], after: Row, count: int, *, reverse: bool
+        self, timelines: Sequence[str], edges: Sequence[Row], count: int, *, reverse: bool
     ) -> list[Row] | None:
-        """The next rows that the caller's project sees. None if only reading each row can tell."""
-        position, (lanes,) = members.position_in(after.member), self._handle.rules(LaneRule)
-        if position is None or not all(await self._get(each(map(is_all_posted, timelines)), fresh=False)):
+        """From each edge on, over `count` rows that the caller's project sees, or all that there are.
+
+        Each timeline has an edge of its own, since writers may give times, and positions then say nothing
+        of the order between timelines. None if only reading each row can tell.
+        """
+        starts = {ids.entity_of(timelines[row.source]): members.position_in(row.member) or 0 for row in edges}
+        (lanes,) = self._handle.rules(LaneRule)
+        if not (
+            all(starts.values()) and all(await self._get(each(map(is_all_posted, timelines)), fresh=False))
+        ):
             return None
-        wanted = await lanes.positions(list(map(ids.entity_of, timelines)), position, count, reverse=reverse)
-        entries = await self._entries.undeleted_at(wanted or [])
+        wanted = await lanes.positions(starts, count + 1, reverse=reverse)
+        if wanted is None or len(wanted) > limits.SCANNED_ROWS:
+            return None
+        entries = await self._entries.undeleted_at(wanted)
         # Some are missing if they are forgotten or very large.
-        is_whole = wanted is not None and len(entries) == len(wanted)
-        return [_row(entry, timelines) for entry in entries] if is_whole else None
+        return [_row(entry, timelines) for entry in entries] if len(entries) == len(wanted) else None
 
 
 def _row(entry: Entry, timelines: Sequence[str]) -> Row:
