@@ -1,6 +1,7 @@
 """The acmi-bus SDK: every name that a program needs, and every type that a method returns."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from acmi_bus.bus.client import Bus
@@ -108,13 +109,21 @@ else:
 
     def __getattr__(name):
         if name == "__all__":
-            return [each for each in __dir__() if each[0] != "_"]
+            return _public_names()
         if name[0] != "_" and name in (exports := _lazy_exports()):
             return exports[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
         return sorted(globals() | _lazy_exports())
+
+    def _public_names():
+        """Without the submodules, or `import *` would replace its user's `redis`."""
+        helpers = ("import_module", "ModuleType", "TYPE_CHECKING")
+        names = [
+            name for name, value in (globals() | _lazy_exports()).items() if type(value) is not ModuleType
+        ]
+        return [name for name in names if name[0] != "_" and name not in helpers]
 
     def _lazy_exports():
         return vars(import_module("acmi_bus.bus.lazy_exports"))

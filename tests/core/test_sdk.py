@@ -267,4 +267,5 @@ def test_names_that_are_imported_on_first_use_are_listed_too():
     names = {}
     exec("from acmi_bus.bus import *", names)
     assert {"Bus", "BlockingBus", "Token"} <= names.keys() & set(dir(sdk))
+    assert not {"redis", "client", "import_module"} & names.keys()
     assert not hasattr(sdk, "Missing")
