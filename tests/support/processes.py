@@ -15,6 +15,7 @@ from acmi_bus.cli.identity import HOST_VARIABLES
 
 ACMI_BUS = str(Path(sys.executable).with_name("acmi-bus"))
 Process = subprocess.Popen  # the suite sets `Forked` here; benchmarks time whole starts
+_REAL_HOME = os.environ.get("HOME")
 _READ_BY_THE_INTERPRETER = (
     "PYTHONUTF8",
     "PYTHONIOENCODING",
@@ -53,6 +54,9 @@ def environment(**settings):
     }
     inherited["ACMI_EMBEDDING_MODEL"] = "static"
     inherited["ACMI_PROJECT"] = "*"  # or commands would take the checkout's
+    if "ACMI_HOME" in settings and "ACMI_REDIS_URL" not in settings and inherited.get("HOME") == _REAL_HOME:
+        # A command refuses the embedded store if the hosts of whoever runs the suite use another.
+        inherited["HOME"] = str(Path(settings["ACMI_HOME"]).parent)
     return inherited | {name: str(value) for name, value in settings.items()}
 
 
