@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -33,6 +34,13 @@ def isolated_settings(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("ACMI_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ACMI_EMBEDDING_MODEL", "static")
+
+
+@pytest.fixture(autouse=True)
+def thawed():
+    """A command that runs in this process freezes its objects, and Hypothesis then cannot find its own."""
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

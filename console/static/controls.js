@@ -9,7 +9,7 @@ import { literal, prose } from "./text.js";
 
 const PRIORITIES = ["P0, first", "P1, high", "P2, normal", "P3, low", "P4, last"];
 
-/** The list moves up once a row has gone, so the second half of a double click would hit the next row. */
+/** The list moves up once a row has gone, so the second half of a double click would press or focus the next row's button. */
 function once(event) {
   if (event.detail > 1) event.preventDefault();
 }
@@ -51,7 +51,7 @@ function project() {
 }
 
 export function answer({ position, choices, source }) {
-  const buttons = choices.map((choice) => h("button", { name: "text", value: choice, dir: "auto", onClick: once }, literal(choice)));
+  const buttons = choices.map((choice) => h("button", { name: "text", value: choice, dir: "auto", onClick: once, onMouseDown: once }, literal(choice)));
   return [
     choices.length > 0 && h("div", actionForm("answer", { position }, h("div.buttons.choices", { role: "group", "aria-label": "Choices" }, buttons))),
     composer("answer", { position }, choices.length ? "Or in your own words" : `Answer ${bare(source)}`, "Answer"),
@@ -87,7 +87,7 @@ export function reply({ position, source, summary }) {
 }
 
 export function markRead(cursors) {
-  return actionForm("mark_read", { cursors }, h("button.small", { onClick: once }, "Mark these read"));
+  return actionForm("mark_read", { cursors }, h("button.small", { onClick: once, onMouseDown: once }, "Mark these read"));
 }
 
 export function addWork() {
@@ -115,7 +115,7 @@ export function changeWork({ work_id, title, priority: rank, owner }) {
 }
 
 export function retryWork({ work_id, title }) {
-  return actionForm("retry_work", { work_id }, h("button.small", { "aria-label": `Retry ${title}`, onClick: once }, "Retry"));
+  return actionForm("retry_work", { work_id }, h("button.small", { "aria-label": `Retry ${title}`, onClick: once, onMouseDown: once }, "Retry"));
 }
 
 function confirmed(text, about, { consequence, quoted, ...dialog }) {

@@ -51,8 +51,10 @@ async def test_a_question_is_answered_by_a_choice_or_in_words_from_a_phone(page,
     await page.goto(f"{url}/")
     await expect(page).to_have_title("(3) Overview · acmi-bus")
     await expect(button(page, "Now")).to_be_in_viewport()
-    await button(page, "Later").dblclick(delay=100)
+    await button(page, "Later").click()
     await expect(page.locator(".request .prose")).to_have_text(["Delete?", long])
+    await page.mouse.down(click_count=2)  # the second half of a double click, on what has moved up
+    await page.mouse.up(click_count=2)
     await expect(panel(page, "Needs you")).to_be_focused()
     await page.get_by_label("Answer coder").fill("Call it Ada")
     await page.keyboard.press("Enter")
