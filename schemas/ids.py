@@ -41,11 +41,10 @@ _TENANT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _MENTION = re.compile(
     r"(?<![A-Za-z0-9_+@/])(?<![A-Za-z0-9]-)@(?:agent:)?((?:user:)?\w(?:[\w.-]{0,198}\w)?)(?![.-]*\w|/\w|@)"
 )
-_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]")
-# A name also ends at `/@`, and at a script that is written without spaces: Thai, kana, Han, Hangul.
-_UNSPACED_END = re.compile(
-    r"(@[A-Za-z0-9_.:-]*[A-Za-z0-9])(?:/(?=@)|(?=[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]))"
-)
+# Scripts that are written without spaces: Thai, kana, Han, Hangul. It is slow to compile, so `re` does that
+# on first use.
+_UNSPACED = r"[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]"
+_UNSPACED_END = rf"(@[A-Za-z0-9_.:-]*[A-Za-z0-9])(?:/(?=@)|(?={_UNSPACED}))"  # a name ends there, and at `/@`
 
 
 def label(value: str, field: str, longest: int = limits.LABEL_CHARACTERS) -> str:
@@ -229,12 +228,12 @@ def thread(value: str, field: str = "thread") -> str:
 
 def readings(mention: str) -> list[str]:
     """The names it may mean, likeliest first. In a script with no spaces, it runs on into the sentence."""
-    ends = range(min(len(mention), 17) - 1, 1, -1) if _UNSPACED.search(mention) else ()
+    ends = range(min(len(mention), 17) - 1, 1, -1) if re.search(_UNSPACED, mention) else ()
     return list(dict.fromkeys([mention, mention.lower(), *(mention[:end].lower() for end in ends)]))
 
 
 def mentions(summary: str) -> list[str]:
     if "@" not in (summary := summary.replace("＠", "@")):
         return []
-    found = _MENTION.findall(_UNSPACED_END.sub(r"\1 ", summary))
+    found = _MENTION.findall(re.sub(_UNSPACED_END, r"\1 ", summary))
     return list(dict.fromkeys(name.lower() if is_person(name) else name for name in found))
