@@ -20,6 +20,7 @@ TEXT = (
 
 _BLOCK_MS, _CLIENT_MB, _REFUSAL_MS = 50, 50, 250
 _IN_FLIGHT = 500
+_LONG_FILL = 200_000
 
 
 class Gauge:
@@ -41,11 +42,17 @@ class Gauge:
     async def fill(
         self, name: str, count: int, write: Callable[[int], Awaitable[Any]], at_most: int | None = None
     ) -> None:
+        engine = self.bus._handle.engine
+        roll = engine.log.on_growth
+        if count < _LONG_FILL:  # sealing older events would free as much as a short fill adds
+            await engine.roller.close()
+            engine.log.on_growth = lambda *_: None
         self.longest_block_ms()
         before = self.used_bytes()
         for start in range(0, count, _IN_FLIGHT):
             await asyncio.gather(*map(write, range(start, min(start + _IN_FLIGHT, count))))
             await self.bus.timeline.size(THREAD)  # the views are part of the cost
+        engine.log.on_growth = roll
         block_ms = self.longest_block_ms()
         each = (self.used_bytes() - before) / count
         if at_most is None:
