@@ -1,6 +1,7 @@
 import argparse
 import importlib
 import logging
+import os
 import subprocess
 import sys
 
@@ -44,6 +45,8 @@ if len(args.names) != 1:
         subprocess.run([sys.executable, "-m", "benchmarks", name, *["--quick"] * args.quick], check=True)
 else:
     logging.getLogger("acmi_bus").setLevel(logging.ERROR)  # most of these servers have no AOF, on purpose
+    # As in the processes that it starts. A larger model, if installed, would take both cores to embed.
+    os.environ["ACMI_EMBEDDING_MODEL"] = "static"
     module = importlib.import_module(f"benchmarks.{args.names[0]}")
     title = (module.__doc__ or "").splitlines()[0].rstrip(".")
     print(f"\n### {title}\n\n| Measure | Result | Target | |\n|---|---|---|---|")
