@@ -67,6 +67,12 @@ local function lookup(key, pattern, step)
   return values.err and values or {fields, values}
 end
 
+-- UNLESS_SAME: a field of a hash, or 1 if the last reply is that very value, which may be megabytes.
+local function unless_same(key, field)
+  local value = redis.pcall('HGET', key, field)
+  return value and value == replies[#replies] and 1 or value
+end
+
 -- NEWS: some fields of a hash of feeds; then the number and head of each followed feed that has a row past both
 -- `after` and a mark. The last two replies are a JSON list whose second item is that mark, and a hash whose
 -- fields, with each of `suffixes`, name the feeds.
@@ -172,7 +178,7 @@ end
 
 local OUR_COMMANDS = {
   EDGE = guarded(edge), WALK = guarded(walk), LOOKUP = lookup, NEWS = news, CHUNKS = chunks, ZPAGE = zpage,
-  ENTRIES = entries,
+  ENTRIES = entries, UNLESS_SAME = unless_same,
 }
 for index, command in ipairs(cjson.decode(ARGV[2])) do
   local key = ARGV[3] .. command[2]

@@ -191,8 +191,14 @@ def visible_document(key: str) -> Read[bytes | OtherType | None]:
 
 @lru_cache(256)  # so that concurrent writers of a document fetch it once
 def document_state(key: str) -> Read[DocumentState]:
-    logged, version = reads.field(keys.DOCUMENTS, key, bytes), reads.position(keys.VERSIONS, key)
-    return together(visible_document(key), logged, version).then(DocumentState._make)
+    """For `Views.read`. The value comes once if both are the same, since a host limits a reply's size."""
+
+    def state(found: tuple[Any, Any, int]) -> DocumentState:
+        visible, logged, version = found
+        return DocumentState(visible, visible if logged == 1 else logged, version)
+
+    logged = reads.command(lambda stored: stored, "UNLESS_SAME", keys.DOCUMENTS, key)
+    return together(visible_document(key), logged, reads.position(keys.VERSIONS, key)).then(state)
 
 
 class Adoption(Capability, AdoptionRule):

@@ -379,6 +379,14 @@ async def test_a_huge_adopted_document_jams_nothing(meter, bus, server):
     assert_all_fit(meter.requests)
 
 
+async def test_a_write_fetches_the_document_that_it_changes_once(bus, server):
+    await bus.profile.set("agent:a", {"notes": "x" * 500_000})
+    await bus.profile.get("agent:a")
+    sent = server.client.info("stats")["total_net_output_bytes"]
+    await bus.profile.write("agent:a", {"role": "coder"}, mode="replace")
+    assert 500_000 < server.client.info("stats")["total_net_output_bytes"] - sent < 600_000
+
+
 async def test_one_event_whose_commit_is_too_large_is_sent_in_parts(meter, bus, server, monkeypatch):
     monkeypatch.setattr(limits, "COMMAND_BYTES", 100_000)
     monkeypatch.setattr(limits, "BATCH_BYTES", 50_000)
