@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from acmi_bus.bus import Settings
+from acmi_bus.mcp_server.window.ledger import try_lock
 
 _PROBE_S = 1
 
@@ -51,12 +52,7 @@ def _public_name(url: str) -> str:
 
 def _is_locked(note: Path) -> bool:
     with suppress(OSError), note.open() as file:
-        import fcntl
-
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+        return not try_lock(file.fileno())
     return False
 
 

@@ -39,8 +39,9 @@ local log, head = find_log(KEYS[1])
 local touched = {} -- what goes into the heads at the end
 local stored = {} -- what was there before
 local function head_of(subject)
+  if touched[subject] then return touched[subject] end
   if stored[subject] == nil then stored[subject] = redis.call('HGET', heads, subject) end
-  return touched[subject] or stored[subject]
+  return stored[subject]
 end
 
 -- The heads are dropped when they grow large; the empty subject says at which position.

@@ -252,7 +252,8 @@ class Views:
             self._projector.last_seen = ()
         self._clock_offset_ms = at - time.time() * 1000
         # A writer that reads between its writes would only wait for the batch.
-        reads_back, self._reads_back = self._reads_back and position == previous + 1 and quiet_s > 0, False
+        is_lone_and_awaited = position == previous + 1 and quiet_s > 0
+        reads_back, self._reads_back = self._reads_back and is_lone_and_awaited, False
         gathering = quiet_s <= _QUIET_S and position - self._asked_through < _SMALL_BATCH and not reads_back
         busy = gathering or (self._projector.turns.contended and quiet_s < _BUSY_DELAY_S)
         delay_s = _WORKER_DELAY_S if workers_live else _BUSY_DELAY_S if busy else 0.0

@@ -67,7 +67,7 @@ async def open_ledger(home: Path, identity: str) -> AsyncIterator[Ledger]:
     (home / "hooks").mkdir(mode=0o700, exist_ok=True)
     descriptor = os.open(home / "hooks" / f"{digest(identity)}.json", os.O_RDWR | os.O_CREAT, 0o600)
     with os.fdopen(descriptor, "r+b") as file:
-        while not _try_lock(descriptor):
+        while not try_lock(descriptor):
             await asyncio.sleep(_LOCK_POLL_S)
         ledger = _parse(found := file.read())
         yield ledger  # if the block fails, nothing was shown, so nothing is saved
@@ -79,7 +79,7 @@ async def open_ledger(home: Path, identity: str) -> AsyncIterator[Ledger]:
             file.truncate()
 
 
-def _try_lock(descriptor: int) -> bool:
+def try_lock(descriptor: int) -> bool:
     import fcntl  # Windows has none, and no hooks
 
     try:
